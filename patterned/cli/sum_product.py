@@ -1,0 +1,224 @@
+"""Print the sum-product of a factor graph grammar, and its gradients.
+
+example:
+  perplc program.ppl | patterned sum-product -d -G -
+  patterned sum-product grammar.json -w coin '[0.3, 0.7]' -g -e
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import re
+import sys
+import warnings
+
+import torch
+
+from ..errors import PatternedError, PatternedWarning, brief
+from ..formats import json_to_fgg, read_json
+from ..grammar import FGG, SumProductCall, labels_in_order
+from ..pattern import Pattern
+from ..semiring import BoolSemiring, BuiltinSemiring, LogSemiring, RealSemiring, ViterbiSemiring
+from ..solve import METHODS
+from ..support import collector_paused
+from ..tensor import PatternedTensor
+from .printer import Printer, Section, check_output
+from .progress import solver_progress
+from .weights import convert, normalize, read_weights, supply
+
+_SEMIRINGS = {"real": RealSemiring, "log": LogSemiring, "viterbi": ViterbiSemiring, "bool": BoolSemiring}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    # argparse would take weights such as -1e-3 and -Infinity for flags.
+    parser._negative_number_matcher = re.compile(r"-(\.?\d|Infinity)")
+    add = parser.add_argument
+    add("file", metavar="FILE", help="the grammar as JSON, plain or gzipped; - reads standard input")
+
+    add = parser.add_argument_group("weights").add_argument
+    add("-w", dest="weights", nargs=2, action="append", default=[], metavar=("NAME", "W"),
+        help="weights, as JSON or @file, for a terminal without a factor or a nonterminal without rules")  # fmt: skip
+    add("-n", dest="normalize", nargs=2, action="append", default=[], metavar=("NAME", "DIM"),
+        help="divide a factor by its sums of absolute values along an axis")  # fmt: skip
+    add(
+        "-o",
+        dest="objective",
+        metavar="W",
+        help="differentiate the sum of W times the result (default: all ones)",
+    )
+
+    add = parser.add_argument_group("solving").add_argument
+    add(
+        "-m",
+        dest="method",
+        choices=METHODS,
+        default="newton",
+        help="how to solve recursion (default: newton)",
+    )
+    add(
+        "-l", dest="tol", type=float, help="tolerance, relative to each entry (default: as tight as possible)"
+    )
+    add(
+        "-k",
+        dest="kmax",
+        type=int,
+        default=1000,
+        metavar="N",
+        help="most steps per component (default: 1000)",
+    )
+    add("-j", action="store_true", help="has no effect")
+    add(
+        "--semiring",
+        choices=_SEMIRINGS,
+        default="real",
+        help="convert the weights to this semiring (default: real)",
+    )
+    add("--device", default="cpu", help="the torch device for matrix products (default: cpu)")
+
+    add = parser.add_argument_group("output").add_argument
+    add("-d", dest="double", action="store_true", help="print float64 instead of rounding to float32")
+    add("-g", dest="gradients", action="store_true", help="print the gradient for each -w")
+    add("-G", dest="all_gradients", action="store_true", help="print the gradient for every factor")
+    add("-e", dest="counts", action="store_true", help="print expected counts")
+    add("-t", dest="trace", action="store_true", help="print every label's tensor")
+    add("-p", dest="pretty", action="store_true", help="name the values of finite domains")
+    add(
+        "-v",
+        dest="verbose",
+        action="store_true",
+        help="report on each recursive component, on standard error",
+    )
+    add("--json", action="store_true", help="print one JSON document")
+    add("--explain", action="store_true", help="print the plan, its cost and its memory, without solving")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with collector_paused():
+        return _run(arguments)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    if (arguments.gradients or arguments.counts) and not arguments.weights:
+        raise PatternedError(
+            f"{'-g' if arguments.gradients else '-e'} needs at least one -w; -G covers every factor"
+        )
+    differentiate = arguments.gradients or arguments.all_gradients or arguments.counts
+    if differentiate and arguments.semiring == "bool":
+        raise PatternedError("the bool semiring has no gradients or expected counts")
+    semiring = _SEMIRINGS[arguments.semiring](device=_device(arguments.device))
+    # Weights are read and used in float64 even without -d: rounding 0.99999 first would change its loop's sum.
+    fgg = json_to_fgg(read_json(arguments.file), dtype=torch.float64)
+    selected = _prepare_weights(fgg, arguments, semiring, differentiate)
+    objective = PatternedTensor.of(
+        torch.zeros(0, dtype=torch.float64), Pattern.empty(fgg.shape(fgg.start)), 1.0
+    )
+    if arguments.objective is not None:
+        objective = read_weights(arguments.objective, fgg.shape(fgg.start), "-o")
+
+    labels = labels_in_order(fgg) if arguments.trace else [fgg.start]
+    targets = [label.name for label in labels if label.is_nonterminal]
+    if not arguments.explain:
+        copies = (arguments.gradients or arguments.all_gradients) + arguments.counts
+        check_output([*labels, *[label for label, _ in selected.values()] * copies], fgg)
+    with solver_progress() as progress:
+        call = SumProductCall(
+            fgg, targets, semiring, arguments.method, arguments.tol, arguments.kmax, progress
+        )
+        _warn_of_missing_rules(fgg)
+        if arguments.explain:
+            summary = call.program.schedule.summary()
+            print(json.dumps(summary._asdict()) if arguments.json else summary)
+            return 0
+        values = {name: factor.weights for name, factor in fgg.factors.items()}
+        values.update(zip(targets, call.run(), strict=True))
+
+    sections = {"labels": {label.name: (label, values[label.name]) for label in labels}}
+    if differentiate:
+        total = _differentiate(values[fgg.start.name], objective, semiring)
+        if arguments.gradients or arguments.all_gradients:
+            sections["gradients"] = {name: (label, _gradient(x)) for name, (label, x) in selected.items()}
+        if arguments.counts:
+            sections["counts"] = {
+                name: (label, _counts(x, total, semiring)) for name, (label, x) in selected.items()
+            }
+    if arguments.verbose:
+        for report in call.reports():
+            print(report, file=sys.stderr)
+    printer = Printer(fgg, arguments.double, arguments.pretty)
+    sys.stdout.writelines(
+        printer.document(sections, call.reports()) if arguments.json else printer.lines(sections)
+    )
+    return 0
+
+
+def _device(name: str) -> torch.device:
+    try:
+        torch.ones(1, device=name).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise PatternedError(
+            f"--device {brief(name)} cannot be used: {str(error).partition(chr(10))[0][:200]}"
+        ) from None
+    return torch.device(name)
+
+
+def _prepare_weights(
+    fgg: FGG, arguments: argparse.Namespace, semiring: BuiltinSemiring, differentiate: bool
+) -> Section:
+    """Apply -w, -n and --semiring. Returns the weights to differentiate, under the names to print."""
+    names = {name: supply(fgg, name, text) for name, text in arguments.weights}
+    if arguments.all_gradients:
+        names = {name: name for name in fgg.factors}
+
+    def select() -> Section:
+        chosen = names.items() if differentiate else ()
+        return {
+            shown: (fgg.get_edge_label(name), fgg.factors[name].weights.requires_grad_())
+            for shown, name in chosen
+        }
+
+    as_typed = not arguments.all_gradients and isinstance(semiring, RealSemiring)
+    selected = select() if as_typed else {}
+    for name, dim in arguments.normalize:
+        normalize(fgg, name, dim)
+    for name, factor in list(fgg.factors.items()):
+        if (converted := convert(factor.weights, semiring, f"factor {brief(name)}")) is not factor.weights:
+            fgg.new_finite_factor(name, converted)
+    return selected if as_typed else select()
+
+
+def _warn_of_missing_rules(fgg: FGG) -> None:
+    rules = fgg.all_rules()
+    used = dict.fromkeys(
+        edge.label.name for rule in rules for edge in rule.rhs.edges() if edge.label.is_nonterminal
+    )
+    defined = {"fail", *(rule.lhs.name for rule in rules)}
+    if names := [brief(name) for name in used | {fgg.start.name: None} if name not in defined]:
+        message = (
+            f"no rules for {', '.join(names)}; a nonterminal without rules is zero unless -w gives it weights"
+        )
+        warnings.warn(PatternedWarning(message), stacklevel=1)
+
+
+def _differentiate(z: PatternedTensor, objective: PatternedTensor, semiring: BuiltinSemiring) -> float:
+    """Run the backward pass of the objective, and return its value."""
+    weights = convert(objective, semiring, "-o").stored_on(z.pattern)
+    total = semiring.sum(semiring.mul(weights, z.physical).reshape(-1), 0)
+    if total.requires_grad:
+        total.backward()
+    return total.item()
+
+
+def _gradient(x: PatternedTensor) -> PatternedTensor:
+    grad = x.grad
+    return PatternedTensor.of(torch.zeros_like(x.physical), x.pattern, math.nan) if grad is None else grad
+
+
+def _counts(x: PatternedTensor, total: float, semiring: BuiltinSemiring) -> PatternedTensor:
+    counts = _gradient(x).physical
+    if isinstance(semiring, RealSemiring):
+        counts = semiring.mul(x.physical.detach(), counts) / total
+    if total == semiring.zero or not math.isfinite(total):
+        counts = torch.full_like(counts, math.nan)
+    return PatternedTensor.of(counts, x.pattern, 0.0 if x.default == semiring.zero else math.nan)

@@ -1,0 +1,93 @@
+"""Keeping a contraction within a memory budget, by running it on slices of one letter at a time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ..limits import check_memory, memory_limit
+from ..pattern import Pattern, concatenate, narrow, transfer, unite
+from ..semiring import Semiring
+from .equation import Equation
+from .plan import Plan, plan_einsum
+
+_NEVER_SLICED = 2**20
+# A contraction that needs more slices than this would not finish, so it is refused.
+_MOST_SLICES = 2**12
+
+
+def run_within_budget(
+    equation: Equation,
+    patterns: tuple[Pattern, ...],
+    storage: Sequence[Tensor],
+    semiring: Semiring,
+    budget: float | None,
+) -> tuple[Tensor, Pattern]:
+    """The storage and pattern of the result. The budget, in bytes, is for everything but the result."""
+    plan = plan_einsum(equation, patterns)
+    if budget is None and plan.peak <= _NEVER_SLICED:
+        return plan.run(storage, semiring), plan.pattern
+    itemsize = storage[0].element_size()
+    check_memory(plan.pattern.count * itemsize, f"a result of {plan.pattern.count:,} stored elements")
+    if plan.peak * itemsize > _MOST_SLICES * memory_limit():
+        check_memory(plan.peak * itemsize, "this contraction")
+    budget = memory_limit() / 2 if budget is None else budget
+    letter = letter_to_slice(plan, budget / itemsize)
+    if letter is None:
+        return plan.run(storage, semiring), plan.pattern
+
+    size = next(p.shape[letters.index(letter)] for p, letters in plan.terms if letter in letters)
+    halves = [
+        _run_slice(equation, patterns, storage, semiring, budget, letter, start, stop)
+        for start, stop in ((0, size // 2), (size // 2, size))
+    ]
+    if letter in equation.output:
+        dims = [dim for dim, x in enumerate(equation.output) if x == letter]
+        values, pattern = concatenate(halves, dims)
+    else:
+        pattern = unite(halves[0][1], halves[1][1])
+        values = semiring.add(*(transfer(part, own, pattern, semiring.zero) for part, own in halves))
+    return transfer(values, pattern, plan.pattern, semiring.zero), plan.pattern
+
+
+def letter_to_slice(plan: Plan, elements: float) -> int | None:
+    """The letter that most of the plan's memory has, or None if the plan fits or cannot be cut."""
+    if plan.peak - plan.pattern.count <= elements:
+        return None
+    weights: Counter[int] = Counter()
+    for step, operands in plan.steps:
+        for number in operands:
+            pattern, letters = plan.terms[number]
+            for letter, coordinate in zip(letters, pattern.axes, strict=True):
+                if coordinate.uses:
+                    kept = step.result.pattern.count * (letter in step.result.letters)
+                    weights[letter] += pattern.count + kept + step.workspace // 2
+    return max(weights, key=weights.__getitem__, default=None)
+
+
+def _run_slice(
+    equation: Equation,
+    patterns: Sequence[Pattern],
+    storage: Sequence[Tensor],
+    semiring: Semiring,
+    budget: float,
+    letter: int,
+    start: int,
+    stop: int,
+) -> tuple[Tensor, Pattern]:
+    parts = [
+        narrow(values, pattern, {dim: range(start, stop) for dim, x in enumerate(letters) if x == letter})
+        for values, pattern, letters in zip(storage, patterns, equation.inputs, strict=True)
+    ]
+    sliced = tuple(pattern for _, pattern in parts)
+    run = partial(run_within_budget, equation, sliced, [values for values, _ in parts], semiring, budget)
+    if torch.is_grad_enabled() and any(values.requires_grad for values in storage):
+        from torch.utils.checkpoint import checkpoint
+
+        # Recomputing a slice for its gradient keeps the backward pass within the budget too.
+        return checkpoint(run, use_reentrant=False)
+    return run()

@@ -1,0 +1,253 @@
+"""The order in which to multiply operands, two at a time."""
+
+from __future__ import annotations
+
+import heapq
+import random
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+#: Pairs of operand numbers. Each product takes the next free number.
+Order = list[tuple[int, int]]
+
+# Costs are counted in the multiply-adds of a matrix product.
+_MOVE = 12.0  # reading or writing one element
+_LISTED_ROW = 2000.0  # listing one product of cells while planning
+_REPEATED_CALL = 3.0  # how much more a step costs if it cannot be done for all levels at once
+_SEARCH = 2e6  # one attempt at an order, per operand
+_MOST_ATTEMPTS = 48
+_EXHAUSTIVE = 4
+_DYNAMIC = 10
+
+
+class Operand(NamedTuple):
+    """What ordering knows of a tensor."""
+
+    letters: frozenset[int]
+    density: float = 1.0  # the share of its cells that is stored
+    recursive: bool = False  # whether it is needed anew at each level of a recursion
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A contraction. On `listed` letters, cells are gathered one by one instead of by strides."""
+
+    operands: Sequence[Operand]
+    output: frozenset[int]
+    sizes: Mapping[int, int] | Sequence[int]
+    listed: Collection[int] = ()
+
+    def size(self, letters: Iterable[int]) -> float:
+        total = 1.0
+        for letter in letters:
+            total *= self.sizes[letter]
+        return total
+
+    def product(self, a: Operand, b: Operand, kept: frozenset[int]) -> tuple[Operand, float]:
+        """An estimate of a product that keeps the given letters, and of its cost."""
+        both = a.letters | b.letters
+        terms = self.size(both) * a.density * b.density
+        room = self.size(kept)
+        result = Operand(kept, min(1.0, terms / room) if room else 1.0, a.recursive or b.recursive)
+        moved = room * result.density
+        rows = self.size(both.intersection(self.listed)) * a.density * b.density
+        for operand in a, b:
+            if operand.letters.isdisjoint(self.listed):
+                moved += self.size(operand.letters) * operand.density
+            else:
+                moved += rows * self.size(operand.letters.difference(self.listed))
+        cost = terms + _MOVE * moved + (_LISTED_ROW * rows if self.listed else 0)
+        return result, cost * _REPEATED_CALL if result.recursive else cost
+
+
+class _Progress:
+    """A contraction part of the way through."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.live = dict(enumerate(problem.operands))
+        self.users = Counter(letter for operand in problem.operands for letter in operand.letters)
+        self.users.update(problem.output)
+        self.order: Order = []
+        self.cost = 0.0
+
+    def preview(self, i: int, j: int) -> tuple[Operand, float]:
+        a, b, users = self.live[i], self.live[j], self.users
+        kept = frozenset(x for x in a.letters | b.letters if users[x] > (x in a.letters) + (x in b.letters))
+        return self.problem.product(a, b, kept)
+
+    def multiply(self, i: int, j: int) -> int:
+        result, cost = self.preview(i, j)
+        for letter in (*self.live.pop(i).letters, *self.live.pop(j).letters):
+            self.users[letter] -= 1
+        for letter in result.letters:
+            self.users[letter] += 1
+        number = len(self.problem.operands) + len(self.order)
+        self.live[number] = result
+        self.order.append((i, j))
+        self.cost += cost
+        return number
+
+    def stored(self, operand: Operand) -> float:
+        return self.problem.size(operand.letters) * operand.density
+
+    def multiply_all(self, numbers: Iterable[int]) -> int:
+        """Multiply some operands into one, the smallest first."""
+        heap = [(self.stored(self.live[number]), number) for number in numbers]
+        heapq.heapify(heap)
+        while len(heap) > 1:
+            number = self.multiply(heapq.heappop(heap)[1], heapq.heappop(heap)[1])
+            heapq.heappush(heap, (self.stored(self.live[number]), number))
+        return heap[0][1]
+
+
+def best_order(problem: Problem) -> Order:
+    """The cheapest order found by a search whose effort is in proportion to what it could save."""
+    count = len(problem.operands)
+    if count <= 2:
+        return [(0, 1)] * (count == 2)
+    if count <= _EXHAUSTIVE:
+        return _exhaustive(problem, dict(enumerate(problem.operands)), count)[1]
+    attempts = _attempts(problem)
+    best = next(attempts)
+    for made in range(1, _MOST_ATTEMPTS):
+        if best.cost < made * count * _SEARCH:
+            break
+        best = min(best, next(attempts), key=lambda progress: progress.cost)
+    return best.order
+
+
+def _exhaustive(problem: Problem, live: dict[int, Operand], number: int) -> tuple[float, Order]:
+    if len(live) == 1:
+        return 0.0, []
+    choices = []
+    for i, j in combinations(live, 2):
+        rest = {k: operand for k, operand in live.items() if k != i and k != j}
+        needed = problem.output.union(*[operand.letters for operand in rest.values()])
+        rest[number], cost = problem.product(live[i], live[j], (live[i].letters | live[j].letters) & needed)
+        later, order = _exhaustive(problem, rest, number + 1)
+        choices.append((cost + later, [(i, j), *order]))
+    return min(choices)
+
+
+def _attempts(problem: Problem) -> Iterator[_Progress]:
+    sparse = any(operand.density < 1 for operand in problem.operands)
+    yield _greedy(problem) if sparse else _by_elimination(problem, None)
+    yield _by_elimination(problem, None) if sparse else _by_opt_einsum(problem)
+    noise = random.Random(0)
+    while True:
+        yield _by_elimination(problem, noise)
+
+
+def _greedy(problem: Problem) -> _Progress:
+    """Always take the connected pair that adds the fewest stored elements."""
+    progress = _Progress(problem)
+    holders: dict[int, list[int]] = defaultdict(list)
+    heap: list[tuple[float, float, int, int]] = []
+
+    def offer(number: int) -> None:
+        operand, partners = progress.live[number], set()
+        for letter in operand.letters:
+            # Keeping only the latest holders of a letter keeps a star of many factors linear.
+            holders[letter] = [other for other in holders[letter] if other in progress.live]
+            partners.update(holders[letter][-8:])
+            holders[letter].append(number)
+        for other in partners:
+            result, cost = progress.preview(other, number)
+            growth = (
+                progress.stored(result) - progress.stored(operand) - progress.stored(progress.live[other])
+            )
+            heapq.heappush(heap, (growth, cost, other, number))
+
+    for number in range(len(problem.operands)):
+        offer(number)
+    while heap:
+        _, _, i, j = heapq.heappop(heap)
+        if i in progress.live and j in progress.live:
+            offer(progress.multiply(i, j))
+    progress.multiply_all(list(progress.live))
+    return progress
+
+
+def _by_opt_einsum(problem: Problem) -> _Progress:
+    from opt_einsum import get_symbol, paths
+
+    terms = [frozenset(map(get_symbol, operand.letters)) for operand in problem.operands]
+    sizes = {get_symbol(x): problem.sizes[x] for operand in problem.operands for x in operand.letters}
+    search = paths.dynamic_programming if len(terms) <= _DYNAMIC else paths.greedy
+    progress, numbers = _Progress(problem), list(range(len(terms)))
+    for positions in search(terms, frozenset(map(get_symbol, problem.output)), sizes):
+        numbers.append(progress.multiply_all([numbers.pop(at) for at in sorted(positions, reverse=True)]))
+    progress.multiply_all(numbers)
+    return progress
+
+
+def _by_elimination(problem: Problem, noise: random.Random | None) -> _Progress:
+    progress = _Progress(problem)
+    holders: dict[int, list[int]] = defaultdict(list)
+    for number, operand in progress.live.items():
+        for letter in operand.letters:
+            holders[letter].append(number)
+    scopes = [operand.letters for operand in problem.operands]
+    for letter in min_fill_order(scopes, problem.output, problem.sizes, noise):
+        if len(bucket := [number for number in holders[letter] if number in progress.live]) > 1:
+            number = progress.multiply_all(bucket)
+            for other in progress.live[number].letters:
+                holders[other].append(number)
+    progress.multiply_all(list(progress.live))
+    return progress
+
+
+def min_fill_order(
+    scopes: Iterable[Collection[int]],
+    kept: Collection[int],
+    sizes: Mapping[int, int] | Sequence[int],
+    noise: random.Random | None = None,
+) -> list[int]:
+    """An order of elimination that adds few edges between letters. `noise` varies the choices."""
+    neighbours: dict[int, set[int]] = defaultdict(set)
+    for scope in (*scopes, kept):
+        for letter in scope:
+            neighbours[letter].update(scope)
+    for letter, near in neighbours.items():
+        near.discard(letter)
+    weighted = noise is not None and noise.random() < 0.5
+    spread = 0.0 if noise is None else noise.choice([0.01, 0.2, 0.6])
+
+    def score(letter: int) -> tuple[float, float]:
+        near = neighbours[letter]
+        if len(near) > 64:  # such a letter goes last in any case, and counting would take long
+            return float(len(near) ** 4), 0.0
+        if weighted:
+            fill = sum(sizes[a] * (sum([sizes[b] for b in near - neighbours[a]]) - sizes[a]) for a in near)
+        else:
+            fill = sum([len(near - neighbours[a]) - 1 for a in near])
+        if noise is not None:
+            return fill * (1 + spread * noise.random()), noise.random()
+        return fill, sum([sizes[a] for a in near])
+
+    scores = {letter: score(letter) for letter in neighbours if letter not in kept}
+    heap = [(value, letter) for letter, value in scores.items()]
+    heapq.heapify(heap)
+    order = []
+    while heap:
+        value, letter = heapq.heappop(heap)
+        if scores.get(letter) != value:
+            continue
+        del scores[letter]
+        order.append(letter)
+        near = neighbours.pop(letter)
+        changed = set(near)
+        for a in near:
+            neighbours[a].discard(letter)
+            for b in near - neighbours[a] - {a}:
+                changed |= neighbours[a] & neighbours[b]
+                neighbours[a].add(b)
+        for other in changed:
+            if other in scores:
+                scores[other] = score(other)
+                heapq.heappush(heap, (scores[other], other))
+    return order

@@ -1,0 +1,96 @@
+"""A whole einsum as a list of steps."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from math import prod
+
+from torch import Tensor
+
+from ..pattern import Pattern, nothing_of
+from ..semiring import Semiring
+from ..support import PlanCache, collector_paused
+from .equation import Equation
+from .order import Operand, Problem, best_order
+from .step import Multiply, Reduce, Term
+
+
+class Plan:
+    """The steps of an einsum, made from patterns alone. `pattern` is the result's."""
+
+    def __init__(self, equation: Equation, patterns: Sequence[Pattern]) -> None:
+        self.terms = list(map(Term, patterns, equation.inputs))
+        #: Each step with the numbers of its operands in `terms`; its result is the next term.
+        self.steps: list[tuple[Reduce | Multiply, tuple[int, ...]]] = []
+        self._users = Counter(x for letters in (*equation.inputs, equation.output) for x in set(letters))
+        sizes = {x: n for pattern, letters in self.terms for x, n in zip(letters, pattern.shape, strict=True)}
+
+        live = [self._reduced(number) for number in range(len(patterns))]
+        operands = [Operand(frozenset(self.terms[n].letters), _density(self.terms[n].pattern)) for n in live]
+        for i, j in best_order(Problem(operands, frozenset(equation.output), sizes)):
+            left, right = self.terms[live[i]], self.terms[live[j]]
+            self._users.subtract(left.letters + right.letters)
+            step = Multiply(left, right, {x for x in left.letters + right.letters if self._users[x]})
+            self._users.update(step.result.letters)
+            live.append(self._append(step, live[i], live[j]))
+
+        pattern, letters = self.terms[live[-1]]
+        pattern = pattern.select(map(letters.index, equation.output))
+        order = pattern.standard_order()
+        self._order = None if order == sorted(order) else order
+        self.pattern = pattern.over(order) if pattern.count else Pattern.empty(pattern.shape)
+        self.operations = sum(step.operations for step, _ in self.steps)
+        self.peak = self._peak()
+        self.nbytes = sum(pattern.nbytes for pattern in patterns) + sum(step.nbytes for step, _ in self.steps)
+
+    def run(self, storage: Sequence[Tensor], semiring: Semiring) -> Tensor:
+        """The result's storage, from the operands'."""
+        if not self.pattern.count:
+            return sum(map(nothing_of, storage[1:]), nothing_of(storage[0]))
+        live = dict(enumerate(storage))
+        for number, (step, operands) in enumerate(self.steps, len(storage)):
+            live[number] = step(semiring, *map(live.pop, operands))
+        (result,) = live.values()
+        return result if self._order is None else result.permute(self._order)
+
+    def _reduced(self, number: int) -> int:
+        letters = self.terms[number].letters
+        needed = {letter for letter in letters if self._users[letter] > 1}
+        return (
+            number
+            if len(needed) == len(letters)
+            else self._append(Reduce(self.terms[number], needed), number)
+        )
+
+    def _append(self, step: Reduce | Multiply, *operands: int) -> int:
+        self.steps.append((step, operands))
+        self.terms.append(step.result)
+        return len(self.terms) - 1
+
+    def _peak(self) -> int:
+        """The most elements held at once, besides the operands and what autograd saves."""
+        given = len(self.terms) - len(self.steps)
+        held = peak = 0
+        for step, operands in self.steps:
+            held += step.result.pattern.count
+            peak = max(peak, held + step.workspace)
+            held -= sum(self.terms[number].pattern.count for number in operands if number >= given)
+        return peak
+
+
+def _density(pattern: Pattern) -> float:
+    return 1.0 if pattern.is_full else pattern.count / prod(pattern.shape)
+
+
+plans: PlanCache[Plan] = PlanCache(lambda plan: plan.nbytes)
+
+
+def plan_einsum(equation: Equation, patterns: tuple[Pattern, ...]) -> Plan:
+    """The plan for a structure, made once and then cached."""
+
+    def make() -> Plan:
+        with collector_paused():
+            return Plan(equation, patterns)
+
+    return plans.get((equation, patterns), make)

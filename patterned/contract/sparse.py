@@ -1,0 +1,111 @@
+"""Listed × dense in the real semiring, fused so that the gathered rows are never stored."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from ..pattern import Collapse, Gather, Indices
+from ..semiring import RealSemiring
+from ..semiring.builtin import has_nan
+
+_REAL = RealSemiring()
+
+
+class _Layout:
+    """The cells (rows[k], columns[k]) of a matrix, compressed by row."""
+
+    def __init__(self, rows: Indices, columns: Indices, shape: tuple[int, int]) -> None:
+        self.rows, self.columns, self.shape = torch.from_numpy(rows), torch.from_numpy(columns), shape
+        in_order = bool((rows[1:] >= rows[:-1]).all())
+        self._order = None if in_order else torch.from_numpy(rows.argsort(kind="stable"))
+        self._sorted_columns = self.columns if self._order is None else self.columns[self._order]
+        counts = np.bincount(rows, minlength=shape[0])
+        self._starts = torch.from_numpy(counts.cumsum() - counts)
+
+    @cached_property
+    def transposed(self) -> _Layout:
+        return _Layout(self.columns.numpy(), self.rows.numpy(), (self.shape[1], self.shape[0]))
+
+    def times(self, values: Tensor, dense: Tensor) -> Tensor:
+        if self._order is not None:
+            values = values.index_select(0, self._order)
+        return embedding_bag(
+            self._sorted_columns,
+            dense.contiguous(),
+            self._starts,
+            mode="sum",
+            per_sample_weights=values.contiguous(),
+        )
+
+    def sampled(self, left: Tensor, right: Tensor) -> Tensor:
+        """left · rightᵀ at the cells."""
+        return torch.ops.aten._embedding_bag_per_sample_weights_backward(
+            left.contiguous(), right.contiguous(), self.columns, self._starts, self.rows, 0
+        )
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, layout: _Layout, values: Tensor, dense: Tensor) -> Tensor:
+        ctx.layout = layout
+        ctx.save_for_backward(values, dense)
+        return layout.times(values.detach(), dense.detach())
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (values, dense), layout, (_, for_values, for_dense) = (
+            ctx.saved_tensors,
+            ctx.layout,
+            ctx.needs_input_grad,
+        )
+        grad = grads[0].contiguous()
+        if not torch.is_grad_enabled():
+            found = (
+                layout.sampled(grad, dense) if for_values else None,
+                layout.transposed.times(values.detach(), grad) if for_dense else None,
+            )
+            if not any(x is not None and has_nan(x) for x in found):
+                return None, *found
+        by_cell = grad[layout.rows]
+        return (
+            None,
+            _REAL.mul(by_cell, dense[layout.columns]).sum(1),
+            _REAL.scatter(_REAL.mul(by_cell, values[:, None]), layout.columns, len(dense)),
+        )
+
+
+class SparseProduct:
+    """result[rows[k]] += values[k] · dense[index[k]], where each row of `dense` is a block."""
+
+    def __init__(self, gathers: Sequence[Gather], listed_side: int, merge: Collapse) -> None:
+        self._gathers, self._listed_side, self._merge = gathers, listed_side, merge
+        self._layout: _Layout | None = None
+
+    @staticmethod
+    def fitting(gathers: Sequence[Gather], merged: list[int], merge: Collapse) -> SparseProduct | None:
+        """The fused product, if one operand varies only along the merged axis, and it picks the other's rows."""
+        for side in 0, 1:
+            listed, dense = gathers[side], gathers[1 - side]
+            if len(merged) == 1 and listed.axes == merged == dense.looked_up_axes and len(dense.axes) > 1:
+                return SparseProduct(gathers, side, merge)
+        return None
+
+    def __call__(self, *operands: Tensor) -> Tensor | None:
+        """None if the general path must be taken."""
+        side = self._listed_side
+        if operands[0].device.type != "cpu" or operands[0].dtype not in (torch.float32, torch.float64):
+            return None
+        gather = self._gathers[1 - side]
+        values, dense = self._gathers[side](operands[side]), gather.rows(operands[1 - side]).flatten(1)
+        if self._layout is None:
+            assert gather.index is not None
+            self._layout = _Layout(self._merge.rows, gather.index.numpy(), (self._merge.cells, len(dense)))
+        result = _Product.apply(self._layout, values, dense)
+        return None if has_nan(result.detach()) else result

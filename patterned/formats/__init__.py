@@ -1,0 +1,21 @@
+"""Reading and writing grammars."""
+
+from .fgg_json import factor_to_json, fgg_to_json, hrg_to_json, json_to_fgg, json_to_hrg
+from .tensor_text import TensorText, printed_entries
+from .text import parse_json, read_json, read_text
+from .weights_json import json_to_weights, weights_of_shape
+
+__all__ = [
+    "TensorText",
+    "factor_to_json",
+    "fgg_to_json",
+    "hrg_to_json",
+    "json_to_fgg",
+    "json_to_hrg",
+    "json_to_weights",
+    "parse_json",
+    "printed_entries",
+    "read_json",
+    "read_text",
+    "weights_of_shape",
+]

@@ -1,0 +1,198 @@
+"""Grammars in JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from ..errors import FormatError, PatternedError, brief
+from ..grammar import (
+    FGG,
+    HRG,
+    ConstantFactor,
+    Domain,
+    Edge,
+    EdgeLabel,
+    Factor,
+    FiniteDomain,
+    FiniteFactor,
+    Graph,
+    HRGRule,
+    Node,
+    NodeLabel,
+    RangeDomain,
+)
+from ..support import collector_paused
+from .fields import field, located, show
+from .weights_json import weights_of_shape, weights_to_json
+
+Grammar = TypeVar("Grammar", bound=HRG)
+
+
+def json_to_hrg(j: Any) -> HRG:
+    """A grammar without domains or factors, from the parsed JSON of a grammar-only file."""
+    with collector_paused():
+        return _read_grammar(j, HRG())
+
+
+def json_to_fgg(j: Any, *, dtype: torch.dtype | None = None) -> FGG:
+    """A grammar from parsed JSON. Its weights have torch's default dtype, unless one is given."""
+    if isinstance(j, dict) and "grammar" not in j and "rules" in j:
+        raise FormatError("this is a grammar-only file: it needs the keys 'grammar' and 'interpretation'")
+    grammar, interpretation = field(j, "grammar", dict), field(j, "interpretation", dict)
+    domains, factors = field(interpretation, "domains", dict), field(interpretation, "factors", dict)
+    with collector_paused():
+        fgg = _read_grammar(grammar, FGG())
+        for name, domain in domains.items():
+            try:
+                fgg.add_domain(NodeLabel(name), _read_domain(domain))
+            except PatternedError as error:
+                raise located(f"domain {brief(name)}", error) from None
+        for name, factor in factors.items():
+            try:
+                label = _declared(fgg, name)
+                fgg.add_factor(label, _read_factor(factor, fgg, label, dtype or torch.get_default_dtype()))
+            except PatternedError as error:
+                raise located(f"factor {brief(name)}", error) from None
+    return fgg
+
+
+def hrg_to_json(g: HRG) -> dict[str, Any]:
+    """The JSON of a grammar-only file."""
+    rules = g.all_rules()
+    labels = dict.fromkeys([*g.edge_labels(), *(edge.label for rule in rules for edge in rule.rhs.edges())])
+
+    def declarations(terminal: bool) -> dict[str, Any]:
+        return {x.name: {"type": [n.name for n in x.type]} for x in labels if x.is_terminal == terminal}
+
+    return {
+        "terminals": declarations(True),
+        "nonterminals": declarations(False),
+        "start": g.start.name,
+        "rules": [{"lhs": rule.lhs.name, "rhs": _write_graph(rule.rhs)} for rule in rules],
+    }
+
+
+def fgg_to_json(fgg: FGG) -> dict[str, Any]:
+    """The JSON of a grammar, with its weights' patterns kept."""
+    interpretation = {
+        "domains": {name: domain.to_json() for name, domain in fgg.domains.items()},
+        "factors": {name: factor_to_json(factor) for name, factor in fgg.factors.items()},
+    }
+    return {"grammar": hrg_to_json(fgg), "interpretation": interpretation}
+
+
+def factor_to_json(factor: Factor) -> dict[str, Any]:
+    # Training gives a constant factor storage of its own, after which it is constant no more.
+    physical = factor.weights.physical
+    if isinstance(factor, ConstantFactor) and not any(physical.stride()):
+        return {"function": "constant", "weight": torch.as_tensor(factor.weight, dtype=torch.float64).item()}
+    return {"function": "finite", "weights": weights_to_json(factor.weights)}
+
+
+def _read_grammar(j: Any, grammar: Grammar) -> Grammar:
+    node_labels = _NodeLabels()
+    for kind, terminal in ("terminals", True), ("nonterminals", False):
+        for name, declaration in field(j, kind, dict).items():
+            try:
+                labels = [node_labels[label] for label in _strings(field(declaration, "type", list))]
+                grammar.add_edge_label(
+                    EdgeLabel(name, labels, is_terminal=terminal, is_nonterminal=not terminal)
+                )
+            except PatternedError as error:
+                raise located(f"{kind[:-1]} {brief(name)}", error) from None
+    try:
+        grammar.start = _declared(grammar, field(j, "start", str))
+    except PatternedError as error:
+        raise located("start symbol", error) from None
+    for number, rule in enumerate(field(j, "rules", list)):
+        lhs = None
+        try:
+            lhs = field(rule, "lhs", str)
+            rhs = _read_graph(field(rule, "rhs", dict), grammar, node_labels)
+            grammar.add_rule(HRGRule(_declared(grammar, lhs), rhs))
+        except PatternedError as error:
+            raise located(f"rule {number}" + ("" if lhs is None else f" (for {brief(lhs)})"), error) from None
+    return grammar
+
+
+class _NodeLabels(dict[str, NodeLabel]):
+    """One object for each name, so that comparing types is comparing identities."""
+
+    def __missing__(self, name: str) -> NodeLabel:
+        return self.setdefault(name, NodeLabel(name))
+
+
+def _read_graph(j: Any, grammar: HRG, node_labels: _NodeLabels) -> Graph:
+    graph, nodes = Graph(), []
+    for node in field(j, "nodes", list):
+        nodes.append(Node(node_labels[field(node, "label", str)], node.get("id")))
+        graph.add_node(nodes[-1])
+    for edge in field(j, "edges", list):
+        label = _declared(grammar, field(edge, "label", str))
+        attached = _nodes_at(field(edge, "attachments", list), nodes, label.name)
+        graph.add_edge(Edge(label, attached, edge.get("id")))
+    graph.ext = _nodes_at(field(j, "externals", list, ()), nodes, None)
+    return graph
+
+
+def _nodes_at(positions: Sequence[Any], nodes: Sequence[Node], edge: str | None) -> list[Node]:
+    for position in positions:
+        if type(position) is not int or not 0 <= position < len(nodes):
+            what = "an external" if edge is None else f"an attachment of edge {brief(edge)}"
+            raise FormatError(
+                f"{what} is {show(position)}, but the rule has {len(nodes)} nodes, numbered from 0"
+            )
+    return [nodes[position] for position in positions]
+
+
+def _declared(grammar: HRG, name: str) -> EdgeLabel:
+    try:
+        return grammar.get_edge_label(name)
+    except KeyError:
+        raise FormatError(f"the label {brief(name)} is not declared as a terminal or a nonterminal") from None
+
+
+def _strings(values: list[Any]) -> list[str]:
+    for value in values:
+        if not isinstance(value, str):
+            raise FormatError(f"a type must list names of node labels, not {show(value)}")
+    return values
+
+
+def _read_domain(j: Any) -> Domain:
+    kind = field(j, "class", str)
+    if kind == "range":
+        return RangeDomain(field(j, "size", int))
+    if kind != "finite":
+        raise FormatError(f"unknown class {brief(kind)}; use 'finite' or 'range'")
+    values = field(j, "values", list)
+    if not {dict, list}.isdisjoint(map(type, values)):
+        raise FormatError("values must be strings, numbers, booleans or null")
+    return FiniteDomain(values)
+
+
+def _read_factor(j: Any, fgg: FGG, label: EdgeLabel, dtype: torch.dtype) -> Factor:
+    shape, function = fgg.shape(label), field(j, "function", str)
+    domains = [fgg.domains[node_label.name] for node_label in label.node_labels]
+    if function == "finite":
+        return FiniteFactor(domains, weights_of_shape(field(j, "weights", object), shape, dtype))
+    if function != "constant":
+        raise FormatError(f"unknown function {brief(function)}; use 'finite' or 'constant'")
+    weight = weights_of_shape(field(j, "weight", object), (), dtype).to_dense()
+    return ConstantFactor(domains, weight.item() if dtype == torch.get_default_dtype() else weight)
+
+
+def _write_graph(graph: Graph) -> dict[str, Any]:
+    def entry(part: Node | Edge) -> dict[str, Any]:
+        return {"label": part.label.name} | ({"id": part.id} if part.persist_id else {})
+
+    skeleton = graph.skeleton()
+    attachments = [{"attachments": list(nodes)} for _, nodes in skeleton.edges]
+    return {
+        "nodes": [entry(node) for node in graph.nodes()],
+        "edges": [entry(edge) | attached for edge, attached in zip(graph.edges(), attachments, strict=True)],
+        "externals": list(skeleton.externals),
+    }

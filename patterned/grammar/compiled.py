@@ -1,0 +1,66 @@
+"""The cache of what has been compiled for one grammar, and the check that it still applies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import PatternedError, brief
+from ..pattern import Pattern
+from ..support import collector_paused
+from .fgg import FGG
+from .graph import EdgeLabel
+from .observations import Derived, absorb_observations
+from .program import Program
+from .structure import Rules, Structure
+
+_PROGRAMS_KEPT = 64
+
+
+class Compiled:
+    """The programs of one set of rules: one for each choice of sizes, patterns and targets seen lately."""
+
+    def __init__(self, start: EdgeLabel, rules: Rules) -> None:
+        self.start, self.rules, self.structure = start, rules, Structure(start, rules)
+        self._programs: list[tuple[Any, Program]] = []
+        self._absorbed: dict[Any, tuple[Compiled, dict[str, Derived]]] = {}
+
+    @staticmethod
+    def of(fgg: FGG) -> Compiled:
+        # Unchanged graphs give the same skeleton objects, so this comparison is quick.
+        with collector_paused():
+            rules = [(rule.lhs.name, rule.rhs.skeleton()) for rule in fgg.all_rules()]
+            if fgg.compiled is None or (fgg.compiled.start, fgg.compiled.rules) != (fgg.start, rules):
+                fgg.compiled = Compiled(fgg.start, rules)
+        return fgg.compiled
+
+    def sizes(self, fgg: FGG) -> dict[str, int]:
+        try:
+            return {name: fgg.domains[name].size() for name in self.structure.node_labels}
+        except KeyError as error:
+            raise PatternedError(f"node label {brief(error.args[0])} has no domain") from None
+
+    def absorbing(self, observed: Mapping[str, tuple[int, ...]]) -> tuple[Compiled, dict[str, Derived]]:
+        """The same grammar with the factors that hold run-time tables replaced by derived ones."""
+        key = tuple(observed.items())
+        if key not in self._absorbed:
+            rules, derived = absorb_observations(self.rules, observed)
+            self._absorbed[key] = Compiled(self.start, rules), derived
+        return self._absorbed[key]
+
+    def program(
+        self,
+        sizes: Mapping[str, int],
+        names: Sequence[str],
+        patterns: Sequence[Pattern | None],
+        targets: Sequence[str],
+    ) -> Program:
+        key = sizes, targets, names, patterns
+        for position, (known, program) in enumerate(self._programs):
+            if known == key:
+                self._programs.insert(0, self._programs.pop(position))
+                return program
+        with collector_paused():
+            program = Program(self.structure, sizes, names, patterns, targets)
+        self._programs = [(key, program), *self._programs[: _PROGRAMS_KEPT - 1]]
+        return program

@@ -1,0 +1,135 @@
+"""The tensors that terminals stand for."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import torch
+
+from ..errors import PatternedError
+from ..pattern import narrow, place, unite
+from ..tensor import PatternedTensor, as_patterned, to_tensor
+from .domains import Domain
+
+
+class Factor(ABC):
+    """A weight for each choice of one value from each of some domains."""
+
+    _weights: PatternedTensor
+
+    def __init__(self, doms: Iterable[Domain]) -> None:
+        self.domains = tuple(doms)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Factor) or (type(self), self.domains) != (type(other), other.domains):
+            return False
+        ours, theirs = self.weights, other.weights
+        shared = unite(ours.pattern, theirs.pattern)
+        same_default = shared.is_full or ours.default == theirs.default
+        return same_default and bool((ours.stored_on(shared) == theirs.stored_on(shared)).all())
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of shape {self.shape}>"
+
+    @property
+    def arity(self) -> int:
+        return len(self.domains)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple([domain.size() for domain in self.domains])
+
+    @property
+    def weights(self) -> PatternedTensor:
+        """All the weights, with one axis for each domain."""
+        return self._weights
+
+    def apply(self, values: Sequence[Any]) -> torch.Tensor:
+        """The weight of some values of the domains."""
+        if len(values) != self.arity:
+            raise PatternedError(f"the factor takes {self.arity} values, not {len(values)}")
+        numbers = [domain.numberize(value) for domain, value in zip(self.domains, values, strict=True)]
+        picks = {dim: range(number, number + 1) for dim, number in enumerate(numbers)}
+        return place(
+            *narrow(self.weights.physical, self.weights.pattern, picks), self.weights.default
+        ).reshape(())
+
+    @abstractmethod
+    def copy(self) -> Self:
+        """A factor with its own copy of the weights."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The factor as it stands in a grammar file."""
+        from ..formats import factor_to_json
+
+        return factor_to_json(self)
+
+
+class FiniteFactor(Factor):
+    """A table of weights. `weights` can be assigned lists, a tensor or a `PatternedTensor`."""
+
+    def __init__(self, doms: Iterable[Domain], weights: Any) -> None:
+        super().__init__(doms)
+        self.weights = weights
+
+    @property
+    def weights(self) -> PatternedTensor:
+        return self._weights
+
+    @weights.setter
+    def weights(self, weights: Any) -> None:
+        tensor = as_patterned(weights if isinstance(weights, PatternedTensor) else _as_weights(weights))
+        shape = self.shape
+        if tensor.pattern.shape != shape:
+            if 0 not in shape or tensor.pattern.shape != shape[: shape.index(0) + 1]:
+                raise PatternedError(
+                    f"the weights have shape {tensor.pattern.shape}, but the domains give {shape}"
+                )
+            tensor = PatternedTensor(
+                tensor.physical.reshape(shape)
+            )  # lists cannot show the axes after an empty one
+        self._weights = tensor
+
+    def copy(self) -> Self:
+        physical = _copied(self._weights.physical)
+        return type(self)(self.domains, self._weights.nonphysical().reincarnate(physical))
+
+
+class ConstantFactor(Factor):
+    """The same weight everywhere."""
+
+    def __init__(self, doms: Iterable[Domain], weight: Any) -> None:
+        super().__init__(doms)
+        self.weight = weight
+
+    @property
+    def weight(self) -> Any:
+        return self._weight
+
+    @weight.setter
+    def weight(self, weight: Any) -> None:
+        tensor = _as_weights(weight)
+        if tensor.dim():
+            raise PatternedError(f"a constant factor takes one number, not shape {tuple(tensor.shape)}")
+        self._weight, self._weights = weight, PatternedTensor(tensor.expand(self.shape))
+
+    def copy(self) -> Self:
+        twin = type(self)(self.domains, self._weight)
+        twin._weights = self._weights.nonphysical().reincarnate(_copied(self._weights.physical))
+        return twin
+
+
+def _as_weights(values: Any) -> torch.Tensor:
+    tensor = to_tensor(values)
+    typed_as_integers = tensor is not values and tensor.dtype == torch.int64
+    return tensor.to(torch.get_default_dtype()) if typed_as_integers else tensor
+
+
+def _copied(physical: torch.Tensor) -> torch.Tensor:
+    """A new leaf that stays as compressed as the old one. Computed weights stay linked to autograd."""
+    if not physical.is_leaf:
+        return physical.clone()
+    once = physical.detach()[tuple(slice(None if stride else 1) for stride in physical.stride())]
+    return once.clone().expand(physical.shape).detach().requires_grad_(physical.requires_grad)

@@ -1,0 +1,310 @@
+"""Labelled hypergraphs."""
+
+from __future__ import annotations
+
+import copy
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple, Self
+
+from ..errors import PatternedError, brief
+
+Id = str | int
+
+# The random start keeps ids apart when graphs from different processes meet.
+_fresh_ids = count(secrets.randbits(60))
+_set = object.__setattr__
+
+
+@dataclass(frozen=True, slots=True)
+class NodeLabel:
+    """The name of a domain."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class EdgeLabel:
+    """The name of a tensor, with one node label for each of its axes."""
+
+    name: str
+    node_labels: tuple[NodeLabel, ...]
+    is_terminal: bool
+
+    def __init__(
+        self,
+        name: str,
+        node_labels: Iterable[NodeLabel],
+        *,
+        is_nonterminal: bool = False,
+        is_terminal: bool = False,
+    ) -> None:
+        if is_terminal == is_nonterminal:
+            raise PatternedError(f"label {brief(name)} needs exactly one of is_terminal and is_nonterminal")
+        _set(self, "name", name)
+        _set(self, "node_labels", tuple(node_labels))
+        _set(self, "is_terminal", bool(is_terminal))
+
+    @property
+    def is_nonterminal(self) -> bool:
+        return not self.is_terminal
+
+    @property
+    def type(self) -> tuple[NodeLabel, ...]:
+        return self.node_labels
+
+    @property
+    def arity(self) -> int:
+        return len(self.node_labels)
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Node:
+    """A variable. An id that is left out is made up, and is not saved."""
+
+    label: NodeLabel
+    id: Id
+
+    def __init__(self, label: NodeLabel, id: str | None = None) -> None:
+        _set(self, "label", label)
+        _set(self, "id", next(_fresh_ids) if id is None else _checked_id(id))
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @property
+    def persist_id(self) -> bool:
+        return isinstance(self.id, str)
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Edge:
+    """A tensor applied to some nodes. An id that is left out is made up, and is not saved."""
+
+    label: EdgeLabel
+    nodes: tuple[Node, ...]
+    id: Id
+
+    def __init__(self, label: EdgeLabel, nodes: Iterable[Node], id: str | None = None) -> None:
+        nodes = tuple(nodes)
+        if (found := tuple([node.label for node in nodes])) != label.node_labels:
+            raise PatternedError(
+                f"edge {brief(label.name)} has type {show_type(label.type)}, "
+                f"but its attachments have labels {show_type(found)}"
+            )
+        _set(self, "label", label)
+        _set(self, "nodes", nodes)
+        _set(self, "id", next(_fresh_ids) if id is None else _checked_id(id))
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @property
+    def persist_id(self) -> bool:
+        return isinstance(self.id, str)
+
+
+class Skeleton(NamedTuple):
+    """A graph as a value: nodes are numbered, and labels are names."""
+
+    nodes: tuple[str, ...]
+    edges: tuple[tuple[str, tuple[int, ...]], ...]
+    externals: tuple[int, ...]
+    terminals: frozenset[str]
+
+
+class LabelTables:
+    """The labels that a graph or grammar knows, by name."""
+
+    def __init__(self) -> None:
+        self._node_labels: dict[str, NodeLabel] = {}
+        self._edge_labels: dict[str, EdgeLabel] = {}
+
+    def add_node_label(self, label: NodeLabel) -> None:
+        self._node_labels.setdefault(label.name, label)
+
+    def has_node_label_name(self, name: str) -> bool:
+        return name in self._node_labels
+
+    def get_node_label(self, name: str) -> NodeLabel:
+        return self._node_labels[name]
+
+    def node_labels(self) -> list[NodeLabel]:
+        return list(self._node_labels.values())
+
+    def add_edge_label(self, label: EdgeLabel) -> None:
+        known = self._edge_labels.get(label.name)
+        if known is None:
+            self._edge_labels[label.name] = label
+            for node_label in label.node_labels:
+                self._node_labels.setdefault(node_label.name, node_label)
+        elif known is not label and known != label:
+            raise PatternedError(f"{brief(label.name)} is both a {_describe(known)} and a {_describe(label)}")
+
+    def has_edge_label_name(self, name: str) -> bool:
+        return name in self._edge_labels
+
+    def get_edge_label(self, name: str) -> EdgeLabel:
+        return self._edge_labels[name]
+
+    def edge_labels(self) -> list[EdgeLabel]:
+        return list(self._edge_labels.values())
+
+    def terminals(self) -> list[EdgeLabel]:
+        return [label for label in self._edge_labels.values() if label.is_terminal]
+
+    def nonterminals(self) -> list[EdgeLabel]:
+        return [label for label in self._edge_labels.values() if not label.is_terminal]
+
+    def _adopt_labels(self, other: LabelTables) -> None:
+        self._node_labels.update(other._node_labels)
+        for label in other._edge_labels.values():
+            self.add_edge_label(label)
+
+    def _shallow_copy(self) -> Self:
+        """A copy with tables of its own, around the same entries."""
+        twin = copy.copy(self)
+        vars(twin).update(
+            {name: dict(value) for name, value in vars(self).items() if isinstance(value, dict)}
+        )
+        return twin
+
+
+class Graph(LabelTables):
+    """Nodes, edges between them, and a list of external nodes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._nodes: dict[Id, Node] = {}
+        self._edges: dict[Id, Edge] = {}
+        self._ext: tuple[Node, ...] = ()
+        self._skeleton: Skeleton | None = None
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Graph):
+            return NotImplemented
+        return (self._nodes, self._edges, self._ext) == (other._nodes, other._edges, other._ext)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} with {len(self._nodes)} nodes and {len(self._edges)} edges>"
+
+    def nodes(self) -> list[Node]:
+        return list(self._nodes.values())
+
+    def edges(self) -> list[Edge]:
+        return list(self._edges.values())
+
+    @property
+    def ext(self) -> tuple[Node, ...]:
+        """The external nodes. Assigning adds those that are missing."""
+        return self._ext
+
+    @ext.setter
+    def ext(self, nodes: Iterable[Node]) -> None:
+        nodes = tuple(nodes)
+        self._include(nodes)
+        self._ext, self._skeleton = nodes, None
+
+    @property
+    def arity(self) -> int:
+        return len(self._ext)
+
+    @property
+    def type(self) -> tuple[NodeLabel, ...]:
+        return tuple([node.label for node in self._ext])
+
+    def has_node_id(self, id: Id) -> bool:
+        return id in self._nodes
+
+    def has_edge_id(self, id: Id) -> bool:
+        return id in self._edges
+
+    def add_node(self, node: Node) -> None:
+        if node.id in self._nodes:
+            raise PatternedError(f"two nodes have the id {brief(node.id)}")
+        self._node_labels.setdefault(node.label.name, node.label)
+        self._nodes[node.id], self._skeleton = node, None
+
+    def add_edge(self, edge: Edge) -> None:
+        """Add an edge, and any of its nodes that are missing."""
+        if edge.id in self._edges:
+            raise PatternedError(f"two edges have the id {brief(edge.id)}")
+        self.add_edge_label(edge.label)
+        self._include(edge.nodes)
+        self._edges[edge.id], self._skeleton = edge, None
+
+    def new_node(self, name: str, id: str | None = None) -> Node:
+        """Add and return a node whose label is called `name`."""
+        self.add_node(node := Node(NodeLabel(name), id))
+        return node
+
+    def new_edge(
+        self,
+        name: str,
+        nodes: Iterable[Node],
+        *,
+        is_terminal: bool = False,
+        is_nonterminal: bool = False,
+        id: str | None = None,
+    ) -> Edge:
+        """Add and return an edge whose label is called `name`."""
+        nodes = tuple(nodes)
+        label = EdgeLabel(
+            name, [n.label for n in nodes], is_terminal=is_terminal, is_nonterminal=is_nonterminal
+        )
+        self.add_edge(edge := Edge(label, nodes, id))
+        return edge
+
+    def remove_node(self, node: Node) -> None:
+        """Remove an internal node that is on no edge."""
+        if self._nodes.get(node.id) != node:
+            raise PatternedError(f"node {brief(node.id)} is not in the graph")
+        if node in self._ext or any(node in edge.nodes for edge in self._edges.values()):
+            raise PatternedError(f"node {brief(node.id)} is external or on an edge, so it cannot be removed")
+        del self._nodes[node.id]
+        self._skeleton = None
+
+    def remove_edge(self, edge: Edge) -> None:
+        if self._edges.get(edge.id) != edge:
+            raise PatternedError(f"edge {brief(edge.id)} is not in the graph")
+        del self._edges[edge.id]
+        self._skeleton = None
+
+    def copy(self) -> Self:
+        return self._shallow_copy()
+
+    def skeleton(self) -> Skeleton:
+        """The graph's structure. It stays one object until the graph changes."""
+        if self._skeleton is None:
+            numbers, edges = {id: number for number, id in enumerate(self._nodes)}, self._edges.values()
+            self._skeleton = Skeleton(
+                tuple([node.label.name for node in self._nodes.values()]),
+                tuple(
+                    [(edge.label.name, tuple([numbers[node.id] for node in edge.nodes])) for edge in edges]
+                ),
+                tuple([numbers[node.id] for node in self._ext]),
+                frozenset([edge.label.name for edge in edges if edge.label.is_terminal]),
+            )
+        return self._skeleton
+
+    def _include(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            known = self._nodes.get(node.id)
+            if known is not node and known != node:
+                self.add_node(node)
+
+
+def show_type(labels: Iterable[NodeLabel]) -> str:
+    return f"({', '.join(brief(label.name, 40) for label in labels)})"
+
+
+def _describe(label: EdgeLabel) -> str:
+    return f"{'terminal' if label.is_terminal else 'nonterminal'} of type {show_type(label.type)}"
+
+
+def _checked_id(id: object) -> str:
+    if not isinstance(id, str):
+        raise PatternedError(f"an id must be a string, not {brief(id)}")
+    return id

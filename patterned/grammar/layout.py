@@ -1,0 +1,111 @@
+"""Which axes have their cells listed, and which stay dense.
+
+Axes that meet at a node must be treated alike, so the choice is made for whole classes of axes.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from math import prod
+
+from ..pattern import Pattern
+from .normalize import Label, NormalGrammar
+
+# Listing this many products of cells costs about as much as planning one product of blocks.
+_PRODUCTS_PER_RULE = 64
+# A table that ties a class to itself densely leaves no sparsity to find, once it is this large.
+_HEAVY_COUPLING = 256
+
+
+class _Classes:
+    """Disjoint sets of (label, axis)."""
+
+    def __init__(self) -> None:
+        self._first: dict[Label, int] = {}
+        self._parent: list[int] = []
+
+    def axes(self, label: Label, arity: int) -> range:
+        first = self._first.setdefault(label, len(self._parent))
+        if first == len(self._parent):
+            self._parent += range(first, first + arity)
+        return range(first, first + arity)
+
+    def find(self, axis: int) -> int:
+        parent = self._parent
+        while parent[axis] != axis:
+            parent[axis] = parent[parent[axis]]
+            axis = parent[axis]
+        return axis
+
+    def join(self, a: int, b: int) -> None:
+        self._parent[self.find(b)] = self.find(a)
+
+    def of(self, label: Label, arity: int) -> list[int]:
+        return [self.find(axis) for axis in self.axes(label, arity)]
+
+
+def dense_axes(grammar: NormalGrammar, terminals: Mapping[Label, Pattern]) -> dict[Label, list[bool]]:
+    """For each label that has any, which of its axes are dense. Axes of size 1 do not count."""
+    classes, arities = _Classes(), {}
+    rules = []
+    for lhs, products in grammar.products.items():
+        for product in products:
+            met: dict[int, int] = {}
+            for label, nodes in (lhs, product.externals), *product.edges:
+                if nodes:
+                    arities[label] = len(nodes)
+                    for node, axis in zip(nodes, classes.axes(label, len(nodes)), strict=True):
+                        if met.setdefault(node, axis) != axis:
+                            classes.join(met[node], axis)
+            if met:
+                rules.append((met, product.sizes))
+
+    by_label = {label: classes.of(label, arity) for label, arity in arities.items()}
+    listed = _structured({label: terminals[label] for label in by_label if label in terminals}, by_label)
+    dense = {number for numbers in by_label.values() for number in numbers} - listed
+    volumes = [
+        prod(sizes[node] for node in met)
+        for met, sizes in (rules if dense else ())
+        if any(classes.find(axis) in dense for axis in met.values())
+    ]
+    if sum(volumes) <= _PRODUCTS_PER_RULE * (len(volumes) + 8):
+        return {}
+    return {
+        label: [n in dense for n in numbers]
+        for label, numbers in by_label.items()
+        if not dense.isdisjoint(numbers)
+    }
+
+
+def _structured(terminals: Mapping[Label, Pattern], classes: Mapping[Label, list[int]]) -> set[int]:
+    """The classes whose structure is worth following cell by cell."""
+    listed: set[int] = set()
+    # By class: the largest table that is dense on it, that ties it to itself densely, that has
+    # structure on it alone, and that ties it to itself with structure. Sizes are as if dense on it.
+    plain, coupling, partial, related = (defaultdict[int, int](int) for _ in range(4))
+    for label, pattern in terminals.items():
+        dims = [dim for dim, size in enumerate(pattern.shape) if size != 1]
+        numbers = dict(zip(dims, classes[label], strict=True))
+        if listed.issuperset(numbers.values()):
+            continue
+        whole = dims if pattern.is_full else [dim for dim in dims if dim in pattern.plain_dims]
+        for dim, number in numbers.items():
+            if dim in whole:
+                table = coupling if sum(numbers[other] == number for other in whole) > 1 else plain
+                table[number] = max(table[number], pattern.count)
+                continue
+            group, axes = pattern.linked(pattern.axes[dim].uses)
+            if any(numbers.get(other, number) != number for other in group):
+                listed.add(number)
+            else:
+                table = related if len(group) > 1 else partial
+                rest = pattern.count // max(1, prod(pattern.physical_shape[axis] for axis in axes))
+                table[number] = max(table[number], rest * prod(pattern.shape[d] for d in group or [dim]))
+    for number, size in related.items():
+        if coupling[number] < max(_HEAVY_COUPLING, size // 4):
+            listed.add(number)
+    for number, size in partial.items():
+        if max(plain[number], coupling[number]) < size // 4 or not (plain[number] or coupling[number]):
+            listed.add(number)
+    return listed

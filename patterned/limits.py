@@ -1,0 +1,60 @@
+"""Limits that turn an out-of-memory kill into a quick refusal."""
+
+import math
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from .errors import LimitError, PatternedError
+
+MAX_NESTING = 200
+MAX_PRINTED_ENTRIES = 10**9
+MAX_AXIS_SIZE = 2**62
+MEMORY_VARIABLE = "PATTERNED_MEMORY_GB"
+
+_ALWAYS_FITS = 2**20
+
+
+def memory_limit() -> float:
+    """Bytes that one plan may use: half of what this process can have, unless the environment says."""
+    text = os.environ.get(MEMORY_VARIABLE)
+    if text is None:
+        return _machine_memory() / 2
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text) * 2**30
+    raise PatternedError(f"{MEMORY_VARIABLE} must be a positive number of GiB, not {text!r}")
+
+
+def check_memory(nbytes: float, what: str) -> None:
+    """Refuse `what` if it needs more than the limit."""
+    if nbytes > _ALWAYS_FITS and nbytes > (limit := memory_limit()):
+        raise LimitError(
+            f"{what} needs {format_bytes(nbytes)} of memory, and the limit is {format_bytes(limit)} "
+            f"(set {MEMORY_VARIABLE} to change it)"
+        )
+
+
+def format_bytes(nbytes: float) -> str:
+    for unit in "bytes", "KiB", "MiB", "GiB":
+        if nbytes < 1000:
+            return f"{nbytes:.3g} {unit}"
+        nbytes = min(nbytes, 10**300) / 1024
+    return f"{nbytes:.3g} TiB"
+
+
+@cache
+def _machine_memory() -> float:
+    bounds = [math.inf]
+    with suppress(AttributeError, OSError, ValueError):
+        bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for cgroup in "memory.max", "memory/memory.limit_in_bytes":
+        with suppress(OSError, ValueError):
+            bounds.append(int(Path("/sys/fs/cgroup", cgroup).read_text()))
+    with suppress(ImportError):
+        import resource
+
+        if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) > 0:
+            bounds.append(address_space)
+    return min(bounds) if len(bounds) > 1 else 16 * 2**30

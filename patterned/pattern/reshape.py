@@ -1,0 +1,58 @@
+"""The same cells under another shape."""
+
+from math import gcd
+
+import numpy as np
+
+from .pattern import Coordinate, Pattern, Shape
+
+
+def reshape(pattern: Pattern, shape: Shape) -> Pattern:
+    """The pattern of the reshaped tensor. Its storage is the old one with some axes split in place."""
+    if not pattern.count:
+        return Pattern.empty(shape)
+    waiting = [dim for dim, n in enumerate(pattern.shape) if n != 1]
+    # One pattern holds the old axes, the unfinished remainder and the new axes, so that a split reaches all.
+    work = Pattern(pattern.physical_shape, (*pattern.axes, Coordinate(1)))
+    remainder = len(pattern.axes)
+    for size in reversed(shape):
+        merged, length = [remainder], work.axes[remainder].size
+        while length % size:
+            merged.insert(0, waiting.pop())
+            length *= pattern.shape[merged[0]]
+        axes = list(work.axes)
+        axes[remainder] = work.flattened(merged)
+        work = _split_physical(Pattern(work.physical_shape, tuple(axes)), remainder, size)
+        digits = _divide(work.axes[remainder], size, work.physical_shape)
+        work = Pattern(work.physical_shape, (*work.axes[:remainder], *digits, *work.axes[remainder + 1 :]))
+    return work.select(range(remainder + 1, len(work.axes)))
+
+
+def _split_physical(pattern: Pattern, dim: int, base: int) -> Pattern:
+    """Split the physical axis that straddles a multiple of `base`, if one does so evenly."""
+    shape = pattern.physical_shape
+    for axis, stride in pattern.axes[dim].strides:
+        inner = base // gcd(base, stride)
+        if 1 < inner < shape[axis] and shape[axis] % inner == 0:
+            finer = Pattern.identity((*shape[:axis], shape[axis] // inner, inner, *shape[axis + 1 :]))
+            axes = (*finer.axes[:axis], finer.flattened([axis, axis + 1]), *finer.axes[axis + 2 :])
+            return pattern.after(Pattern(finer.physical_shape, axes))
+    return pattern
+
+
+def _divide(coordinate: Coordinate, base: int, shape: Shape) -> tuple[Coordinate, Coordinate]:
+    """The quotient and remainder of a position."""
+    size, offset, strides, table, _ = coordinate
+    if base == 1:
+        return coordinate, Coordinate(1)
+    if base == size:
+        return Coordinate(1), coordinate
+    lower = tuple((axis, stride % base) for axis, stride in strides if stride % base)
+    if table is None and offset % base + sum(stride * (shape[axis] - 1) for axis, stride in lower) < base:
+        upper = tuple((axis, stride // base) for axis, stride in strides if stride >= base)
+        return Coordinate(size // base, offset // base, upper), Coordinate(base, offset % base, lower)
+    quotient, remainder = np.divmod(coordinate.grid(shape), base)
+    runtime = coordinate.is_runtime
+    return Coordinate.looked_up(size // base, quotient, runtime), Coordinate.looked_up(
+        base, remainder, runtime
+    )

@@ -1,0 +1,137 @@
+"""What every semiring offers, derived from its two operations."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import PatternedError
+
+# The general engine holds this many terms of a product at a time.
+_GENERAL_BLOCK = 2**22
+
+
+class Semiring(ABC):
+    """A commutative semiring on tensors. A subclass needs only `zero`, `one`, `add` and `mul`.
+
+    Operands are converted to `dtype` if one is given, and otherwise keep their own. `device` is where
+    `zeros`, `eye` and `from_int` put their results.
+    """
+
+    zero: float
+    one: float
+
+    def __init__(self, dtype: torch.dtype | None = None, device: torch.device | str = "cpu") -> None:
+        self.fixed_dtype = dtype
+        self.device = device
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.fixed_dtype or ''})"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The dtype of the tensors that this semiring makes."""
+        return self.fixed_dtype or torch.get_default_dtype()
+
+    def working_dtype(self, dtypes: Sequence[torch.dtype]) -> torch.dtype:
+        """The dtype in which operands of the given dtypes are combined."""
+        return self.fixed_dtype or (reduce(torch.promote_types, dtypes) if dtypes else self.dtype)
+
+    @abstractmethod
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        """x ⊕ y, with broadcasting."""
+
+    @abstractmethod
+    def mul(self, x: Tensor, y: Tensor) -> Tensor:
+        """x ⊗ y, with broadcasting."""
+
+    def add_(self, x: Tensor, y: Tensor) -> Tensor:
+        """x ⊕= y."""
+        return x.copy_(self.add(x.clone(), y))
+
+    def sub(self, x: Tensor, y: Tensor) -> Tensor:
+        """Some d with y ⊕ d = x, for y ≤ x."""
+        raise PatternedError(f"{type(self).__name__} does not define sub")
+
+    def star(self, x: Tensor) -> Tensor:
+        """1 ⊕ x ⊕ x² ⊕ …"""
+        raise PatternedError(f"{type(self).__name__} does not define star")
+
+    def zeros(self, shape: Sequence[int]) -> Tensor:
+        """A tensor of the semiring's zero."""
+        return torch.full(tuple(shape), self.zero, dtype=self.dtype, device=self.device)
+
+    def eye(self, n: int) -> Tensor:
+        """The identity matrix."""
+        return self.zeros((n, n)).fill_diagonal_(self.one)
+
+    def from_int(self, n: int | Tensor) -> Tensor:
+        """The sum of n ones."""
+        counts = torch.as_tensor(n, device=self.device).long()
+        total, power = self.zeros(counts.shape), torch.full_like(self.zeros(()), self.one)
+        for bit in range(int(counts.max()).bit_length() if counts.numel() else 0):
+            total = torch.where((counts >> bit) % 2 == 1, self.add(total, power), total)
+            power = self.add(power, power)
+        return total
+
+    def sum(self, x: Tensor, dim: int) -> Tensor:
+        """The sum along one dimension; the sum of nothing is zero."""
+        x = x.movedim(dim, 0)
+        if not len(x):
+            x = torch.cat([x, x.new_full((1, *x.shape[1:]), self.zero)])
+        while len(x) > 1:
+            half = len(x) // 2
+            x = torch.cat([self.add(x[:half], x[half : 2 * half]), x[2 * half :]])
+        return x[0]
+
+    def scatter(self, values: Tensor, rows: Tensor, count: int) -> Tensor:
+        """A tensor of `count` rows, in which row r is the sum of the `values[k]` with `rows[k] == r`."""
+        rows, order = rows.sort(stable=True)
+        values = values[order]
+        rank = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
+        while rank.any():
+            odd = rank % 2 == 1
+            partners = values.new_full(values.shape, self.zero).index_put((odd.roll(-1),), values[odd])
+            values, rows, rank = self.add(values, partners)[~odd], rows[~odd], rank[~odd] // 2
+        return values.new_full((count, *values.shape[1:]), self.zero).index_put((rows,), values)
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        """The batched product of shapes (B, M, K) and (B, K, N), none of them 0. Differentiable."""
+        from torch_semiring_einsum import compile_equation, semiring_einsum_forward
+
+        def sum_block(terms: Tensor, dims: Sequence[int]) -> Tensor:
+            return self.sum(terms, dims[0]).clone()
+
+        def multiply(x: Tensor, y: Tensor) -> None:
+            x.copy_(self.mul(x.clone(), y))
+
+        def run(compute_sum: Callable[..., Tensor]) -> Tensor:
+            return compute_sum(self.add_, sum_block, multiply)
+
+        block = max(1, _GENERAL_BLOCK // (a.shape[0] * a.shape[1] * b.shape[2]))
+        return semiring_einsum_forward(compile_equation("bmk,bkn->bmn"), [a, b], block, run)
+
+    def einsum(self, equation: str, *operands: Tensor) -> Tensor:
+        """`patterned.einsum` in this semiring, with a plain tensor as its result."""
+        from ..tensor import einsum
+
+        return einsum(equation, *operands, semiring=self).to_dense()
+
+    def mm(self, a: Tensor, b: Tensor) -> Tensor:
+        """The product of two matrices."""
+        return self.einsum("ij,jk->ik", a, b)
+
+    def mv(self, a: Tensor, v: Tensor) -> Tensor:
+        """The product of a matrix and a vector."""
+        return self.einsum("ij,j->i", a, v)
+
+    def solve(self, a: Any, b: Any) -> Tensor:
+        """The least x with x = a·x ⊕ b, where b is a vector or a matrix."""
+        from ..grammar import solve_linear
+
+        return solve_linear(a, b, self).to_dense()

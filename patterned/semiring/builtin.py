@@ -1,0 +1,85 @@
+"""Semirings with kernels and derivatives of our own."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .base import Semiring
+
+Gradients = tuple[Tensor | None, Tensor | None]
+
+
+class BuiltinSemiring(Semiring):
+    """A semiring that can run, and differentiate, without autograd's help."""
+
+    #: The two operations for NumPy, whose calls cost a fraction of torch's on short vectors.
+    plus: np.ufunc
+    times: np.ufunc
+    #: Whether a sum is always one of its terms.
+    selective = False
+
+    @abstractmethod
+    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, Any]:
+        """`matmul` outside autograd, and a memo for `product_gradients`."""
+
+    @abstractmethod
+    def product_gradients(
+        self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]
+    ) -> Gradients:
+        """The gradients of a product's operands. Differentiable, if autograd is on."""
+
+    @abstractmethod
+    def part_gradient(self, part: Tensor, total: Tensor, grad: Tensor) -> Tensor:
+        """The gradient of one term of a sum, given that of the sum."""
+
+    @abstractmethod
+    def from_real(self, weights: Tensor) -> Tensor:
+        """Plain, non-negative weights as elements of this semiring."""
+
+    def from_int(self, n: int | Tensor) -> Tensor:
+        counts = torch.as_tensor(n, dtype=torch.float64)
+        return self.from_real(counts.clamp(max=1) if self.selective else counts).to(self.device, self.dtype)
+
+    def working_dtype(self, dtypes: Sequence[torch.dtype]) -> torch.dtype:
+        dtype = super().working_dtype(dtypes)
+        return dtype if dtype.is_floating_point else torch.get_default_dtype()
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        if (a.requires_grad or b.requires_grad) and torch.is_grad_enabled():
+            return _Product.apply(self, a, b)
+        return self.product(a, b)[0]
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, semiring: BuiltinSemiring, a: Tensor, b: Tensor) -> Tensor:
+        result, ctx.memo = semiring.product(a, b)
+        ctx.semiring = semiring
+        ctx.save_for_backward(a, b)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.semiring.product_gradients(
+            *ctx.saved_tensors, ctx.memo, grads[0], ctx.needs_input_grad[1:]
+        )
+
+
+def has_nan(x: Tensor) -> bool:
+    """A quick test that may also say yes when +∞ and −∞ both occur."""
+    total = (x.sum() if x.numel() > 1 else x).item()
+    return total != total
+
+
+def add_logs(x: Tensor, y: Tensor, zero: float) -> Tensor:
+    """x + y, in which the infinity that stands for zero wins over the other one."""
+    total = x + y
+    if total.numel() and has_nan(total.detach()):
+        return total.masked_fill(x.isinf() & y.isinf() & (x != y), zero)
+    return total

@@ -1,0 +1,149 @@
+"""Sums and products of numbers held as their logarithms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .builtin import BuiltinSemiring, Gradients, add_logs, has_nan
+from .real import RealSemiring, product_like
+
+_REAL = RealSemiring()
+# Entries that are redone term by term are taken this many terms at a time.
+_TERMS_AT_ONCE = 2**19
+
+
+class _Memo(NamedTuple):
+    """A product as exp(a − row maxima) · exp(b − column maxima)."""
+
+    a: Tensor
+    b: Tensor
+    sums: Tensor  # ∞ where the product is zero or was redone, so that dividing by it gives 0
+    redone: Tensor | None  # (batch, row, column) of each entry that underflowed or was not finite
+
+
+class LogSemiring(BuiltinSemiring):
+    """(logsumexp, +). Zero is −∞; it wins over +∞ in a product, and its gradient is 0."""
+
+    zero, one = -math.inf, 0.0
+    plus, times = np.logaddexp, np.add
+
+    def from_real(self, weights: Tensor) -> Tensor:
+        return weights.log()
+
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        if x.requires_grad or y.requires_grad:
+            return self.sum(torch.stack(torch.broadcast_tensors(x, y)), 0)
+        return torch.logaddexp(x, y)
+
+    def add_(self, x: Tensor, y: Tensor) -> Tensor:
+        return super().add_(x, y) if x.requires_grad or y.requires_grad else torch.logaddexp(x, y, out=x)
+
+    def mul(self, x: Tensor, y: Tensor) -> Tensor:
+        return add_logs(x, y, self.zero)
+
+    def sub(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.where(x == y, self.zero, x + torch.log(-torch.expm1(y - x)))
+
+    def star(self, x: Tensor) -> Tensor:
+        return torch.where(x >= 0, math.inf, -torch.log(-torch.expm1(x.masked_fill(x >= 0, -1))))
+
+    def sum(self, x: Tensor, dim: int) -> Tensor:
+        if not x.numel():
+            return x.sum(dim) + self.zero
+        peak = x.detach().amax(dim, keepdim=True)
+        return (_relative(x, peak).exp().sum(dim, keepdim=True).log() + peak).squeeze(dim)
+
+    def scatter(self, values: Tensor, rows: Tensor, count: int) -> Tensor:
+        peak = values.new_full((count, *values.shape[1:]), self.zero)
+        spread = rows.view(-1, *(1,) * (values.dim() - 1)).expand_as(values)
+        peak.scatter_reduce_(0, spread, values.detach(), "amax")
+        sums = _REAL.scatter(_relative(values, peak[rows]).exp(), rows, count)
+        return sums.clamp(min=0.5).log() + peak  # a sum is at least 1 unless its row is empty
+
+    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, _Memo | None]:
+        if a.shape[2] == 1:
+            return add_logs(a, b, self.zero), None
+        (scaled_a, peak_a), (scaled_b, peak_b) = _scaled(a, 2), _scaled(b, 1)
+        sums = torch.bmm(scaled_a, scaled_b)
+        result = sums.log().add_(peak_a).add_(peak_b)
+        # Terms that underflow are each below `tiny`, so they cannot matter to a sum above this.
+        info = torch.finfo(a.dtype)
+        safe = a.shape[2] * info.tiny / info.eps
+        if float(sums.amin()) >= safe:
+            return result, _Memo(scaled_a, scaled_b, sums, None)
+        doubtful = ~(sums >= safe)
+        sums.masked_fill_(doubtful, math.inf)
+        result.masked_fill_(doubtful, self.zero)
+        reached = torch.bmm((a != self.zero).to(a.dtype), (b != self.zero).to(a.dtype)) > 0
+        redone = (doubtful & reached).nonzero()
+        for at, terms in _terms(a, b, redone):
+            result[at] = terms.logsumexp(1)
+        return result, _Memo(scaled_a.nan_to_num_(0), scaled_b.nan_to_num_(0), sums, redone)
+
+    def product_gradients(
+        self, a: Tensor, b: Tensor, memo: _Memo | None, grad: Tensor, needs: Sequence[bool]
+    ) -> Gradients:
+        if memo is None:
+            if not math.isfinite(a.detach().sum() + b.detach().sum()):
+                grad = grad.masked_fill((a == self.zero) | (b == self.zero), 0)
+            return _sum_to(grad, 2) if needs[0] else None, _sum_to(grad, 1) if needs[1] else None
+        scaled_a, scaled_b, sums, redone = memo
+        if torch.is_grad_enabled():
+            scaled_a, scaled_b = (
+                _relative(x, x.detach().amax(d, keepdim=True)).exp() for x, d in ((a, 2), (b, 1))
+            )
+            sums = torch.bmm(scaled_a, scaled_b).masked_fill(sums.isinf(), math.inf)
+        ratio = grad / sums
+        if math.isfinite(ratio.detach().sum()):
+            grad_a = product_like(a, ratio, scaled_b.mT).mul_(scaled_a) if needs[0] else None
+            grad_b = product_like(b, scaled_a.mT, ratio).mul_(scaled_b) if needs[1] else None
+        else:
+            redone = grad.nonzero()
+            grad_a, grad_b = (
+                torch.zeros_like(x) if needed else None for x, needed in zip((a, b), needs, strict=True)
+            )
+        for (batch, row, column), terms in _terms(a, b, redone):
+            total = self.sum(terms, 1).unsqueeze(1)
+            shares = self.part_gradient(terms, total, grad[batch, row, column].unsqueeze(1))
+            if grad_a is not None:
+                grad_a.index_put_((batch, row), shares, accumulate=True)
+            if grad_b is not None:
+                grad_b.mT.index_put_((batch, column), shares, accumulate=True)
+        return grad_a, grad_b
+
+    def part_gradient(self, part: Tensor, total: Tensor, grad: Tensor) -> Tensor:
+        result = (part - total).exp() * grad
+        if not has_nan(result.detach()):
+            return result
+        return _REAL.mul(torch.where(total.isinf(), part.isposinf(), _relative(part, total).exp()), grad)
+
+
+def _relative(x: Tensor, peak: Tensor) -> Tensor:
+    """x − peak; a constant 0 under an infinite peak, which then decides the result alone."""
+    if math.isfinite(peak.detach().sum()):
+        return x - peak
+    return torch.where(peak.isinf(), 0, x - peak)
+
+
+def _scaled(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    peak = x.amax(dim, keepdim=True)
+    return (x - peak).exp_(), peak
+
+
+def _sum_to(grad: Tensor, dim: int) -> Tensor:
+    return grad if grad.shape[dim] == 1 else grad.sum(dim, keepdim=True)
+
+
+def _terms(a: Tensor, b: Tensor, entries: Tensor | None) -> Iterator[tuple[tuple[Tensor, ...], Tensor]]:
+    """The indices and the K terms of the given entries of a product, a block at a time."""
+    if entries is not None and len(entries):
+        columns = b.mT.contiguous()
+        for block in entries.split(max(1, _TERMS_AT_ONCE // a.shape[2])):
+            batch, row, column = block.unbind(1)
+            yield (batch, row, column), add_logs(a[batch, row], columns[batch, column], -math.inf)

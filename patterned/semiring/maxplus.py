@@ -1,0 +1,155 @@
+"""The compiled (max, +) matrix product. Importing this loads Numba."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from llvmlite import binding, ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array = NDArray[Any]
+
+# A tile of results stays in vector registers while k runs: _ROWS rows of _VECTORS vectors.
+_WIDE = bool(binding.get_host_cpu_features().get("avx512f", False))
+_VECTOR_BYTES = 64 if _WIDE else 32
+_ROWS, _VECTORS = (6 if _WIDE else 3), 2
+_TERMS_PER_THREAD = 2**22
+
+
+def max_plus(a: Tensor, b: Tensor) -> Tensor:
+    """max over k of a[:, m, k] + b[:, k, n]. Terms that are NaN are passed over."""
+    return _run(a, b, False)
+
+
+def arg_max_plus(a: Tensor, b: Tensor) -> Tensor:
+    """The first k at which each maximum is reached."""
+    # The kernel counts k in floating point, to keep it in the same registers.
+    return (_run(a, b, True) if a.shape[2] <= 2**24 else _run(a.double(), b.double(), True)).long()
+
+
+def _run(a: Tensor, b: Tensor, argument: bool) -> Tensor:
+    width = _VECTORS * _VECTOR_BYTES // a.element_size()
+    if b.shape[2] < min(width, a.shape[1]):
+        return _run(b.mT, a.mT, argument).mT
+    result = a.new_empty((a.shape[0], a.shape[1], b.shape[2]))
+    left, right, out = a.detach().contiguous().numpy(), b.detach().contiguous().numpy(), result.numpy()
+    panels = len(a) * -(-b.shape[2] // width)
+    threads = max(1, min(torch.get_num_threads(), panels, a.numel() * b.shape[2] // _TERMS_PER_THREAD))
+
+    def share(thread: int) -> None:
+        _panels(
+            left, right, out, argument, width, panels * thread // threads, panels * (thread + 1) // threads
+        )
+
+    if threads == 1:
+        share(0)
+    else:
+        with ThreadPoolExecutor(threads - 1) as pool:
+            others = pool.map(share, range(1, threads))
+            share(0)
+            list(others)
+    return result
+
+
+def _tile_kernel(argument: bool) -> Callable[..., None]:
+    """tile[r, :] = max (or argmax) over k of rows[r, k] + panel[k, :], written as LLVM vector code.
+
+    Left to itself, the compiler keeps the tile in memory and runs at a third of the speed.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows, panel, tile = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, values, strict=True)
+        )
+        scalar = context.get_data_type(signature.args[0].dtype)
+        itemsize = context.get_abi_sizeof(scalar)
+        lanes = _VECTOR_BYTES // itemsize
+        vector = ir.VectorType(scalar, lanes)
+        depth = cgutils.unpack_tuple(builder, rows.shape)[1]
+
+        def vector_at(array: Any, number: Any) -> Any:
+            return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [number])
+
+        def spread(value: Any) -> Any:
+            first = builder.insert_element(vector(ir.Undefined), value, ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)([0] * lanes))
+
+        def registers(start: float) -> list[Any]:
+            return [
+                cgutils.alloca_once_value(builder, vector([start] * lanes)) for _ in range(_ROWS * _VECTORS)
+            ]
+
+        best, where = registers(-np.inf), registers(0.0)
+        with cgutils.for_range(builder, depth) as loop:
+            k = loop.index
+            first = builder.mul(k, k.type(_VECTORS))
+            across = [
+                builder.load(vector_at(panel, builder.add(first, k.type(v))), align=itemsize)
+                for v in range(_VECTORS)
+            ]
+            here = spread(builder.sitofp(k, scalar))
+            for r in range(_ROWS):
+                entry = spread(
+                    builder.load(builder.gep(rows.data, [builder.add(builder.mul(depth, k.type(r)), k)]))
+                )
+                for slot, other in enumerate(across, r * _VECTORS):
+                    term, old = builder.fadd(entry, other), builder.load(best[slot])
+                    better = builder.fcmp_ordered(">", term, old)
+                    builder.store(builder.select(better, term, old), best[slot])
+                    if argument:
+                        builder.store(builder.select(better, here, builder.load(where[slot])), where[slot])
+        for slot, register in enumerate(where if argument else best):
+            builder.store(builder.load(register), vector_at(tile, depth.type(slot)), align=itemsize)
+        return context.get_dummy_value()
+
+    @intrinsic
+    def kernel(typing_context: Any, rows: Any, panel: Any, tile: Any) -> Any:
+        return numba.void(rows, panel, tile), generate
+
+    return kernel
+
+
+_max_tile, _arg_max_tile = _tile_kernel(False), _tile_kernel(True)
+
+
+@numba.njit(cache=True, nogil=True)
+def _panels(a: Array, b: Array, out: Array, argument: bool, width: int, first: int, last: int) -> None:
+    """Fill a range of panels, a panel being `width` columns of one matrix of the batch."""
+    _, height, depth = a.shape
+    per_matrix = -(-b.shape[2] // width)
+    panel = np.zeros((depth, width), a.dtype)
+    last_rows = np.zeros((_ROWS, depth), a.dtype)
+    tile = np.empty((_ROWS, width), a.dtype)
+    for number in range(first, last):
+        batch, start = number // per_matrix, number % per_matrix * width
+        columns = min(width, b.shape[2] - start)
+        for k in range(depth):
+            _copy(b[batch, k, start:], panel[k], columns)
+        for top in range(0, height, _ROWS):
+            count = min(_ROWS, height - top)
+            rows = a[batch, top : top + _ROWS]
+            if count < _ROWS:
+                for r in range(count):
+                    _copy(rows[r], last_rows[r], depth)
+                rows = last_rows
+            if argument:
+                _arg_max_tile(rows, panel, tile)
+            else:
+                _max_tile(rows, panel, tile)
+            for r in range(count):
+                _copy(tile[r], out[batch, top + r, start:], columns)
+
+
+@numba.njit(inline="always")
+def _copy(source: Array, target: Array, count: int) -> None:
+    for i in range(count):
+        target[i] = source[i]

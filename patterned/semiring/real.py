@@ -1,0 +1,122 @@
+"""Ordinary sums and products, with 0 · ∞ = 0."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import LimitError
+from .base import Semiring
+from .builtin import BuiltinSemiring, Gradients, has_nan
+
+
+class RealSemiring(BuiltinSemiring):
+    """(+, ×). Zero times infinity is zero, and integer operands give exact int64 results."""
+
+    zero, one = 0, 1
+    plus, times = np.add, np.multiply
+
+    def working_dtype(self, dtypes: Sequence[torch.dtype]) -> torch.dtype:
+        dtype = Semiring.working_dtype(self, dtypes)
+        return dtype if dtype.is_floating_point or dtype.is_complex else torch.int64
+
+    def from_real(self, weights: Tensor) -> Tensor:
+        return weights
+
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        return x + y
+
+    def add_(self, x: Tensor, y: Tensor) -> Tensor:
+        return x.add_(y)
+
+    def mul(self, x: Tensor, y: Tensor) -> Tensor:
+        result = x * y
+        if result.numel() and has_nan(result.detach()):
+            clash = ((x == 0) & y.isinf()) | (x.isinf() & (y == 0))
+            return torch.where(clash, 0, x) * torch.where(clash, 0, y)
+        return result
+
+    def sub(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.where(x == y, 0, x - y)
+
+    def star(self, x: Tensor) -> Tensor:
+        return torch.where(x >= 1, math.inf, 1 / (1 - x.masked_fill(x >= 1, 0)))
+
+    def sum(self, x: Tensor, dim: int) -> Tensor:
+        if x.dtype == torch.int64 and _largest(x) * x.shape[dim] >= 2**63:
+            _check_range(x.double().sum(dim))
+        return x.sum(dim)
+
+    def scatter(self, values: Tensor, rows: Tensor, count: int) -> Tensor:
+        if values.dtype == torch.int64 and _largest(values) * len(rows) >= 2**63:
+            _check_range(self.scatter(values.double(), rows, count))
+        return values.new_zeros((count, *values.shape[1:])).index_add_(0, rows, values)
+
+    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, None]:
+        if a.dtype == torch.int64:
+            return _integer_product(a, b), None
+        result = plain_product(a, b)
+        if result.numel() > 4 * (a.numel() + b.numel()) + 4096 and math.isfinite(abs(a.sum() + b.sum())):
+            return result, None
+        return (_repaired_product(a, b) if has_nan(result) and not a.is_complex() else result), None
+
+    def product_gradients(
+        self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]
+    ) -> Gradients:
+        return (
+            product_like(a, grad, b.mH, self.matmul) if needs[0] else None,
+            product_like(b, a.mH, grad, self.matmul) if needs[1] else None,
+        )
+
+    def part_gradient(self, part: Tensor, total: Tensor, grad: Tensor) -> Tensor:
+        return grad
+
+
+def plain_product(a: Tensor, b: Tensor) -> Tensor:
+    """`torch.bmm`, which is slow on outer products."""
+    return a * b if a.shape[2] == 1 else torch.bmm(a, b)
+
+
+def product_like(model: Tensor, a: Tensor, b: Tensor, multiply: Any = plain_product) -> Tensor:
+    """a·b, laid out in memory as `model` is, so that a gradient need not be transposed later."""
+    return multiply(b.mT, a.mT).mT if model.stride(1) < model.stride(2) else multiply(a, b)
+
+
+def _repaired_product(a: Tensor, b: Tensor) -> Tensor:
+    """The product of the finite parts, plus the infinities that meet something other than zero."""
+
+    def meets(*pairs: tuple[Tensor, Tensor]) -> Tensor:
+        return torch.stack([plain_product(x.float(), y.float()) > 0 for x, y in pairs]).any(0)
+
+    result = plain_product(a.masked_fill(a.isinf(), 0), b.masked_fill(b.isinf(), 0))
+    for sign, signed in (1, b), (-1, -b):
+        reached = meets(
+            (a.isposinf(), signed > 0), (a.isneginf(), signed < 0),
+            (a > 0, signed.isposinf()), (a < 0, signed.isneginf()),
+        )  # fmt: skip
+        result = torch.where(reached, result + sign * math.inf, result)
+    return result
+
+
+def _integer_product(a: Tensor, b: Tensor) -> Tensor:
+    bound = _largest(a) * _largest(b) * a.shape[2]
+    if bound < 2**53 and a.shape[2] > 1:
+        return plain_product(a.double(), b.double()).long()
+    if bound >= 2**63:
+        _check_range(plain_product(a.double(), b.double()))
+    return plain_product(a.cpu(), b.cpu()).to(a.device) if a.shape[2] > 1 else a * b
+
+
+def _largest(x: Tensor) -> int:
+    return max(-int(x.min()), int(x.max())) if x.numel() else 0
+
+
+def _check_range(estimate: Tensor) -> None:
+    """Arithmetic that wraps round is still exact if the final result fits."""
+    if (size := float(estimate.abs().max())) >= 2**63 * (1 - 1e-9):
+        raise LimitError(f"an integer result of about {size:.3g} does not fit in int64; use float64 operands")

@@ -1,0 +1,124 @@
+"""Semirings whose sum picks the best term and whose product adds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .base import Semiring
+from .builtin import BuiltinSemiring, Gradients, add_logs
+
+# Below this many terms, a product takes less time in torch than the compiler takes to load.
+_SMALL_PRODUCT = 2**18
+_TERMS_AT_ONCE = 2**22
+
+
+class TropicalSemiring(BuiltinSemiring):
+    """The gradient of a sum goes to one best term, the first; a result of zero has gradient 0."""
+
+    one = 0.0
+    times = np.add
+    selective = True
+    #: +1 if larger is better, −1 if smaller is.
+    sign: int
+
+    def from_real(self, weights: Tensor) -> Tensor:
+        return self._oriented(weights.log())
+
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        if x.requires_grad or y.requires_grad:
+            return self.sum(torch.stack(torch.broadcast_tensors(x, y)), 0)
+        return torch.maximum(x, y) if self.sign > 0 else torch.minimum(x, y)
+
+    def mul(self, x: Tensor, y: Tensor) -> Tensor:
+        return add_logs(x, y, self.zero)
+
+    def sub(self, x: Tensor, y: Tensor) -> Tensor:
+        return x.masked_fill(x == y, self.zero)
+
+    def star(self, x: Tensor) -> Tensor:
+        return torch.zeros_like(x).masked_fill(self._oriented(x) > 0, -self.zero)
+
+    def sum(self, x: Tensor, dim: int) -> Tensor:
+        if not x.numel():
+            return x.sum(dim) + self.zero
+        if not x.requires_grad:
+            return x.amax(dim) if self.sign > 0 else x.amin(dim)
+        best = (x.max(dim) if self.sign > 0 else x.min(dim)).values
+        return best.masked_fill(best == self.zero, self.zero)
+
+    def scatter(self, values: Tensor, rows: Tensor, count: int) -> Tensor:
+        spread = rows.view(-1, *(1,) * (values.dim() - 1)).expand_as(values)
+        best = values.new_full((count, *values.shape[1:]), self.zero)
+        best.scatter_reduce_(0, spread, values.detach(), "amax" if self.sign > 0 else "amin")
+        if not values.requires_grad:
+            return best
+        numbers = torch.arange(len(rows), device=rows.device).view(-1, *(1,) * (values.dim() - 1))
+        losers = (values != best[rows]) & ~values.isnan()
+        first = torch.full_like(best, len(rows) - 1, dtype=torch.int64)
+        first.scatter_reduce_(0, spread, torch.where(losers, len(rows) - 1, numbers), "amin")
+        return values.gather(0, first).masked_fill(best == self.zero, self.zero)
+
+    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, None]:
+        if a.shape[2] == 1:
+            return self.mul(a, b), None
+        if a.numel() * b.shape[2] <= _SMALL_PRODUCT:
+            return self.sum(self.mul(a.detach().unsqueeze(3), b.detach().unsqueeze(1)), 2), None
+        if not _has_kernel(a, b):
+            return Semiring.matmul(self, a.detach(), b.detach()), None
+        from .maxplus import max_plus
+
+        return self._oriented(max_plus(self._oriented(a), self._oriented(b))), None
+
+    def product_gradients(
+        self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]
+    ) -> Gradients:
+        winners = self._winners(a.detach(), b.detach())
+        dead = (a.gather(2, winners) == self.zero) | (b.gather(1, winners) == self.zero)
+        grad = grad.masked_fill(dead, 0)
+        return (
+            grad.new_zeros(a.shape).scatter_add(2, winners, grad) if needs[0] else None,
+            grad.new_zeros(b.shape).scatter_add(1, winners, grad) if needs[1] else None,
+        )
+
+    def part_gradient(self, part: Tensor, total: Tensor, grad: Tensor) -> Tensor:
+        return grad.masked_fill((part != total) | (total == self.zero), 0)
+
+    def _winners(self, a: Tensor, b: Tensor) -> Tensor:
+        """For each entry of a product, the first k at which its best term stands."""
+        a, b = self._oriented(a), self._oriented(b)
+        if a.numel() * b.shape[2] > _SMALL_PRODUCT and _has_kernel(a, b):
+            from .maxplus import arg_max_plus
+
+            return arg_max_plus(a, b)
+        blocks = a.split(max(1, _TERMS_AT_ONCE // b.numel()), 1)
+        return torch.cat(
+            [add_logs(rows.unsqueeze(2), b.mT.unsqueeze(1), -math.inf).argmax(3) for rows in blocks], 1
+        )
+
+    def _oriented(self, x: Tensor) -> Tensor:
+        return x if self.sign > 0 else -x
+
+
+class ViterbiSemiring(TropicalSemiring):
+    """(max, +) on log-weights. Zero is −∞. The gradient marks the terms of one best derivation."""
+
+    zero, sign, plus = -math.inf, 1, np.maximum
+
+
+class MinPlusSemiring(TropicalSemiring):
+    """(min, +) on costs. Zero is +∞. The gradient marks the terms of one cheapest derivation."""
+
+    zero, sign, plus = math.inf, -1, np.minimum
+
+
+def _has_kernel(a: Tensor, b: Tensor) -> bool:
+    # The kernel passes over NaN terms, which is right for ∞ − ∞ but not for a NaN operand.
+    if a.device.type != "cpu" or a.dtype not in (torch.float32, torch.float64):
+        return False
+    return not (math.isnan(a.detach().amax()) or math.isnan(b.detach().amax()))

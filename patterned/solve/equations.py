@@ -1,0 +1,164 @@
+"""A system and its values, seen as equations over the non-negative reals."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from ..pattern import Indices
+from ..semiring import BuiltinSemiring, LogSemiring
+from .linear import Krylov, Matrix, Solver
+from .memory import Array, Memory
+from .system import System
+
+# Above this many unknowns, elimination can cost far more than a few dozen products with the Jacobian.
+KRYLOV_UNKNOWNS = 1500
+_LARGE = 1e30
+# Logarithms this large have few digits left, and come only from divergence.
+_RUNAWAY = 1e11
+
+
+class Equations:
+    """x = F(x) in the real semiring, where the numbers in memory are the unknowns themselves."""
+
+    def __init__(self, system: System, memory: Memory, semiring: BuiltinSemiring) -> None:
+        self.system, self.memory, self.semiring = system, memory, semiring
+        # Where the platform has wider floats, scalar residuals use them, and ill-conditioning costs no digits.
+        self._wide = None if system.batches or isinstance(semiring, LogSemiring) else np.longdouble
+
+    @staticmethod
+    def of(system: System, memory: Memory, semiring: BuiltinSemiring) -> Equations:
+        return (LogEquations if isinstance(semiring, LogSemiring) else Equations)(system, memory, semiring)
+
+    def restrict(self, part: Indices) -> Equations:
+        return type(self)(self.system.restrict(part), self.memory, self.semiring)
+
+    @property
+    def magnitude(self) -> float:
+        """By how much rounding errors exceed the unit in the last place."""
+        return 1.0
+
+    def start(self) -> Array:
+        """A lower bound on the solution."""
+        return np.zeros(self.system.size)
+
+    def rescaled(self, x: Array) -> Array:
+        """The same point, in coordinates that are further from overflow if there are any."""
+        return x
+
+    def encode(self, x: Array, unknowns: Indices | slice = slice(None), sign: int = 1) -> Array:
+        return x
+
+    def decode(self, stored: Array, unknowns: Indices | slice = slice(None), sign: int = 1) -> Array:
+        return stored
+
+    def store(self, x: Array) -> None:
+        self.system.put(self.memory, self.encode(x))
+
+    def current(self) -> Array:
+        return self.decode(self.system.get(self.memory))
+
+    def step(self, stored: Array) -> Array:
+        """F, on numbers as they are stored."""
+        self.system.put(self.memory, stored)
+        self.system.run(self.memory, self.semiring)
+        return self.system.get(self.memory, twins=True)
+
+    def residual(self, x: Array) -> Array:
+        """F(x) − x. The Jacobian is taken at the last point given here."""
+        if self._wide is None:
+            return self.decode(self.step(self.encode(x))) - x
+        self.store(x)
+        return (self.system.monomials.sums(self.memory.scalars, self.semiring, self._wide) - x).astype(
+            np.float64
+        )
+
+    def jacobian(self, wide: bool = False) -> Matrix:
+        return Matrix(*self.system.jacobian(self.memory, self.semiring, self._wide if wide else None))
+
+    def solver(self, shift: float = 0.0) -> Solver | None:
+        """A solver for (1 + shift) I − J by the cheapest means, or None if the series in J diverges."""
+        if self.system.size <= KRYLOV_UNKNOWNS or shift:
+            return self.jacobian().factor(shift)
+        from scipy.sparse import csr_array
+
+        rows, columns, stored = self.system.scalar_derivatives(self.memory, self.semiring)
+        inside = rows >= 0
+        rows, columns, stored = rows[inside], columns[inside], stored[inside]
+        values = self.decode(self.semiring.times(stored, self.encode(np.ones(len(rows)), columns)), rows)
+        scalars = csr_array((values, (rows, columns)), (self.system.size,) * 2)
+        return Krylov.of(self.system.size, partial(self._times, scalars), lambda: self.jacobian().factor())
+
+    def _times(self, scalars: Array, vector: Array, transposed: bool) -> Array:
+        result = (scalars.T if transposed else scalars) @ vector
+        sign = -1 if transposed else 1
+        # Logarithms have no sign, so the two signs go through separately.
+        signed = [(1, vector)] if self.semiring.zero == 0 else [(1, vector.clip(0)), (-1, (-vector).clip(0))]
+        for paths, ends in zip(self.system.paths, self.system.path_unknowns, strict=True):
+            outs, ins = ends[::sign]
+            for factor, part in signed:
+                operand = self.encode(np.where(ins >= 0, part[ins], 0), ins, sign)
+                values = self.decode(paths.apply(self.memory, self.semiring, operand, transposed), outs, sign)
+                result += factor * np.bincount(outs[outs >= 0], values[outs >= 0], len(vector))
+        return result
+
+    def dependencies(self, alive: Array) -> tuple[Array, Indices, Indices]:
+        """With just the `alive` unknowns non-zero: which equations are, and the non-zero derivatives."""
+        zero = self.semiring.zero
+        reached = self.step(np.where(alive, float(self.semiring.one), zero)) != zero
+        sparsity, values = self.system.jacobian(self.memory, self.semiring)
+        return reached, sparsity.rows[values != zero], sparsity.columns[values != zero]
+
+    def sensitivities(self) -> Array:
+        """The derivative of each unknown with respect to the number stored for it."""
+        return np.ones(self.system.size)
+
+
+class LogEquations(Equations):
+    """The log semiring, with each unknown measured in units of an estimate of its own size."""
+
+    def __init__(self, system: System, memory: Memory, semiring: BuiltinSemiring) -> None:
+        super().__init__(system, memory, semiring)
+        self._units = np.zeros(system.size)
+
+    @property
+    def magnitude(self) -> float:
+        return max(1.0, float(np.abs(self._units).max()))
+
+    def start(self) -> Array:
+        stored = np.full(self.system.size, -np.inf)
+        for _ in range(self.system.size):
+            before, stored = stored, np.maximum(stored, self.step(stored))
+            begun = before > -np.inf
+            running_away = stored[begun].max(initial=0) > _RUNAWAY and (begun == (stored > -np.inf)).all()
+            if running_away or not (stored > before + 1).any():
+                break
+        return self._in_own_units(stored)
+
+    def rescaled(self, x: Array) -> Array:
+        return self._in_own_units(self.encode(x)) if x.max() > _LARGE else x
+
+    def current(self) -> Array:
+        return self._in_own_units(self.system.get(self.memory))
+
+    def _in_own_units(self, stored: Array) -> Array:
+        self._units = np.where(np.isfinite(stored), stored, 0)
+        return self.decode(stored)
+
+    def encode(self, x: Array, unknowns: Indices | slice = slice(None), sign: int = 1) -> Array:
+        return np.log(x) + sign * self._units[unknowns]
+
+    def decode(self, stored: Array, unknowns: Indices | slice = slice(None), sign: int = 1) -> Array:
+        return np.exp(stored - sign * self._units[unknowns])
+
+    def jacobian(self, wide: bool = False) -> Matrix:
+        sparsity, stored = self.system.jacobian(self.memory, self.semiring)
+        # An unknown that is zero stays so, and passes no gradient on.
+        units = np.where(self.system.get(self.memory) > -np.inf, self._units, -np.inf)[sparsity.columns]
+        values = self.decode(stored + units, sparsity.rows)
+        return Matrix(sparsity, np.where(units > -np.inf, values, 0))
+
+    def sensitivities(self) -> Array:
+        x = self.decode(self.system.get(self.memory))
+        return np.where(np.isinf(x), 1, x)

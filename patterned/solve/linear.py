@@ -1,0 +1,199 @@
+"""Solving (I − J) y = b for a non-negative matrix J.
+
+Elimination here never pivots. The series Σ Jᵏ converges exactly when every pivot is then positive,
+and only the diagonal sees a subtraction, so each entry of y is accurate however the rows are scaled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..limits import check_memory
+from ..pattern import Indices
+from .memory import Array
+
+_ALWAYS_DENSE = 400
+_DENSE_SHARE = 1 / 16
+_UNBLOCKED = 24
+_KRYLOV_STEPS, _KRYLOV_ROUNDS, _KRYLOV_ACCURACY = 60, 6, 2.0**-46
+
+
+class Solver(Protocol):
+    kind: str
+
+    def solve(self, b: Array, transposed: bool = False) -> Array: ...
+
+
+class Sparsity:
+    """The cells of a square matrix's entries. A cell may have several."""
+
+    def __init__(self, size: int, rows: Indices, columns: Indices) -> None:
+        self.size, self.rows, self.columns = size, rows, columns
+        self.is_dense = is_dense(size, len(rows))
+
+    @cached_property
+    def places(self) -> Indices | None:
+        """Each entry's place in the flattened matrix, or None if the entries are that matrix."""
+        places = self.rows * self.size + self.columns
+        return None if len(places) == self.size**2 and (places[1:] > places[:-1]).all() else places
+
+
+def is_dense(size: int, entries: int) -> bool:
+    return size <= _ALWAYS_DENSE or entries >= _DENSE_SHARE * size**2
+
+
+class Matrix(NamedTuple):
+    sparsity: Sparsity
+    values: Array
+
+    def times(self, vector: Array) -> Array:
+        """J·v, in the precision of the values."""
+        result = np.zeros(self.sparsity.size, self.values.dtype)
+        np.add.at(result, self.sparsity.rows, self.values * vector[self.sparsity.columns])
+        return result
+
+    def factor(self, shift: float = 0.0) -> Solver | None:
+        """A solver for (1 + shift) I − J, or None if the spectral radius of J reaches 1 + shift."""
+        sparsity, values = self.sparsity, self.values.astype(np.float64, copy=False)
+        if not np.isfinite(values.sum()):
+            return None
+        if not sparsity.is_dense:
+            return _SparseLU.of(sparsity, values, shift)
+        size = sparsity.size
+        check_memory(32 * size**2, f"a dense Jacobian of {size:,} unknowns")
+        flat = values if sparsity.places is None else np.bincount(sparsity.places, values, size**2)
+        flat = np.negative(flat, dtype=np.float64)
+        flat[:: size + 1] += 1 + shift
+        if size == 1:
+            return _Division(flat[0]) if flat[0] > 0 else None
+        # LAPACK reads the transpose without a copy, and does not pivot there if the rows sum to at most 1.
+        packed = _eliminate(torch.from_numpy(flat.reshape(size, size).T))
+        return None if packed is None else _DenseLU(packed)
+
+
+class _Division(NamedTuple):
+    pivot: float
+    kind: str = "dense"
+
+    def solve(self, b: Array, transposed: bool = False) -> Array:
+        return b / self.pivot
+
+
+class _DenseLU:
+    kind = "dense"
+
+    def __init__(self, packed: Tensor) -> None:
+        self._packed, self._pivots = packed, torch.arange(1, len(packed) + 1, dtype=torch.int32)
+
+    def solve(self, b: Array, transposed: bool = False) -> Array:
+        column = torch.from_numpy(b[:, None])
+        return torch.linalg.lu_solve(self._packed, self._pivots, column, adjoint=not transposed).numpy()[:, 0]
+
+
+def _eliminate(matrix: Tensor) -> Tensor | None:
+    """L and U in one matrix, or None at the first pivot that is not positive."""
+    size = len(matrix)
+    packed, pivots, _ = torch.linalg.lu_factor_ex(matrix)
+    if int(pivots.numpy().sum()) == size * (size + 1) // 2:  # no row was moved
+        return packed if packed.numpy().diagonal().min() > 0 else None
+    packed = matrix.clone()
+    if size <= _UNBLOCKED:
+        array = packed.numpy()
+        for k in range(size):
+            if not array[k, k] > 0:
+                return None
+            below = array[k + 1 :, k]
+            below /= array[k, k]
+            array[k + 1 :, k + 1 :] -= below[:, None] * array[k, k + 1 :]
+        return packed
+    top, bottom = slice(size // 2), slice(size // 2, None)
+    if (first := _eliminate(matrix[top, top])) is None:
+        return None
+    packed[top, top] = first
+    packed[top, bottom] = torch.linalg.solve_triangular(
+        first, matrix[top, bottom], upper=False, unitriangular=True
+    )
+    packed[bottom, top] = torch.linalg.solve_triangular(first, matrix[bottom, top], upper=True, left=False)
+    if (second := _eliminate(matrix[bottom, bottom] - packed[bottom, top] @ packed[top, bottom])) is None:
+        return None
+    packed[bottom, bottom] = second
+    return packed
+
+
+class _SparseLU(NamedTuple):
+    run: Callable[[Array, str], Array]
+    kind: str = "sparse"
+
+    @staticmethod
+    def of(sparsity: Sparsity, values: Array, shift: float) -> _SparseLU | None:
+        from scipy.sparse import csc_array, eye_array
+        from scipy.sparse.linalg import splu
+
+        size = sparsity.size
+        matrix = (1 + shift) * eye_array(size, format="csc") - csc_array(
+            (values, (sparsity.rows, sparsity.columns)), (size, size)
+        )
+        try:
+            lu = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+        except RuntimeError:  # a pivot of exactly 0
+            return None
+        return _SparseLU(lu.solve) if (lu.perm_r == lu.perm_c).all() and lu.U.diagonal().min() > 0 else None
+
+    def solve(self, b: Array, transposed: bool = False) -> Array:
+        return self.run(b, "T" if transposed else "N")
+
+
+class Krylov:
+    """GMRES, which needs only products with J. Where it cannot prove its answer, elimination takes over."""
+
+    def __init__(self, times: Callable[[Array, bool], Array], eliminate: Callable[[], Solver | None]) -> None:
+        self._times, self._eliminate, self.kind = times, eliminate, "matrix-free"
+
+    @staticmethod
+    def of(
+        size: int, times: Callable[[Array, bool], Array], eliminate: Callable[[], Solver | None]
+    ) -> Solver | None:
+        solver = Krylov(times, eliminate)
+        # A positive y with y = 1 + J·y proves that the series converges.
+        proof = solver._iterate(np.ones(size), False, accuracy=1e-6)
+        proved = proof is not None and proof.min() > 0 and (times(proof, False) < proof - 0.5).all()
+        return solver if proved else eliminate()
+
+    @cached_property
+    def _fallback(self) -> Solver | None:
+        return self._eliminate()
+
+    def solve(self, b: Array, transposed: bool = False) -> Array:
+        y = None if "_fallback" in vars(self) else self._iterate(b, transposed, _KRYLOV_ACCURACY)
+        if y is not None:
+            return y
+        return np.full_like(b, np.nan) if self._fallback is None else self._fallback.solve(b, transposed)
+
+    def _iterate(self, b: Array, transposed: bool, accuracy: float) -> Array | None:
+        from scipy.sparse.linalg import LinearOperator, gmres
+
+        y, residual = np.zeros_like(b), b
+        scale = np.full_like(b, np.abs(b).max() or 1)
+        for _ in range(_KRYLOV_ROUNDS):
+            # Each round works relative to the sizes found so far, so that small entries come out right too.
+            operator = LinearOperator(
+                (len(b), len(b)), lambda v, s=scale: v - self._times(v * s, transposed) / s, dtype=b.dtype
+            )
+            step, _ = gmres(
+                operator, residual / scale, rtol=max(accuracy, 1e-10), restart=_KRYLOV_STEPS, maxiter=1
+            )
+            y = y + step * scale
+            before, residual = np.abs(residual / scale).max(), b + self._times(y, transposed) - y
+            sizes = np.abs(b) + np.abs(y) + self._times(np.abs(y), transposed)
+            if (np.abs(residual) <= accuracy * sizes).all():
+                return y
+            if not np.abs(residual / scale).max() < before / 100:
+                return None
+            scale = np.where(sizes > 0, sizes, sizes[sizes > 0].min())
+        return None

@@ -1,0 +1,104 @@
+"""Newton's method from below, which rises to the least solution if there is one."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .equations import Equations, LogEquations
+from .linear import Solver
+from .memory import Array
+from .options import CRITICAL_ULPS, EPSILON, Options
+
+# After a step this small, what is left of the error is below rounding.
+_SETTLED = 2.0**-46
+_REFINEMENTS = 12
+
+
+@dataclass
+class Attempt:
+    """Where Newton's method ended."""
+
+    x: Array
+    steps: int = 0
+    solver: Solver | None = None  # for I − J at x, unless the method broke down
+    exhausted: bool = False
+    doubtful: bool = False  # so ill-conditioned that it may be critical
+    change: float = math.inf
+    worst: int = 0
+    closest: Array | None = None  # the iterate with the least residual
+    least_residual: float = math.inf
+
+    @property
+    def final(self) -> bool:
+        return self.exhausted or (self.solver is not None and not self.doubtful)
+
+
+def critical_band(equations: Equations, options: Options) -> float:
+    """The relative change of the weights that is put down to rounding."""
+    return CRITICAL_ULPS * max(options.epsilon, EPSILON * equations.magnitude)
+
+
+def newton(equations: Equations, options: Options) -> Attempt:
+    """Iterate, and leave the last iterate in memory. A linear system is factored only once."""
+    linear, attempt, solver = equations.system.linear, Attempt(equations.start()), None
+    limit = _REFINEMENTS if linear else options.kmax
+    while True:
+        x, previous = attempt.x, attempt.change
+        residual = equations.residual(x)
+        misfit = _relative(residual, x)[0]
+        if misfit < attempt.least_residual:
+            attempt.closest, attempt.least_residual = equations.encode(x), misfit
+        if not linear or solver is None:
+            solver = equations.solver()
+        if solver is None or not math.isfinite(residual.sum()):
+            return attempt
+        step = solver.solve(residual)
+        if not math.isfinite(step.sum()) and (step := _damped(equations, residual)) is None:
+            return attempt
+        x = np.maximum(x + step, 0)
+        attempt.change, attempt.worst = _relative(step, x)
+        if attempt.steps >= limit:
+            attempt.exhausted = not linear and attempt.change > _SETTLED
+            x = attempt.x
+            break
+        attempt.steps += 1
+        attempt.x = equations.rescaled(x)
+        if options.progress:
+            options.progress(equations.system.name(attempt.worst), attempt.change)
+        if attempt.x is not x:
+            solver, limit, attempt.closest, attempt.least_residual = None, limit + linear, None, math.inf
+            continue
+        noise = EPSILON * equations.magnitude
+        # Slow progress towards a near-critical point says nothing yet of whether there is a solution.
+        good_enough = options.tol and attempt.change <= min(options.tol, previous / 8) and attempt.steps > 1
+        if (
+            attempt.change <= _SETTLED
+            or good_enough
+            or (misfit <= 64 * noise and attempt.change > 0.75 * previous)
+        ):
+            break
+    equations.store(x)
+    band = critical_band(equations, options)
+    amplification = _relative(solver.solve(x), x)[0]
+    attempt.solver = solver
+    attempt.doubtful = not amplification < (1e-3 / band if linear else 0.03 / math.sqrt(band))
+    return attempt
+
+
+def _relative(change: Array, size: Array) -> tuple[float, int]:
+    """The largest change as a share of its entry, and where it is."""
+    ratios = np.abs(change) / (size + 5e-324)
+    worst = int(ratios.argmax())
+    return float(ratios[worst]), worst
+
+
+def _damped(equations: Equations, residual: Array) -> Array | None:
+    """A shorter step, for when the full one overflows but its logarithm would not."""
+    for shift in 10.0 ** np.arange(-12, 4) if isinstance(equations, LogEquations) else ():
+        solver = equations.solver(shift)
+        if solver is not None and math.isfinite((step := solver.solve(residual)).sum()):
+            return step
+    return None

@@ -1,0 +1,65 @@
+"""Contraction of patterned and plain tensors in any semiring."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from ..contract import Equation, contract, parse_equation
+from ..errors import PatternedError
+from ..pattern import Pattern
+from ..semiring import RealSemiring, Semiring
+from .tensor import PatternedTensor, as_patterned
+
+_REAL = RealSemiring()
+
+
+def einsum(
+    *arguments: Any, semiring: Semiring | None = None, memory_budget: float | None = None
+) -> PatternedTensor:
+    """Multiply tensors and sum over indices, as in `einsum("ij,jk->ik", a, b)`.
+
+    Any character can be an index, and `einsum(a, [0, 1], b, [1, 2], [0, 2])` takes any hashable names.
+    An index repeated in the output gives a diagonal. The result stores only the cells that can differ
+    from the semiring's zero. Steps that would hold more than `memory_budget` bytes run in slices.
+    """
+    semiring = semiring or _REAL
+    equation, patterns, storage = read_arguments(arguments, semiring)
+    physical, pattern = contract(equation, patterns, storage, semiring, memory_budget)
+    return PatternedTensor.of(physical, pattern, semiring.zero)
+
+
+def read_arguments(
+    arguments: Sequence[Any], semiring: Semiring
+) -> tuple[Equation, list[Pattern], list[Tensor]]:
+    """The equation of a call, and its operands with the semiring's dtype and zero as their default."""
+    written: Any
+    if arguments and isinstance(arguments[0], str):
+        written, operands = arguments[0], arguments[1:]
+    elif len(arguments) > 1 and all(isinstance(names, list | tuple) for names in arguments[1::2]):
+        paired = len(arguments) // 2 * 2
+        output = tuple(arguments[-1]) if paired < len(arguments) else None
+        written, operands = (tuple(map(tuple, arguments[1::2])), output), arguments[:paired:2]
+    else:
+        raise PatternedError(
+            "einsum takes an equation and operands, or operands each followed by a list of indices"
+        )
+    pairs = [in_semiring(as_patterned(operand), semiring) for operand in operands]
+    patterns = [pattern for _, pattern in pairs]
+    equation = parse_equation(written, tuple([pattern.shape for pattern in patterns]))
+    dtype = semiring.working_dtype([physical.dtype for physical, _ in pairs])
+    return (
+        equation,
+        patterns,
+        [physical if physical.dtype == dtype else physical.to(dtype) for physical, _ in pairs],
+    )
+
+
+def in_semiring(x: PatternedTensor, semiring: Semiring) -> tuple[Tensor, Pattern]:
+    """Storage and a pattern outside which `x` is the semiring's zero. Any other default gets stored."""
+    if x.default == semiring.zero or x.pattern.is_full:
+        return x.physical, x.pattern
+    dense = Pattern.dense(x.pattern.shape)
+    return x.stored_on(dense), dense
