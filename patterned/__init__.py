@@ -28,6 +28,8 @@ from .tensor import PatternedTensor, einsum
 from .version import __version__ as __version__
 
 __all__ = [
+    "FGG",
+    "HRG",
     "Axis",
     "BoolSemiring",
     "ConstantFactor",
@@ -36,14 +38,12 @@ __all__ = [
     "Domain",
     "Edge",
     "EdgeLabel",
-    "FGG",
     "Factor",
     "FactorGraph",
     "FiniteDomain",
     "FiniteFactor",
     "FormatError",
     "Graph",
-    "HRG",
     "HRGRule",
     "IndexAxis",
     "LimitError",

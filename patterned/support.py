@@ -7,7 +7,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
+import numpy as np
+import torch
+
 Value = TypeVar("Value")
+
+#: The number of elements from which `large_empty` pays.
+LARGE = 2**19
 
 
 class PlanCache(Generic[Value]):
@@ -33,6 +39,14 @@ class PlanCache(Generic[Value]):
             while len(self._plans) > 1 and (self._room < 0 or len(self._plans) > self._entries):
                 self._room += self._plans.popitem(last=False)[1][1]
         return plan
+
+
+def large_empty(shape: Sequence[int], like: torch.Tensor) -> torch.Tensor:
+    """An uninitialised tensor. NumPy asks for huge pages and torch does not, and on a large tensor
+    the faults of small pages can cost more than the arithmetic."""
+    if not like.is_cpu or like.dtype not in (torch.float32, torch.float64):
+        return like.new_empty(shape)
+    return torch.from_numpy(np.empty(shape, f"f{like.element_size()}"))
 
 
 @contextmanager

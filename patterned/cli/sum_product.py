@@ -57,9 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="newton",
         help="how to solve recursion (default: newton)",
     )
-    add(
-        "-l", dest="tol", type=float, help="tolerance, relative to each entry (default: as tight as possible)"
-    )
+    add("-l", dest="tol", type=float, help="tolerance, relative to each entry (default: as tight as possible)")
     add(
         "-k",
         dest="kmax",
@@ -101,9 +99,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     if (arguments.gradients or arguments.counts) and not arguments.weights:
-        raise PatternedError(
-            f"{'-g' if arguments.gradients else '-e'} needs at least one -w; -G covers every factor"
-        )
+        raise PatternedError(f"{'-g' if arguments.gradients else '-e'} needs at least one -w; -G covers every factor")
     differentiate = arguments.gradients or arguments.all_gradients or arguments.counts
     if differentiate and arguments.semiring == "bool":
         raise PatternedError("the bool semiring has no gradients or expected counts")
@@ -111,9 +107,7 @@ def _run(arguments: argparse.Namespace) -> int:
     # Weights are read and used in float64 even without -d: rounding 0.99999 first would change its loop's sum.
     fgg = json_to_fgg(read_json(arguments.file), dtype=torch.float64)
     selected = _prepare_weights(fgg, arguments, semiring, differentiate)
-    objective = PatternedTensor.of(
-        torch.zeros(0, dtype=torch.float64), Pattern.empty(fgg.shape(fgg.start)), 1.0
-    )
+    objective = PatternedTensor.of(torch.zeros(0, dtype=torch.float64), Pattern.empty(fgg.shape(fgg.start)), 1.0)
     if arguments.objective is not None:
         objective = read_weights(arguments.objective, fgg.shape(fgg.start), "-o")
 
@@ -123,9 +117,7 @@ def _run(arguments: argparse.Namespace) -> int:
         copies = (arguments.gradients or arguments.all_gradients) + arguments.counts
         check_output([*labels, *[label for label, _ in selected.values()] * copies], fgg)
     with solver_progress() as progress:
-        call = SumProductCall(
-            fgg, targets, semiring, arguments.method, arguments.tol, arguments.kmax, progress
-        )
+        call = SumProductCall(fgg, targets, semiring, arguments.method, arguments.tol, arguments.kmax, progress)
         _warn_of_missing_rules(fgg)
         if arguments.explain:
             summary = call.program.schedule.summary()
@@ -140,16 +132,12 @@ def _run(arguments: argparse.Namespace) -> int:
         if arguments.gradients or arguments.all_gradients:
             sections["gradients"] = {name: (label, _gradient(x)) for name, (label, x) in selected.items()}
         if arguments.counts:
-            sections["counts"] = {
-                name: (label, _counts(x, total, semiring)) for name, (label, x) in selected.items()
-            }
+            sections["counts"] = {name: (label, _counts(x, total, semiring)) for name, (label, x) in selected.items()}
     if arguments.verbose:
         for report in call.reports():
             print(report, file=sys.stderr)
     printer = Printer(fgg, arguments.double, arguments.pretty)
-    sys.stdout.writelines(
-        printer.document(sections, call.reports()) if arguments.json else printer.lines(sections)
-    )
+    sys.stdout.writelines(printer.document(sections, call.reports()) if arguments.json else printer.lines(sections))
     return 0
 
 
@@ -173,10 +161,7 @@ def _prepare_weights(
 
     def select() -> Section:
         chosen = names.items() if differentiate else ()
-        return {
-            shown: (fgg.get_edge_label(name), fgg.factors[name].weights.requires_grad_())
-            for shown, name in chosen
-        }
+        return {shown: (fgg.get_edge_label(name), fgg.factors[name].weights.requires_grad_()) for shown, name in chosen}
 
     as_typed = not arguments.all_gradients and isinstance(semiring, RealSemiring)
     selected = select() if as_typed else {}
@@ -190,14 +175,10 @@ def _prepare_weights(
 
 def _warn_of_missing_rules(fgg: FGG) -> None:
     rules = fgg.all_rules()
-    used = dict.fromkeys(
-        edge.label.name for rule in rules for edge in rule.rhs.edges() if edge.label.is_nonterminal
-    )
+    used = dict.fromkeys(edge.label.name for rule in rules for edge in rule.rhs.edges() if edge.label.is_nonterminal)
     defined = {"fail", *(rule.lhs.name for rule in rules)}
     if names := [brief(name) for name in used | {fgg.start.name: None} if name not in defined]:
-        message = (
-            f"no rules for {', '.join(names)}; a nonterminal without rules is zero unless -w gives it weights"
-        )
+        message = f"no rules for {', '.join(names)}; a nonterminal without rules is zero unless -w gives it weights"
         warnings.warn(PatternedWarning(message), stacklevel=1)
 
 

@@ -51,19 +51,13 @@ def normalize(fgg: FGG, name: str, dim_text: str) -> None:
     try:
         del (others := dims.copy())[int(dim_text)]
     except (ValueError, IndexError):
-        raise PatternedError(
-            f"{option}: DIM is {brief(dim_text)}, but the factor has {len(dims)} axes"
-        ) from None
+        raise PatternedError(f"{option}: DIM is {brief(dim_text)}, but the factor has {len(dims)} axes") from None
     if physical.isinf().any():
         raise PatternedError(f"{option}: weights that hold Infinity cannot be normalized")
     ones = PatternedTensor.of(torch.ones_like(physical), pattern)
-    totals = einsum(
-        einsum(PatternedTensor.of(physical.abs(), pattern), dims, others), others, ones, dims, dims
-    )
+    totals = einsum(einsum(PatternedTensor.of(physical.abs(), pattern), dims, others), others, ones, dims, dims)
     divisors = totals.stored_on(pattern)
-    fgg.new_finite_factor(
-        name, PatternedTensor.of(physical / divisors.masked_fill(divisors == 0, torch.inf), pattern)
-    )
+    fgg.new_finite_factor(name, PatternedTensor.of(physical / divisors.masked_fill(divisors == 0, torch.inf), pattern))
 
 
 def convert(x: PatternedTensor, semiring: BuiltinSemiring, what: str) -> PatternedTensor:

@@ -15,9 +15,7 @@ _WORTH_BATCHING = 1024
 class _Side:
     """Arranges one operand as a batch of matrices, repeating it along letters that it lacks."""
 
-    def __init__(
-        self, letters: Sequence[int], groups: Sequence[Sequence[int]], sizes: Mapping[int, int]
-    ) -> None:
+    def __init__(self, letters: Sequence[int], groups: Sequence[Sequence[int]], sizes: Mapping[int, int]) -> None:
         wanted = [letter for group in groups for letter in group]
         order = [letters.index(letter) for letter in wanted if letter in letters]
         self._order = order if order != sorted(order) else None

@@ -44,9 +44,7 @@ def _split(text: str) -> tuple[tuple[Term, ...], Term | None]:
 def _number(inputs: Sequence[Term], output: Term | None, shapes: Shapes) -> Equation:
     if len(inputs) != len(shapes):
         raise PatternedError(f"the equation has {len(inputs)} operands, but {len(shapes)} were given")
-    spans = [
-        len(shape) - len(term) + 1 if ... in term else 0 for term, shape in zip(inputs, shapes, strict=True)
-    ]
+    spans = [len(shape) - len(term) + 1 if ... in term else 0 for term, shape in zip(inputs, shapes, strict=True)]
     widest = max(spans, default=0)
     if output is None:
         counts = Counter(name for term in inputs for name in term if name is not ...)
@@ -71,10 +69,7 @@ def _number(inputs: Sequence[Term], output: Term | None, shapes: Shapes) -> Equa
     numbers, fresh = {name: number for number, name in enumerate(sizes)}, count(len(sizes))
     return Equation(
         tuple(
-            tuple(
-                numbers[name] if size == sizes[name] else next(fresh)
-                for name, size in zip(term, shape, strict=True)
-            )
+            tuple(numbers[name] if size == sizes[name] else next(fresh) for name, size in zip(term, shape, strict=True))
             for term, shape in zip(terms, shapes, strict=True)
         ),
         tuple(numbers[name] for name in output),

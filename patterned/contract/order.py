@@ -157,9 +157,7 @@ def _greedy(problem: Problem) -> _Progress:
             holders[letter].append(number)
         for other in partners:
             result, cost = progress.preview(other, number)
-            growth = (
-                progress.stored(result) - progress.stored(operand) - progress.stored(progress.live[other])
-            )
+            growth = progress.stored(result) - progress.stored(operand) - progress.stored(progress.live[other])
             heapq.heappush(heap, (growth, cost, other, number))
 
     for number in range(len(problem.operands)):

@@ -57,11 +57,7 @@ class Plan:
     def _reduced(self, number: int) -> int:
         letters = self.terms[number].letters
         needed = {letter for letter in letters if self._users[letter] > 1}
-        return (
-            number
-            if len(needed) == len(letters)
-            else self._append(Reduce(self.terms[number], needed), number)
-        )
+        return number if len(needed) == len(letters) else self._append(Reduce(self.terms[number], needed), number)
 
     def _append(self, step: Reduce | Multiply, *operands: int) -> int:
         self.steps.append((step, operands))

@@ -59,11 +59,7 @@ def contract(
                     operands, lookups[letter] = found
                     one_to_one &= letter not in equation.output or set(letters) <= set(equation.output)
 
-    output = [
-        x
-        for letter in equation.output
-        for x in (lookups[letter].arguments if letter in lookups else [letter])
-    ]
+    output = [x for letter in equation.output for x in (lookups[letter].arguments if letter in lookups else [letter])]
     inner = Equation(tuple(operand.letters for operand in operands), tuple(dict.fromkeys(output)))
     values, pattern = run_within_budget(
         inner, tuple(operand.pattern for operand in operands), [x.storage for x in operands], semiring, budget
@@ -90,15 +86,10 @@ def _without_letter(
     dim = letters.index(letter)
     axes = pattern.uses([dim])
     named = {pattern.whole_axis(other): letters[other] for other in range(len(letters)) if other != dim}
-    lookup = _Lookup(
-        pattern.select([dim]).over(axes), tuple(named[a] if a in named else next(fresh) for a in axes)
-    )
+    lookup = _Lookup(pattern.select([dim]).over(axes), tuple(named[a] if a in named else next(fresh) for a in axes))
     if len(set(lookup.arguments)) < len(axes):
         return None
-    exposed = [
-        (Coordinate.along(a, pattern.physical_shape[a]), x)
-        for a, x in zip(axes, lookup.arguments, strict=True)
-    ]
+    exposed = [(Coordinate.along(a, pattern.physical_shape[a]), x) for a, x in zip(axes, lookup.arguments, strict=True)]
     dims = [pair for pair in zip(pattern.axes, letters, strict=True) if pair[1] != letter]
     coordinates, names = zip(*dims, *(pair for pair in exposed if pair[1] not in letters), strict=True)
 
@@ -124,9 +115,7 @@ def _gather(operand: _Operand, letter: int, lookup: _Lookup) -> _Operand | None:
     positions = dict(zip(lookup.arguments, Pattern.identity(shape).axes, strict=True)) | {
         letter: lookup.position.axes[0]
     }
-    index = (
-        Pattern(shape, tuple(positions[letters[dim]] for dim in dims)).flattened(range(len(dims))).grid(shape)
-    )
+    index = Pattern(shape, tuple(positions[letters[dim]] for dim in dims)).flattened(range(len(dims))).grid(shape)
     rest = pattern.select(dim for dim in range(len(letters)) if dim not in dims)
     rows = storage.permute([*map(pattern.whole_axis, dims), *rest.uses()]).flatten(0, len(dims) - 1)
     picked = rows.index_select(0, torch.from_numpy(index).flatten().to(storage.device)).unflatten(0, shape)
@@ -140,17 +129,13 @@ def _scatter(values: Tensor, cells: Pattern, semiring: Semiring) -> tuple[Tensor
     for axis in reversed(unused):
         values = semiring.sum(values, axis)
     cells = cells.over(cells.uses())
-    dims, axes = cells.linked(
-        axis for coordinate in cells.axes if coordinate.is_runtime for axis in coordinate.over
-    )
+    dims, axes = cells.linked(axis for coordinate in cells.axes if coordinate.is_runtime for axis in coordinate.over)
     others = [dim for dim in range(len(cells.axes)) if dim not in dims]
     rest, sizes = cells.select(others), tuple(cells.shape[dim] for dim in dims)
     scattered = prod(cells.physical_shape[axis] for axis in axes)
     if dims and prod(sizes) <= max(_DENSE_SCATTER * scattered, _SMALL_RESULT * scattered // cells.count):
         rows, total = cells.flattened(dims).grid(cells.physical_shape).ravel(), prod(sizes)
-        pattern = (
-            Pattern.dense(sizes).beside(rest.over(rest.uses())).select(np.argsort(dims + others).tolist())
-        )
+        pattern = Pattern.dense(sizes).beside(rest.over(rest.uses())).select(np.argsort(dims + others).tolist())
     elif (merge := collapse(cells)) is not None:
         axes, rows, total, pattern = merge
     else:

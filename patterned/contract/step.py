@@ -38,9 +38,7 @@ class Step:
         self.nbytes = self.result.pattern.nbytes
         if merge is not None:
             self._rows = torch.from_numpy(merge.rows)
-            self._rows_first = merge.axes + [
-                a for a in range(len(cells.physical_shape)) if a not in merge.axes
-            ]
+            self._rows_first = merge.axes + [a for a in range(len(cells.physical_shape)) if a not in merge.axes]
             self.nbytes += merge.rows.nbytes
             self.workspace += cells.count
 

@@ -98,9 +98,7 @@ def _read_grammar(j: Any, grammar: Grammar) -> Grammar:
         for name, declaration in field(j, kind, dict).items():
             try:
                 labels = [node_labels[label] for label in _strings(field(declaration, "type", list))]
-                grammar.add_edge_label(
-                    EdgeLabel(name, labels, is_terminal=terminal, is_nonterminal=not terminal)
-                )
+                grammar.add_edge_label(EdgeLabel(name, labels, is_terminal=terminal, is_nonterminal=not terminal))
             except PatternedError as error:
                 raise located(f"{kind[:-1]} {brief(name)}", error) from None
     try:
@@ -142,9 +140,7 @@ def _nodes_at(positions: Sequence[Any], nodes: Sequence[Node], edge: str | None)
     for position in positions:
         if type(position) is not int or not 0 <= position < len(nodes):
             what = "an external" if edge is None else f"an attachment of edge {brief(edge)}"
-            raise FormatError(
-                f"{what} is {show(position)}, but the rule has {len(nodes)} nodes, numbered from 0"
-            )
+            raise FormatError(f"{what} is {show(position)}, but the rule has {len(nodes)} nodes, numbered from 0")
     return [nodes[position] for position in positions]
 
 

@@ -26,20 +26,13 @@ class TensorText:
     JSON itself has no NaN or Infinity; `strict` writes them as null and 1e999.
     """
 
-    def __init__(
-        self, x: PatternedTensor, keys: Sequence[Sequence[str] | None] = (), strict: bool = False
-    ) -> None:
+    def __init__(self, x: PatternedTensor, keys: Sequence[Sequence[str] | None] = (), strict: bool = False) -> None:
         self._shape, self._strict = x.pattern.shape, strict
-        self._prefixes = {
-            dim: [f"{json.dumps(key)}: " for key in k] for dim, k in enumerate(keys) if k is not None
-        }
+        self._prefixes = {dim: [f"{json.dumps(key)}: " for key in k] for dim, k in enumerate(keys) if k is not None}
         self._values = x.physical.numpy(force=True).reshape(-1)
-        flat = (
-            x.pattern.flattened(range(len(self._shape))).grid(x.pattern.physical_shape)
-            if x.pattern.count
-            else []
-        )
-        places = np.ravel(flat)
+        places = np.zeros(0, np.int64)
+        if x.pattern.count:
+            places = x.pattern.flattened(range(len(self._shape))).grid(x.pattern.physical_shape).ravel()
         order = places.argsort(kind="stable")
         self._places, self._values = places[order], self._values[order]
         (self._default,) = self._numbers(np.array([x.default], self._values.dtype))
@@ -51,9 +44,7 @@ class TensorText:
         return iter(self._numbers(self._values) or [self._default])
 
     def _numbers(self, values: np.ndarray) -> list[str]:
-        text = json.dumps((values if values.dtype == bool else values + 0).tolist())[
-            1:-1
-        ]  # + 0 turns -0.0 into 0.0
+        text = json.dumps((values if values.dtype == bool else values + 0).tolist())[1:-1]  # + 0 turns -0.0 into 0.0
         if self._strict:
             text = text.replace("NaN", "null").replace("Infinity", "1e999")
         return text.split(", ") if text else []
@@ -70,9 +61,7 @@ class TensorText:
             yield ", " if start else ""
             if small:
                 items = self._items(dim + 1, count, base, first, stop)
-                yield ", ".join(
-                    items if prefixes is None else map(add, prefixes[start : start + count], items)
-                )
+                yield ", ".join(items if prefixes is None else map(add, prefixes[start : start + count], items))
             else:
                 yield "" if prefixes is None else prefixes[start]
                 yield from self._axis(dim + 1, base, first, stop)

@@ -19,7 +19,9 @@ _EXPANSION = 8
 _CHUNK = 2**24
 
 # perplc writes names as Haskell shows them: control characters by name, other characters in decimal.
-_CONTROLS = "NUL SOH STX ETX EOT ENQ ACK BEL BS HT LF VT FF CR SO SI DLE DC1 DC2 DC3 DC4 NAK SYN ETB CAN EM SUB ESC FS GS RS US"
+_CONTROLS = (
+    "NUL SOH STX ETX EOT ENQ ACK BEL BS HT LF VT FF CR SO SI DLE DC1 DC2 DC3 DC4 NAK SYN ETB CAN EM SUB ESC FS GS RS US"
+)
 _NAMED = {name: code for code, name in enumerate(_CONTROLS.split())} | {"DEL": 127, "a": 7, "v": 11, "'": 39}
 _ESCAPE = re.compile(rf"\\([0-9]{{1,7}}|&|{'|'.join(sorted(_NAMED, key=len, reverse=True))}|.)", re.DOTALL)
 
@@ -44,9 +46,7 @@ def read_text(path: str) -> str:
     try:
         return codecs.decode(data, encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        raise FormatError(
-            f"{name} is not {encoding} text: byte {error.start} is invalid; save it as UTF-8"
-        ) from None
+        raise FormatError(f"{name} is not {encoding} text: byte {error.start} is invalid; save it as UTF-8") from None
 
 
 def read_json(path: str) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Mapping, Sequence
-from itertools import chain, starmap
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -97,16 +97,17 @@ def _read_numbers(j: Any, dtype: torch.dtype) -> Tensor:
                 raise FormatError(
                     f"the weights are ragged: {_place(number, shape[:-1])} is not a list of length {shape[-1]}"
                 )
+    # Packing is several times as fast as any of NumPy's conversions, and takes nothing but numbers.
+    values, packer = np.empty(len(rows) * shape[-1]), struct.Struct(f"{shape[-1]}d")
     try:
-        # Packing is several times as fast as any of NumPy's conversions, and takes nothing but numbers.
-        values = np.frombuffer(bytearray().join(starmap(struct.Struct(f"{shape[-1]}d").pack, rows)))
+        target = values.data.cast("B") if values.size else bytearray()
+        for number, row in enumerate(rows):
+            target[number * packer.size : (number + 1) * packer.size] = packer.pack(*row)
     except (struct.error, OverflowError):
-        values = np.full(1, math.nan)
+        values[0] = math.nan
     if values.size and math.isnan(values.min()):
         entries = enumerate(chain.from_iterable(rows))
-        values = np.array(
-            [_read_number(x, f"the weight at {_place(number, shape)}") for number, x in entries]
-        )
+        values = np.array([_read_number(x, f"the weight at {_place(number, shape)}") for number, x in entries])
     return torch.from_numpy(values.reshape(shape)).to(dtype)
 
 
@@ -117,9 +118,7 @@ def _place(number: int, shape: Sequence[int]) -> str:
 def _read_axis(j: Any, paxes: Sequence[PhysicalAxis], depth: int) -> Axis:
     if type(j) is int:
         if not 0 <= j < len(paxes):
-            raise FormatError(
-                f"vaxes name physical axis {show(j)}, but there are {len(paxes)}, numbered from 0"
-            )
+            raise FormatError(f"vaxes name physical axis {show(j)}, but there are {len(paxes)}, numbered from 0")
         return paxes[j]
     if depth >= MAX_NESTING:
         raise LimitError(f"vaxes nest more than {MAX_NESTING} deep")
@@ -132,9 +131,7 @@ def _read_axis(j: Any, paxes: Sequence[PhysicalAxis], depth: int) -> Axis:
         table = _read_numbers(j["table"], torch.float64)
         physical = [axis for axis in over if isinstance(axis, PhysicalAxis)]
         if len(physical) < len(over) or not table.equal(table.round().clamp(-(2**53), 2**53)):
-            raise FormatError(
-                "an index axis needs a 'table' of integers, and 'axes' that number physical axes"
-            )
+            raise FormatError("an index axis needs a 'table' of integers, and 'axes' that number physical axes")
         return IndexAxis(table.long(), physical, field(j, "size", int))
     return SumAxis(
         field(j, "before", int),

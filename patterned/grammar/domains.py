@@ -77,9 +77,7 @@ class RangeDomain(Domain):
 
     def __init__(self, size: int) -> None:
         if isinstance(size, bool) or not isinstance(size, Integral) or not 0 <= size <= MAX_AXIS_SIZE:
-            raise PatternedError(
-                f"the size of a domain must be an integer from 0 to 2**62, not {brief(size)}"
-            )
+            raise PatternedError(f"the size of a domain must be an integer from 0 to 2**62, not {brief(size)}")
         object.__setattr__(self, "_size", int(size))
 
     def __repr__(self) -> str:

@@ -52,9 +52,7 @@ class Factor(ABC):
             raise PatternedError(f"the factor takes {self.arity} values, not {len(values)}")
         numbers = [domain.numberize(value) for domain, value in zip(self.domains, values, strict=True)]
         picks = {dim: range(number, number + 1) for dim, number in enumerate(numbers)}
-        return place(
-            *narrow(self.weights.physical, self.weights.pattern, picks), self.weights.default
-        ).reshape(())
+        return place(*narrow(self.weights.physical, self.weights.pattern, picks), self.weights.default).reshape(())
 
     @abstractmethod
     def copy(self) -> Self:
@@ -84,12 +82,8 @@ class FiniteFactor(Factor):
         shape = self.shape
         if tensor.pattern.shape != shape:
             if 0 not in shape or tensor.pattern.shape != shape[: shape.index(0) + 1]:
-                raise PatternedError(
-                    f"the weights have shape {tensor.pattern.shape}, but the domains give {shape}"
-                )
-            tensor = PatternedTensor(
-                tensor.physical.reshape(shape)
-            )  # lists cannot show the axes after an empty one
+                raise PatternedError(f"the weights have shape {tensor.pattern.shape}, but the domains give {shape}")
+            tensor = PatternedTensor(tensor.physical.reshape(shape))  # lists cannot show the axes after an empty one
         self._weights = tensor
 
     def copy(self) -> Self:

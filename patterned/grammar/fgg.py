@@ -32,9 +32,7 @@ class Interpretation(LabelTables):
         if not label.is_terminal:
             raise PatternedError(f"{brief(label.name)} is a nonterminal, so it cannot have a factor")
         if factor.domains != self._domains_of(label.node_labels):
-            raise PatternedError(
-                f"the factor for {brief(label.name)} is not over the domains of that label's type"
-            )
+            raise PatternedError(f"the factor for {brief(label.name)} is not over the domains of that label's type")
         self.add_edge_label(label)
         self.factors[label.name] = factor
 
@@ -63,9 +61,7 @@ class Interpretation(LabelTables):
 
         Broadcast weights first get storage of their own, since an optimizer could not write to them.
         """
-        weights = [
-            factor.weights for factor in self.factors.values() if factor.weights.dtype.is_floating_point
-        ]
+        weights = [factor.weights for factor in self.factors.values() if factor.weights.dtype.is_floating_point]
         leaves = {}
         for x in [x for x in weights if x.requires_grad] or weights:
             if x.leaf.is_leaf:

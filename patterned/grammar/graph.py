@@ -166,9 +166,7 @@ class LabelTables:
     def _shallow_copy(self) -> Self:
         """A copy with tables of its own, around the same entries."""
         twin = copy.copy(self)
-        vars(twin).update(
-            {name: dict(value) for name, value in vars(self).items() if isinstance(value, dict)}
-        )
+        vars(twin).update({name: dict(value) for name, value in vars(self).items() if isinstance(value, dict)})
         return twin
 
 
@@ -251,9 +249,7 @@ class Graph(LabelTables):
     ) -> Edge:
         """Add and return an edge whose label is called `name`."""
         nodes = tuple(nodes)
-        label = EdgeLabel(
-            name, [n.label for n in nodes], is_terminal=is_terminal, is_nonterminal=is_nonterminal
-        )
+        label = EdgeLabel(name, [n.label for n in nodes], is_terminal=is_terminal, is_nonterminal=is_nonterminal)
         self.add_edge(edge := Edge(label, nodes, id))
         return edge
 
@@ -281,9 +277,7 @@ class Graph(LabelTables):
             numbers, edges = {id: number for number, id in enumerate(self._nodes)}, self._edges.values()
             self._skeleton = Skeleton(
                 tuple([node.label.name for node in self._nodes.values()]),
-                tuple(
-                    [(edge.label.name, tuple([numbers[node.id] for node in edge.nodes])) for edge in edges]
-                ),
+                tuple([(edge.label.name, tuple([numbers[node.id] for node in edge.nodes])) for edge in edges]),
                 tuple([numbers[node.id] for node in self._ext]),
                 frozenset([edge.label.name for edge in edges if edge.label.is_terminal]),
             )

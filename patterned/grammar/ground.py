@@ -82,7 +82,8 @@ class Grounding:
         return self._relations[label]
 
     def _terminal(self, label: Label, pattern: Pattern) -> Relation:
-        dims, block = self._listed_dims(label, pattern.shape), ()
+        dims = self._listed_dims(label, pattern.shape)
+        block: Nodes = ()
         if label in self._dense and pattern.count:
             columns = support(pattern, dims)
             block = tuple(size for dim, size in enumerate(pattern.shape) if size != 1 and dim not in dims)
@@ -107,15 +108,11 @@ class Grounding:
         if label not in self._dense:
             return nodes, ()
         pairs = list(zip(nodes, self._dense[label], strict=True))
-        return tuple(node for node, dense in pairs if not dense), tuple(
-            node for node, dense in pairs if dense
-        )
+        return tuple(node for node, dense in pairs if not dense), tuple(node for node, dense in pairs if dense)
 
     def _add_product(self, lhs: str, product: Product, joins: list[Join]) -> None:
-        operands = [
-            Operand(self._relation(label), *self._split(label, nodes)) for label, nodes in product.edges
-        ]
-        if not all([operand.relation.rows or operand.relation.growing for operand in operands]):
+        operands = [Operand(self._relation(label), *self._split(label, nodes)) for label, nodes in product.edges]
+        if not all(operand.relation.rows or operand.relation.growing for operand in operands):
             return
         out = Operand(self._relations[lhs], *self._split(lhs, product.externals))
         users = (
@@ -129,11 +126,7 @@ class Grounding:
             for node in left.listed + left.dense + right.listed + right.dense:
                 users[node] -= 1
             listed_nodes = tuple([node for node in dict.fromkeys(left.listed + right.listed) if users[node]])
-            dense = (
-                _block_order(left.dense, right.dense, users, product.sizes)
-                if left.dense or right.dense
-                else ()
-            )
+            dense = _block_order(left.dense, right.dense, users, product.sizes) if left.dense or right.dense else ()
             for node in listed_nodes + dense:
                 users[node] += 1
             bank = self.circuit.bank(tuple([product.sizes[node] for node in dense]))
@@ -149,8 +142,7 @@ class Grounding:
 
         if len(operands) > 1 and 1 in users.values():
             operands = [
-                partial(x, self._one) if any(users[n] == 1 for n in x.listed + x.dense) else x
-                for x in operands
+                partial(x, self._one) if any(users[n] == 1 for n in x.listed + x.dense) else x for x in operands
             ]
         operands += [self._one] * (2 - len(operands))
         *inner, (i, j) = _order(operands, product)
@@ -162,7 +154,7 @@ class Grounding:
 def _order(operands: Sequence[Operand], product: Product) -> list[tuple[int, int]]:
     if len(operands) == 2:
         return [(0, 1)]
-    if not any([operand.listed or operand.dense for operand in operands]):
+    if not any(operand.listed or operand.dense for operand in operands):
         first, *rest = sorted(range(len(operands)), key=lambda number: operands[number].relation.growing)
         return list(zip([first, *range(len(operands), 2 * len(operands))], rest, strict=False))
     estimates = []
@@ -172,9 +164,7 @@ def _order(operands: Sequence[Operand], product: Product) -> list[tuple[int, int
         density = room**-0.25 if relation.growing else len(relation.rows) / room
         estimates.append(contract.Operand(frozenset(listed_nodes + dense), density, relation.growing))
     all_listed = {node for operand in operands for node in operand.listed}
-    return contract.best_order(
-        contract.Problem(estimates, frozenset(product.externals), product.sizes, all_listed)
-    )
+    return contract.best_order(contract.Problem(estimates, frozenset(product.externals), product.sizes, all_listed))
 
 
 def _block_order(left: Nodes, right: Nodes, users: Mapping[int, int], sizes: Sequence[int]) -> Nodes:

@@ -18,9 +18,7 @@ class HRGRule:
 
     def __post_init__(self) -> None:
         if self.lhs.is_terminal:
-            raise PatternedError(
-                f"the left side of a rule must be a nonterminal, but {brief(self.lhs.name)} is not"
-            )
+            raise PatternedError(f"the left side of a rule must be a nonterminal, but {brief(self.lhs.name)} is not")
         if self.lhs.node_labels != self.rhs.type:
             raise PatternedError(
                 f"{brief(self.lhs.name)} has type {show_type(self.lhs.type)}, "
@@ -62,9 +60,7 @@ class HRG(LabelTables):
         if isinstance(start, str):
             start = self._edge_labels.get(start) or EdgeLabel(start, (), is_nonterminal=True)
         if start.is_terminal:
-            raise PatternedError(
-                f"the start symbol must be a nonterminal, but {brief(start.name)} is a terminal"
-            )
+            raise PatternedError(f"the start symbol must be a nonterminal, but {brief(start.name)} is a terminal")
         self.add_edge_label(start)
         self._start = start
 

@@ -60,10 +60,8 @@ class Join:
         signature = None
         if left.dense or right.dense:
             names = {node: number for number, node in enumerate(dict.fromkeys(left.dense + right.dense))}
-            letters = [tuple(names[node] for node in operand.dense) for operand in (out, left, right)]
-            signature = Signature(
-                *letters, banks=(out.relation.bank, left.relation.bank, right.relation.bank)
-            )
+            a, b, c = (tuple(names[node] for node in operand.dense) for operand in (out, left, right))
+            signature = Signature(a, b, c, (out.relation.bank, left.relation.bank, right.relation.bank))
         straight, swapped = circuit.product_lists(signature)
         ours, theirs = _key_functions(left.listed, right.listed, out.listed)
         first, second = _Side(left.relation, ours, straight), _Side(right.relation, theirs, swapped)

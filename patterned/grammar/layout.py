@@ -14,6 +14,8 @@ from .normalize import Label, NormalGrammar
 
 # Listing this many products of cells costs about as much as planning one product of blocks.
 _PRODUCTS_PER_RULE = 64
+# Blocks whose products have no more terms than this gain nothing from BLAS.
+_TINY_BLOCKS = 16
 # A table that ties a class to itself densely leaves no sparsity to find, once it is this large.
 _HEAVY_COUPLING = 256
 
@@ -64,17 +66,15 @@ def dense_axes(grammar: NormalGrammar, terminals: Mapping[Label, Pattern]) -> di
     by_label = {label: classes.of(label, arity) for label, arity in arities.items()}
     listed = _structured({label: terminals[label] for label in by_label if label in terminals}, by_label)
     dense = {number for numbers in by_label.values() for number in numbers} - listed
-    volumes = [
-        prod(sizes[node] for node in met)
-        for met, sizes in (rules if dense else ())
-        if any(classes.find(axis) in dense for axis in met.values())
-    ]
-    if sum(volumes) <= _PRODUCTS_PER_RULE * (len(volumes) + 8):
+    whole, dense_part = [], []
+    for met, sizes in rules if dense else ():
+        if dense_sizes := [sizes[node] for node, axis in met.items() if classes.find(axis) in dense]:
+            whole.append(prod(sizes[node] for node in met))
+            dense_part.append(prod(dense_sizes))
+    if sum(whole) <= _PRODUCTS_PER_RULE * (len(whole) + 8) or max(dense_part) <= _TINY_BLOCKS:
         return {}
     return {
-        label: [n in dense for n in numbers]
-        for label, numbers in by_label.items()
-        if not dense.isdisjoint(numbers)
+        label: [n in dense for n in numbers] for label, numbers in by_label.items() if not dense.isdisjoint(numbers)
     }
 
 

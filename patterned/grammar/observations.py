@@ -21,9 +21,7 @@ class Derived(NamedTuple):
     equation: Equation
 
 
-def absorb_observations(
-    rules: Rules, observed: Mapping[str, tuple[int, ...]]
-) -> tuple[Rules, dict[str, Derived]]:
+def absorb_observations(rules: Rules, observed: Mapping[str, tuple[int, ...]]) -> tuple[Rules, dict[str, Derived]]:
     """Rules without the terminals in `observed`, which gives the dimensions that each looks up."""
     names: dict[Derived, str] = {}
     taken = {name for lhs, rule in rules for name in (lhs, *(name for name, _ in rule.edges))}
@@ -39,7 +37,7 @@ def absorb_observations(
 
     def absorb(rule: Skeleton) -> Skeleton:
         while edge := next((edge for edge in rule.edges if edge[0] in observed), None):
-            group, summed = [rule.edges.index(edge)], set()
+            group, summed = [rule.edges.index(edge)], set[int]()
             for node in (edge[1][dim] for dim in observed[edge[0]]):
                 sharing = [number for number, (_, nodes) in enumerate(rule.edges) if node in nodes]
                 if node not in rule.externals and all(
@@ -53,9 +51,7 @@ def absorb_observations(
                 tuple(tuple(map(letters.index, nodes)) for nodes in inputs), tuple(map(letters.index, kept))
             )
             name = name_of(Derived(operands, equation))
-            edges = [other for number, other in enumerate(rule.edges) if number not in group] + [
-                (name, tuple(kept))
-            ]
+            edges = [other for number, other in enumerate(rule.edges) if number not in group] + [(name, tuple(kept))]
             remaining = [node for node in range(len(rule.nodes)) if node not in summed]
             rule = Skeleton(
                 tuple(rule.nodes[node] for node in remaining),

@@ -53,15 +53,9 @@ class Program:
         self._constants = list(grammar.constants.values())
         given = [*patterns, *(constant.pattern for constant in self._constants)]
         self._patterns = {number: pattern for number, pattern in enumerate(given) if pattern is not None}
-        grounding = Grounding(
-            grammar, {labels[number]: pattern for number, pattern in self._patterns.items()}
-        )
-        placements = [
-            grounding.placement(name, tuple(sizes[d] for d in structure.types[name])) for name in targets
-        ]
-        self.schedule = Schedule(
-            grounding.circuit, np.array([c for p in placements for c in p.cells], np.int64)
-        )
+        grounding = Grounding(grammar, {labels[number]: pattern for number, pattern in self._patterns.items()})
+        placements = [grounding.placement(name, tuple(sizes[d] for d in structure.types[name])) for name in targets]
+        self.schedule = Schedule(grounding.circuit, np.array([c for p in placements for c in p.cells], np.int64))
         check_memory(8 * self.schedule.elements, "this grammar's plan")
         self.patterns = [placement.pattern for placement in placements]
         self._outputs = [Rows(bank, self.schedule.slots[list(cells)]) for _, bank, cells in placements]
@@ -85,9 +79,7 @@ class Program:
             spread = firsts[:, None] + np.arange(len(placements[numbers[0]].cells))
             self._scalars.append(_Scalars(numbers, spread.reshape(-1, *shape)))
 
-    def load(
-        self, storage: Sequence[Tensor], semiring: Semiring, dtype: torch.dtype, device: torch.device
-    ) -> Memory:
+    def load(self, storage: Sequence[Tensor], semiring: Semiring, dtype: torch.dtype, device: torch.device) -> Memory:
         """A memory that holds the inputs. Under autograd, it stays linked to them."""
         storage = [*storage, *(_constant(*constant, semiring, dtype, device) for constant in self._constants)]
         memory = self.schedule.allocate(semiring.one, dtype, device)
@@ -97,9 +89,7 @@ class Program:
             if traced:
                 memory.banks[SCALARS][torch.from_numpy(slots)] = values.to("cpu", dtype)
             else:
-                memory.scalars[slots] = (values if values.dtype is dtype else values.to(dtype)).numpy(
-                    force=True
-                )
+                memory.scalars[slots] = (values if values.dtype is dtype else values.to(dtype)).numpy(force=True)
         for bank, blocks in self._blocks.items():
             shape = self.schedule.shapes[bank]
             parts = [
@@ -113,9 +103,7 @@ class Program:
 
     def least_input(self, memory: Memory) -> float:
         """The least number in a freshly loaded memory, or NaN if there is one."""
-        return float(
-            np.min([memory.scalars.min(), *(memory.banks[bank].amin().item() for bank in self._blocks)])
-        )
+        return float(np.min([memory.scalars.min(), *(memory.banks[bank].amin().item() for bank in self._blocks)]))
 
     def outputs(self, memory: Memory, dtype: torch.dtype) -> list[Tensor]:
         return [
@@ -126,15 +114,11 @@ class Program:
     def seed(self, memory: Memory, grads: Sequence[Tensor | None], needs: Sequence[bool]) -> Memory:
         """Gradients for every cell, of which only the outputs' are filled in."""
         needs = [*needs, *[False] * len(self._constants)]
-        memory.unwanted = {
-            bank for bank, blocks in self._blocks.items() if not any(needs[b.input] for b in blocks)
-        }
+        memory.unwanted = {bank for bank, blocks in self._blocks.items() if not any(needs[b.input] for b in blocks)}
         gradients = memory.gradients()
         for rows, grad in zip(self._outputs, grads, strict=True):
             if grad is not None and rows.count:
-                gradients.add(
-                    rows, grad.reshape(-1, *memory.shapes[rows.bank][1:]).to(memory.banks[SCALARS].dtype)
-                )
+                gradients.add(rows, grad.reshape(-1, *memory.shapes[rows.bank][1:]).to(memory.banks[SCALARS].dtype))
         return gradients
 
     def input_gradients(
@@ -150,18 +134,14 @@ class Program:
             for number, pattern, rows in blocks:
                 if number < len(needs) and needs[number]:
                     grad = gradients.bank(bank)[rows].view(pattern.physical_shape)
-                    found[number] = transfer(grad, pattern, self._patterns[number], 0).to(
-                        storage[number].device
-                    )
+                    found[number] = transfer(grad, pattern, self._patterns[number], 0).to(storage[number].device)
         return [
             None if not needed else found[number] if number in found else torch.zeros_like(storage[number])
             for number, needed in enumerate(needs)
         ]
 
 
-def _constant(
-    pattern: Pattern, times: int, semiring: Semiring, dtype: torch.dtype, device: torch.device
-) -> Tensor:
+def _constant(pattern: Pattern, times: int, semiring: Semiring, dtype: torch.dtype, device: torch.device) -> Tensor:
     value = torch.full((), semiring.one, dtype=dtype, device=device)
     total = value
     for bit in bin(times)[3:]:

@@ -34,8 +34,7 @@ class Structure:
             raise PatternedError(f"{brief(min(both))} is both a terminal and a nonterminal")
         self.nonterminals = [name for name in self.types if name not in self.terminals]
         self.node_labels = list(
-            {label: None for _, skeleton in rules for label in skeleton.nodes}
-            | dict.fromkeys(self.types[start.name])
+            {label: None for _, skeleton in rules for label in skeleton.nodes} | dict.fromkeys(self.types[start.name])
         )
         self._numbers = {name: number for number, name in enumerate(self.nonterminals)}
 
@@ -45,9 +44,7 @@ class Structure:
     @cached_property
     def _successors(self) -> list[list[int]]:
         numbers = self._numbers
-        return [
-            [numbers[name] for name in self.edge_names(lhs) if name in numbers] for lhs in self.nonterminals
-        ]
+        return [[numbers[name] for name in self.edge_names(lhs) if name in numbers] for lhs in self.nonterminals]
 
     def components(self, roots: Iterable[str]) -> list[list[str]]:
         """The nonterminals that the roots need, in strong components, dependencies first."""
@@ -63,9 +60,7 @@ class Structure:
         for component in self.components(roots):
             members = set(component)
             for lhs in component:
-                if any(
-                    sum(name in members for name, _ in rule.edges) > 1 for rule in self.rules.get(lhs, ())
-                ):
+                if any(sum(name in members for name, _ in rule.edges) > 1 for rule in self.rules.get(lhs, ())):
                     return lhs
         return None
 

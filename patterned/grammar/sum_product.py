@@ -54,9 +54,7 @@ def sum_products(
     labels = labels_in_order(fgg)
     targets = [label.name for label in labels if label.is_nonterminal]
     found = dict(zip(targets, SumProductCall(fgg, targets, semiring, method, tol, kmax).run(), strict=True))
-    return {
-        label: fgg.factors[label.name].weights if label.is_terminal else found[label.name] for label in labels
-    }
+    return {label: fgg.factors[label.name].weights if label.is_terminal else found[label.name] for label in labels}
 
 
 def labels_in_order(fgg: FGG) -> list[EdgeLabel]:
@@ -65,9 +63,7 @@ def labels_in_order(fgg: FGG) -> list[EdgeLabel]:
     names = [name for name in structure.types if name in structure.terminals]
     names += [name for component in structure.components(structure.nonterminals) for name in component]
     return [
-        EdgeLabel(
-            name, map(NodeLabel, structure.types[name]), is_terminal=terminal, is_nonterminal=not terminal
-        )
+        EdgeLabel(name, map(NodeLabel, structure.types[name]), is_terminal=terminal, is_nonterminal=not terminal)
         for name in names
         for terminal in [name in structure.terminals]
     ]
@@ -165,9 +161,7 @@ class SumProductCall:
         return memory, memos
 
     def _check_weights(self) -> None:
-        fed = (
-            self._structure.recursion_fed_by(self._targets) if isinstance(self.semiring, RealSemiring) else {}
-        )
+        fed = self._structure.recursion_fed_by(self._targets) if isinstance(self.semiring, RealSemiring) else {}
         for name, x in self._weights.items():
             values = in_semiring(x, self.semiring)[0].detach() if name in self._structure.terminals else None
             if values is not None and values.isnan().any():
@@ -182,9 +176,7 @@ class SumProductCall:
         storage, patterns = zip(
             *(in_semiring(self._weights[name], self.semiring) for name in recipe.operands), strict=True
         )
-        physical, pattern = contract(
-            recipe.equation, patterns, [x.to(self.dtype) for x in storage], self.semiring
-        )
+        physical, pattern = contract(recipe.equation, patterns, [x.to(self.dtype) for x in storage], self.semiring)
         result = PatternedTensor.of(physical, pattern, self.semiring.zero)
         return PatternedTensor(result.to_dense()) if pattern.has_runtime_table else result
 
@@ -219,9 +211,7 @@ class SumProduct(torch.autograd.Function):
             return None, *_input_gradients(ctx, grads, ctx.saved_tensors)
 
 
-def _input_gradients(
-    run: Any, grads: Sequence[Tensor | None], storage: Sequence[Tensor]
-) -> list[Tensor | None]:
+def _input_gradients(run: Any, grads: Sequence[Tensor | None], storage: Sequence[Tensor]) -> list[Tensor | None]:
     program, needs = run.call.program, run.needs_input_grad[1:]
     gradients = program.seed(run.memory, grads, needs)
     program.schedule.backward(run.memory, gradients, run.call.semiring, run.memos)
@@ -242,16 +232,14 @@ class _Gradient(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *directions: Tensor | None) -> tuple[Tensor | None, ...]:
         call: SumProductCall = ctx.run.call
-        leaves = [
+        leaves: list[Any] = [
             x if x is None else x.detach().requires_grad_(x.is_floating_point()) for x in ctx.saved_tensors
         ]
         grads, storage = leaves[: ctx.outputs], leaves[ctx.outputs :]
         with torch.enable_grad():
             memory = call.load(storage)
             replay(call.program.schedule, memory, call.semiring, call.options, ctx.run.memos)
-            first = _vector_jacobian(
-                call.program.outputs(memory, call.dtype), grads, storage, create_graph=True
-            )
+            first = _vector_jacobian(call.program.outputs(memory, call.dtype), grads, storage, create_graph=True)
             second = _vector_jacobian(first, directions, leaves, create_graph=False)
         return None, None, *second
 

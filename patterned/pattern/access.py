@@ -99,11 +99,7 @@ class Transfer:
         if self._gather is None:
             return place(nothing_of(storage), self._target, fill)
         shared = self._gather(storage)
-        return (
-            place(shared, self._target, fill)
-            if self._permutation is None
-            else shared.permute(self._permutation)
-        )
+        return place(shared, self._target, fill) if self._permutation is None else shared.permute(self._permutation)
 
 
 def nothing_of(storage: Tensor) -> Tensor:

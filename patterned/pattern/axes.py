@@ -93,9 +93,7 @@ class IndexAxis(Axis):
     shared by all tables of its shape, as suits a batch of observations.
     """
 
-    def __init__(
-        self, table: Any, paxes: Iterable[PhysicalAxis], size: int, *, runtime: bool = False
-    ) -> None:
+    def __init__(self, table: Any, paxes: Iterable[PhysicalAxis], size: int, *, runtime: bool = False) -> None:
         values = np.array(table.cpu().numpy() if isinstance(table, torch.Tensor) else table)
         self.paxes, self.runtime = tuple(paxes), runtime
         self._size = _length(size, "the size of an index axis")

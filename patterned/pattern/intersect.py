@@ -28,9 +28,7 @@ def restrict(pattern: Pattern, pairs: Pairs) -> Pattern:
     found = Pattern.identity(pattern.physical_shape)
     sides = pattern.select(dim for pair in pairs for dim in pair)
     while sides.count:
-        unequal = [
-            dim for dim in range(0, len(sides.axes), 2) if sides.axes[dim][1:] != sides.axes[dim + 1][1:]
-        ]
+        unequal = [dim for dim in range(0, len(sides.axes), 2) if sides.axes[dim][1:] != sides.axes[dim + 1][1:]]
         if not unequal:
             return found.squeezed()
         sides = sides.select(dim + side for dim in unequal for side in (0, 1))
@@ -120,9 +118,7 @@ def _join(sides: Pattern) -> tuple[Pattern, Pattern]:
     axes = [sides.uses(half) for half in halves]
     shared = sorted(set(axes[0]) & set(axes[1]))
     indices = Pattern.identity(shape)
-    keys = [
-        sides.locate(half, own) + indices.locate(shared, own) for half, own in zip(halves, axes, strict=True)
-    ]
+    keys = [sides.locate(half, own) + indices.locate(shared, own) for half, own in zip(halves, axes, strict=True)]
     matches = match_rows(*keys)
 
     listed = {*axes[0], *axes[1]}

@@ -11,9 +11,7 @@ from .pattern import Coordinate, Pattern, Shape
 from .rows import Indices, unique_rows
 
 
-def listed(
-    shape: Shape, dims: Sequence[int], columns: Sequence[Indices], rest: Pattern | None = None
-) -> Pattern:
+def listed(shape: Shape, dims: Sequence[int], columns: Sequence[Indices], rest: Pattern | None = None) -> Pattern:
     """The pattern of storage shaped (rows, *rest.physical_shape), up to a reshape.
 
     The rows are distinct positions on `dims`, given by column. `rest` covers the other dimensions,
@@ -26,9 +24,7 @@ def listed(
     count = len(columns[0]) if dims else 1
     if not count:
         return Pattern.empty(shape)
-    if not dims or (
-        count == prod(sizes) and (np.diff(np.ravel_multi_index(tuple(columns), sizes)) > 0).all()
-    ):
+    if not dims or (count == prod(sizes) and (np.diff(np.ravel_multi_index(tuple(columns), sizes)) > 0).all()):
         rows = Pattern.dense(sizes)
     else:
         rows = Pattern((count,), tuple(map(Coordinate.listing, sizes, columns))).squeezed()

@@ -37,9 +37,7 @@ class Table:
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
-            isinstance(other, Table)
-            and self.runtime == other.runtime
-            and np.array_equal(self.values, other.values)
+            isinstance(other, Table) and self.runtime == other.runtime and np.array_equal(self.values, other.values)
         )
 
 
@@ -76,9 +74,7 @@ class Coordinate(NamedTuple):
         return Coordinate(size, 0, (), Table(column), (0,))
 
     @staticmethod
-    def weighted_sum(
-        size: int, offset: int, terms: Iterable[tuple[Coordinate, int]], shape: Shape
-    ) -> Coordinate:
+    def weighted_sum(size: int, offset: int, terms: Iterable[tuple[Coordinate, int]], shape: Shape) -> Coordinate:
         """offset + Σ scale · coordinate, over physical axes of the given shape."""
         strides: dict[int, int] = {}
         tabled = []

@@ -37,25 +37,17 @@ def narrow(storage: Tensor, pattern: Pattern, picks: Mapping[int, range | Indice
     gather = Gather(reading)
     values, order = gather(storage), cells.standard_order()
     repeated = [axis for axis in order if axis not in gather.axes]  # one position picked several times
-    values = (
-        values.expand(*(cells.physical_shape[axis] for axis in repeated), *values.shape)
-        if repeated
-        else values
-    )
+    values = values.expand(*(cells.physical_shape[axis] for axis in repeated), *values.shape) if repeated else values
     return values.permute([(repeated + gather.axes).index(axis) for axis in order]), cells.over(order)
 
 
 def concatenate(pieces: Sequence[Stored], dims: Sequence[int]) -> Stored:
     """The pieces one after another along `dims`; along two at once, that is a block diagonal."""
     patterns = [pattern for _, pattern in pieces]
-    shape = tuple(
-        sum(p.shape[d] for p in patterns) if d in dims else n for d, n in enumerate(patterns[0].shape)
-    )
+    shape = tuple(sum(p.shape[d] for p in patterns) if d in dims else n for d, n in enumerate(patterns[0].shape))
     if len(dims) == 1 and all(pattern.is_dense for pattern in patterns):
         whole = Pattern.dense(shape)
-        return torch.cat([x.reshape(p.shape) for x, p in pieces], dims[0]).reshape(
-            whole.physical_shape
-        ), whole
+        return torch.cat([x.reshape(p.shape) for x, p in pieces], dims[0]).reshape(whole.physical_shape), whole
     filled = [pattern for pattern in patterns if pattern.count]
     if not filled:
         return torch.cat([nothing_of(values) for values, _ in pieces]), Pattern.empty(shape)

@@ -53,6 +53,4 @@ def _divide(coordinate: Coordinate, base: int, shape: Shape) -> tuple[Coordinate
         return Coordinate(size // base, offset // base, upper), Coordinate(base, offset % base, lower)
     quotient, remainder = np.divmod(coordinate.grid(shape), base)
     runtime = coordinate.is_runtime
-    return Coordinate.looked_up(size // base, quotient, runtime), Coordinate.looked_up(
-        base, remainder, runtime
-    )
+    return Coordinate.looked_up(size // base, quotient, runtime), Coordinate.looked_up(base, remainder, runtime)

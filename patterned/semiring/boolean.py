@@ -50,9 +50,7 @@ class BoolSemiring(BuiltinSemiring):
     def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, None]:
         return plain_product(a.float(), b.float()) > 0, None
 
-    def product_gradients(
-        self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]
-    ) -> Gradients:
+    def product_gradients(self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]) -> Gradients:
         return None, None
 
     def part_gradient(self, part: Tensor, total: Tensor, grad: Tensor) -> Tensor:

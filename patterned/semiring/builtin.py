@@ -29,9 +29,7 @@ class BuiltinSemiring(Semiring):
         """`matmul` outside autograd, and a memo for `product_gradients`."""
 
     @abstractmethod
-    def product_gradients(
-        self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]
-    ) -> Gradients:
+    def product_gradients(self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]) -> Gradients:
         """The gradients of a product's operands. Differentiable, if autograd is on."""
 
     @abstractmethod
@@ -66,9 +64,7 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *ctx.semiring.product_gradients(
-            *ctx.saved_tensors, ctx.memo, grads[0], ctx.needs_input_grad[1:]
-        )
+        return None, *ctx.semiring.product_gradients(*ctx.saved_tensors, ctx.memo, grads[0], ctx.needs_input_grad[1:])
 
 
 def has_nan(x: Tensor) -> bool:

@@ -95,9 +95,7 @@ class LogSemiring(BuiltinSemiring):
             return _sum_to(grad, 2) if needs[0] else None, _sum_to(grad, 1) if needs[1] else None
         scaled_a, scaled_b, sums, redone = memo
         if torch.is_grad_enabled():
-            scaled_a, scaled_b = (
-                _relative(x, x.detach().amax(d, keepdim=True)).exp() for x, d in ((a, 2), (b, 1))
-            )
+            scaled_a, scaled_b = (_relative(x, x.detach().amax(d, keepdim=True)).exp() for x, d in ((a, 2), (b, 1)))
             sums = torch.bmm(scaled_a, scaled_b).masked_fill(sums.isinf(), math.inf)
         ratio = grad / sums
         if math.isfinite(ratio.detach().sum()):
@@ -105,9 +103,7 @@ class LogSemiring(BuiltinSemiring):
             grad_b = product_like(b, scaled_a.mT, ratio).mul_(scaled_b) if needs[1] else None
         else:
             redone = grad.nonzero()
-            grad_a, grad_b = (
-                torch.zeros_like(x) if needed else None for x, needed in zip((a, b), needs, strict=True)
-            )
+            grad_a, grad_b = (torch.zeros_like(x) if needed else None for x, needed in zip((a, b), needs, strict=True))
         for (batch, row, column), terms in _terms(a, b, redone):
             total = self.sum(terms, 1).unsqueeze(1)
             shares = self.part_gradient(terms, total, grad[batch, row, column].unsqueeze(1))

@@ -45,9 +45,7 @@ def _run(a: Tensor, b: Tensor, argument: bool) -> Tensor:
     threads = max(1, min(torch.get_num_threads(), panels, a.numel() * b.shape[2] // _TERMS_PER_THREAD))
 
     def share(thread: int) -> None:
-        _panels(
-            left, right, out, argument, width, panels * thread // threads, panels * (thread + 1) // threads
-        )
+        _panels(left, right, out, argument, width, panels * thread // threads, panels * (thread + 1) // threads)
 
     if threads == 1:
         share(0)
@@ -84,23 +82,18 @@ def _tile_kernel(argument: bool) -> Callable[..., None]:
             return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)([0] * lanes))
 
         def registers(start: float) -> list[Any]:
-            return [
-                cgutils.alloca_once_value(builder, vector([start] * lanes)) for _ in range(_ROWS * _VECTORS)
-            ]
+            return [cgutils.alloca_once_value(builder, vector([start] * lanes)) for _ in range(_ROWS * _VECTORS)]
 
         best, where = registers(-np.inf), registers(0.0)
         with cgutils.for_range(builder, depth) as loop:
             k = loop.index
             first = builder.mul(k, k.type(_VECTORS))
             across = [
-                builder.load(vector_at(panel, builder.add(first, k.type(v))), align=itemsize)
-                for v in range(_VECTORS)
+                builder.load(vector_at(panel, builder.add(first, k.type(v))), align=itemsize) for v in range(_VECTORS)
             ]
             here = spread(builder.sitofp(k, scalar))
             for r in range(_ROWS):
-                entry = spread(
-                    builder.load(builder.gep(rows.data, [builder.add(builder.mul(depth, k.type(r)), k)]))
-                )
+                entry = spread(builder.load(builder.gep(rows.data, [builder.add(builder.mul(depth, k.type(r)), k)])))
                 for slot, other in enumerate(across, r * _VECTORS):
                     term, old = builder.fadd(entry, other), builder.load(best[slot])
                     better = builder.fcmp_ordered(">", term, old)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..errors import LimitError
+from ..support import LARGE, large_empty
 from .base import Semiring
 from .builtin import BuiltinSemiring, Gradients, has_nan
 
@@ -65,9 +66,7 @@ class RealSemiring(BuiltinSemiring):
             return result, None
         return (_repaired_product(a, b) if has_nan(result) and not a.is_complex() else result), None
 
-    def product_gradients(
-        self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]
-    ) -> Gradients:
+    def product_gradients(self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]) -> Gradients:
         return (
             product_like(a, grad, b.mH, self.matmul) if needs[0] else None,
             product_like(b, a.mH, grad, self.matmul) if needs[1] else None,
@@ -78,8 +77,14 @@ class RealSemiring(BuiltinSemiring):
 
 
 def plain_product(a: Tensor, b: Tensor) -> Tensor:
-    """`torch.bmm`, which is slow on outer products."""
-    return a * b if a.shape[2] == 1 else torch.bmm(a, b)
+    """`torch.bmm`, but for the shapes on which that is slow."""
+    if b.shape[2] == 1 < a.shape[2] and a.stride(1) == 1 < a.stride(2):
+        return plain_product(b.mT, a.mT).mT
+    multiply = torch.mul if a.shape[2] == 1 else torch.bmm
+    shape = a.shape[0], a.shape[1], b.shape[2]
+    if math.prod(shape) < LARGE or (torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)):
+        return multiply(a, b)
+    return multiply(a, b, out=large_empty(shape, a))
 
 
 def product_like(model: Tensor, a: Tensor, b: Tensor, multiply: Any = plain_product) -> Tensor:

@@ -75,9 +75,7 @@ class TropicalSemiring(BuiltinSemiring):
 
         return self._oriented(max_plus(self._oriented(a), self._oriented(b))), None
 
-    def product_gradients(
-        self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]
-    ) -> Gradients:
+    def product_gradients(self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]) -> Gradients:
         winners = self._winners(a.detach(), b.detach())
         dead = (a.gather(2, winners) == self.zero) | (b.gather(1, winners) == self.zero)
         grad = grad.masked_fill(dead, 0)
@@ -97,9 +95,7 @@ class TropicalSemiring(BuiltinSemiring):
 
             return arg_max_plus(a, b)
         blocks = a.split(max(1, _TERMS_AT_ONCE // b.numel()), 1)
-        return torch.cat(
-            [add_logs(rows.unsqueeze(2), b.mT.unsqueeze(1), -math.inf).argmax(3) for rows in blocks], 1
-        )
+        return torch.cat([add_logs(rows.unsqueeze(2), b.mT.unsqueeze(1), -math.inf).argmax(3) for rows in blocks], 1)
 
     def _oriented(self, x: Tensor) -> Tensor:
         return x if self.sign > 0 else -x

@@ -23,9 +23,7 @@ _OUT, _TERM = -1, -2
 # A block shared by many products gets a call of its own, if that saves copying this many elements.
 _WORTH_SHARING = 2**15
 
-_dense_product = lru_cache(maxsize=4096)(
-    lambda left, right, kept, sizes: DenseProduct(left, right, kept, dict(sizes))
-)
+_dense_product = lru_cache(maxsize=4096)(lambda left, right, kept, sizes: DenseProduct(left, right, kept, dict(sizes)))
 
 
 class BlockProducts:
@@ -59,9 +57,7 @@ class BlockProducts:
         self._inverse = [kept.index(letter) for letter in self._product.letters]
         self._kept_shape, self._out_shape = [sizes[x] for x in kept], (len(slots), *shapes[out_bank][1:])
         self.operations = self._product.operations
-        self.workspace = 2 * sum(prod(stored) for _, stored in self._shapes if stored[0] > 1) + prod(
-            self._out_shape
-        )
+        self.workspace = 2 * sum(prod(stored) for _, stored in self._shapes if stored[0] > 1) + prod(self._out_shape)
 
     def forward(self, memory: Memory, semiring: BuiltinSemiring) -> Any:
         left, right = self._read(memory)
@@ -83,7 +79,7 @@ class BlockProducts:
         found = self._product.backward(product_memo, grad, needs, semiring)
         for rows, (_, stored), operand_grad in zip(self.operands, self._shapes, found, strict=True):
             if operand_grad is not None:
-                gradients.add(rows, operand_grad.reshape(stored))
+                gradients.add(rows, operand_grad.reshape(stored), disposable=operand_grad.numel() > grad.numel())
 
     def replay(self, memory: Memory, semiring: Semiring) -> None:
         """`forward` under autograd."""
@@ -92,10 +88,7 @@ class BlockProducts:
         memory.write(self.out, result if self._first else semiring.add(memory.read(self.out).clone(), result))
 
     def _read(self, memory: Memory) -> list[Tensor]:
-        return [
-            memory.read(rows).view(shape)
-            for rows, (shape, _) in zip(self.operands, self._shapes, strict=True)
-        ]
+        return [memory.read(rows).view(shape) for rows, (shape, _) in zip(self.operands, self._shapes, strict=True)]
 
     def _as_rows(self, result: Tensor) -> Tensor:
         return (result if self._order is None else result.permute(self._order)).view(self._out_shape)
@@ -117,9 +110,7 @@ def batch_products(
             counts.update((out, counts.get(out, 0) + 1) for out in outs)
             for kind in sorted(set(kinds.tolist())):
                 slots = group[starts[kinds == kind, None] + np.arange(kind // 2)]
-                batches.append(
-                    (BlockProducts(signature, shapes, slots, bool(kind % 2)), slots[:, 0, 0], counts)
-                )
+                batches.append((BlockProducts(signature, shapes, slots, bool(kind % 2)), slots[:, 0, 0], counts))
     for batch, batch_outs, counts in batches:
         batch.alone = all(counts[out] == 1 for out in batch_outs.tolist())
     return [batch for batch, _, _ in batches]
@@ -131,9 +122,7 @@ def _by_shared_block(signature: Signature, rows: Indices, shapes: Shapes) -> Ite
         if len(rows) > 2 and size * len(rows) >= 2 * _WORTH_SHARING:
             order = rows[:, side].argsort(kind="stable")
             starts = run_starts(rows[order, side])
-            if len(starts) > 1 and size * (len(rows) / len(starts) - 1) >= _WORTH_SHARING * (
-                1 + (size < 4096) * 64
-            ):
+            if len(starts) > 1 and size * (len(rows) / len(starts) - 1) >= _WORTH_SHARING * (1 + (size < 4096) * 64):
                 yield from np.split(rows[order], starts[1:])
                 return
     yield rows

@@ -50,9 +50,7 @@ class Solution:
         outcome, semiring = self.outcome, self.equations.semiring
         x, after = (self.system.get(self.equations.memory, twins) for twins in (False, True))
         with np.errstate(all="ignore"):
-            changes = np.where(
-                x == after, 0, np.abs(after - x) / (np.abs(after) if semiring.zero == 0 else 1)
-            )
+            changes = np.where(x == after, 0, np.abs(after - x) / (np.abs(after) if semiring.zero == 0 else 1))
         residual, worst = outcome.unconverged or (float(changes.max()), int(changes.argmax()))
         method = "fixed-point"
         if not semiring.selective and self.options.method != method:
@@ -72,15 +70,13 @@ class Solution:
     def propagate(self, vector: Array, transposed: bool) -> Array:
         """(I − J)⁻¹ or its transpose times a vector, where J is taken between the numbers as stored."""
         solver, units = self._solver, self.equations.sensitivities()
-        inverse = np.where(units > 0, 1 / units, 0)
-        before, after = (inverse, units) if transposed else (units, inverse)
-        vector = times(vector, before)
-        result = (
-            solver.solve(vector, transposed) if solver is not None and math.isfinite(vector.sum()) else None
-        )
+        if units is not None:
+            inverse = np.where(units > 0, 1 / units, 0)
+            vector, units = times(vector, inverse if transposed else units), units if transposed else inverse
+        result = None if solver is None else solver.solve(vector, transposed)
         if result is None or not math.isfinite(result.sum()):
             result = self._series(vector.clip(0), transposed) - self._series((-vector).clip(0), transposed)
-        return times(result, after)
+        return result if units is None else times(result, units)
 
     @cached_property
     def _solver(self) -> Solver | None:
@@ -135,10 +131,6 @@ def _linear_equations(matrix: Matrix, constant: Array) -> Equations:
     values: Any = np.concatenate([[1.0], np.zeros(2 * size), constant, matrix.values])
     order = np.concatenate([own, rows]).argsort(kind="stable")
     factors = np.column_stack([coefficients, np.concatenate([np.zeros_like(own), unknowns[columns]])])
-    monomials = Monomials(
-        np.concatenate([twins, twins[rows]])[order], np.full(len(order), 2), factors[order].ravel()
-    )
+    monomials = Monomials(np.concatenate([twins, twins[rows]])[order], np.full(len(order), 2), factors[order].ravel())
     system = System([Unknowns(SCALARS, unknowns, twins, np.zeros_like(own))], monomials, [], [], True, [""])
-    return Equations(
-        system, Memory([values.shape], values, torch.device("cpu"), zeroed=False), RealSemiring()
-    )
+    return Equations(system, Memory([values.shape], values, torch.device("cpu"), zeroed=False), RealSemiring())

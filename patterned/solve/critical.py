@@ -27,7 +27,7 @@ def is_linear(equations: Equations) -> bool:
     for value in 1.0, 1e30:
         equations.residual(np.full(equations.system.size, value))
         found.append(equations.jacobian().values)
-    return np.array_equal(*found)
+    return np.array_equal(found[0], found[1])
 
 
 def linear_margin(equations: Equations, band: float) -> float:

@@ -70,9 +70,7 @@ class Equations:
         if self._wide is None:
             return self.decode(self.step(self.encode(x))) - x
         self.store(x)
-        return (self.system.monomials.sums(self.memory.scalars, self.semiring, self._wide) - x).astype(
-            np.float64
-        )
+        return (self.system.monomials.sums(self.memory.scalars, self.semiring, self._wide) - x).astype(np.float64)
 
     def jacobian(self, wide: bool = False) -> Matrix:
         return Matrix(*self.system.jacobian(self.memory, self.semiring, self._wide if wide else None))
@@ -110,9 +108,9 @@ class Equations:
         sparsity, values = self.system.jacobian(self.memory, self.semiring)
         return reached, sparsity.rows[values != zero], sparsity.columns[values != zero]
 
-    def sensitivities(self) -> Array:
-        """The derivative of each unknown with respect to the number stored for it."""
-        return np.ones(self.system.size)
+    def sensitivities(self) -> Array | None:
+        """The derivative of each unknown with respect to the number stored for it; None stands for ones."""
+        return None
 
 
 class LogEquations(Equations):

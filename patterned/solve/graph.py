@@ -41,9 +41,7 @@ def fuse(products: Indices, pinned: Array) -> Monomials:
     A chain of such cells becomes a single monomial, which takes one level instead of many.
     """
     count, outs, operands = len(pinned), products[:, 0], products[:, 1:].ravel()
-    passing = (
-        (np.bincount(outs, minlength=count) == 1) & (np.bincount(operands, minlength=count) == 1) & ~pinned
-    )
+    passing = (np.bincount(outs, minlength=count) == 1) & (np.bincount(operands, minlength=count) == 1) & ~pinned
     user = np.empty(count, np.int64)
     user[operands] = np.arange(len(operands)) // 2
     root = np.where(passing[outs], user[outs], np.arange(len(outs)))
@@ -83,9 +81,7 @@ def layers(computed: Array, sources: Indices, targets: Indices) -> Layers:
         height = 1 + max([max(map(level_of, successors[member]), default=0) for member in members])
         for member in members:
             level[member], component[member] = height, index
-    result = Layers(
-        np.full(len(computed), -1), np.zeros(len(computed), bool), np.zeros(len(computed), np.int64)
-    )
+    result = Layers(np.full(len(computed), -1), np.zeros(len(computed), bool), np.zeros(len(computed), np.int64))
     result.component[cells], result.level[cells] = component, level
     within = result.component[cells[heads]] == result.component[cells[tails]]
     result.cyclic[cells[heads[within]]] = True

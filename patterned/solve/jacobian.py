@@ -40,9 +40,7 @@ class Paths:
         self._sizes = {x: n for end in ends for x, n in zip(end.letters, shapes[end.bank][1:], strict=True)}
         self._sizes[_ROW] = len(ends[0].cells)
         self._siblings = [
-            (Rows(bank, cells[:1]), letters)
-            if (cells == cells[0]).all()
-            else (Rows(bank, cells), (_ROW, *letters))
+            (Rows(bank, cells[:1]), letters) if (cells == cells[0]).all() else (Rows(bank, cells), (_ROW, *letters))
             for bank, cells, letters in siblings
         ]
         self._letters = tuple(dict.fromkeys((_ROW, *self._target.letters, *self._source.letters)))
@@ -60,8 +58,7 @@ class Paths:
         """Arrays shaped as `addresses`, repeated to match `derivatives`."""
         ends = (rows, self._target), (columns, self._source)
         return [
-            self._broadcast(torch.from_numpy(x), (_ROW, *end.letters), self._letters).numpy().ravel()
-            for x, end in ends
+            self._broadcast(torch.from_numpy(x), (_ROW, *end.letters), self._letters).numpy().ravel() for x, end in ends
         ]
 
     def derivatives(self, memory: Memory, semiring: Semiring) -> Array:
@@ -79,19 +76,13 @@ class Paths:
         operands = [(memory.read(rows), letters) for rows, letters in self._siblings] + extra
         present = tuple(x for x in output if any(x in letters for _, letters in operands))
         patterns = [Pattern.dense(self._shape(letters)) for _, letters in operands]
-        storage = [
-            x.reshape(pattern.physical_shape) for (x, _), pattern in zip(operands, patterns, strict=True)
-        ]
-        result, _ = contract(
-            Equation(tuple(letters for _, letters in operands), present), patterns, storage, semiring
-        )
+        storage = [x.reshape(pattern.physical_shape) for (x, _), pattern in zip(operands, patterns, strict=True)]
+        result, _ = contract(Equation(tuple(letters for _, letters in operands), present), patterns, storage, semiring)
         return self._broadcast(result.reshape(self._shape(present)), present, output)
 
     def _broadcast(self, x: Tensor, letters: Letters, output: Letters) -> Tensor:
         x = x.permute([letters.index(letter) for letter in output if letter in letters])
-        return x[tuple(slice(None) if letter in letters else None for letter in output)].expand(
-            self._shape(output)
-        )
+        return x[tuple(slice(None) if letter in letters else None for letter in output)].expand(self._shape(output))
 
     def _shape(self, letters: Letters) -> tuple[int, ...]:
         return tuple(self._sizes[letter] for letter in letters)
@@ -112,14 +103,12 @@ def find_paths(
         names = dict(zip(signature[side], letters, strict=True))
         names.update((x, next(fresh)) for x in signature[3 - side] if x not in names)
         terms = signature.out, signature.left, signature.right
-        return [
-            _End(signature.banks[k], rows[:, k], tuple(names[x] for x in terms[k])) for k in (3 - side, 0)
-        ]
+        return [_End(signature.banks[k], rows[:, k], tuple(names[x] for x in terms[k])) for k in (3 - side, 0)]
 
     entrances = [(signature, side, rows) for signature, rows in products for side in (1, 2)]
     open_paths = []
     for signature, side, rows in entrances:
-        if len(rows := rows[np.isin(rows[:, side], unknown)]):
+        if len(rows := rows[match_rows([rows[:, side]], [unknown])[0]]):
             letters = tuple(next(fresh) for _ in signature[side])
             open_paths.append(
                 [

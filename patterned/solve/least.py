@@ -35,9 +35,7 @@ class Outcome:
         self.steps = max(self.steps, attempt.steps)
         self.kind = attempt.solver.kind if attempt.solver else self.kind
         if attempt.exhausted:
-            self.unconverged = max(
-                self.unconverged or (0.0, 0), (attempt.change, int(unknowns[attempt.worst]))
-            )
+            self.unconverged = max(self.unconverged or (0.0, 0), (attempt.change, int(unknowns[attempt.worst])))
 
 
 def least_solution(equations: Equations, options: Options) -> Outcome:
@@ -69,9 +67,7 @@ def _irreducible_parts(equations: Equations) -> list[Indices]:
             break
         alive = wider
     inner = alive[columns]
-    components = strong_components(
-        successor_lists(size, rows[inner], columns[inner]), np.flatnonzero(alive).tolist()
-    )
+    components = strong_components(successor_lists(size, rows[inner], columns[inner]), np.flatnonzero(alive).tolist())
     return [np.array(members) for members in components]
 
 

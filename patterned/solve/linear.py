@@ -6,6 +6,7 @@ and only the diagonal sees a subtraction, so each entry of y is accurate however
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -20,12 +21,13 @@ from .memory import Array
 
 _ALWAYS_DENSE = 400
 _DENSE_SHARE = 1 / 16
-_UNBLOCKED = 24
+_INVERTED, _UNBLOCKED = 6, 24
 _KRYLOV_STEPS, _KRYLOV_ROUNDS, _KRYLOV_ACCURACY = 60, 6, 2.0**-46
 
 
 class Solver(Protocol):
-    kind: str
+    @property
+    def kind(self) -> str: ...
 
     def solve(self, b: Array, transposed: bool = False) -> Array: ...
 
@@ -61,7 +63,7 @@ class Matrix(NamedTuple):
     def factor(self, shift: float = 0.0) -> Solver | None:
         """A solver for (1 + shift) I − J, or None if the spectral radius of J reaches 1 + shift."""
         sparsity, values = self.sparsity, self.values.astype(np.float64, copy=False)
-        if not np.isfinite(values.sum()):
+        if not math.isfinite(values.sum()):
             return None
         if not sparsity.is_dense:
             return _SparseLU.of(sparsity, values, shift)
@@ -70,19 +72,35 @@ class Matrix(NamedTuple):
         flat = values if sparsity.places is None else np.bincount(sparsity.places, values, size**2)
         flat = np.negative(flat, dtype=np.float64)
         flat[:: size + 1] += 1 + shift
-        if size == 1:
-            return _Division(flat[0]) if flat[0] > 0 else None
+        if size <= _INVERTED:
+            return _Inverse.of(flat.reshape(size, size))
         # LAPACK reads the transpose without a copy, and does not pivot there if the rows sum to at most 1.
         packed = _eliminate(torch.from_numpy(flat.reshape(size, size).T))
         return None if packed is None else _DenseLU(packed)
 
 
-class _Division(NamedTuple):
-    pivot: float
+class _Inverse(NamedTuple):
+    """For a few unknowns, the fixed cost of calling LAPACK is more than all the arithmetic."""
+
+    matrix: Array
     kind: str = "dense"
 
+    @staticmethod
+    def of(matrix: Array) -> _Inverse | None:
+        rows = matrix.tolist()
+        for k, row in enumerate(rows):
+            pivot, row[k] = row[k], 1.0
+            if not pivot > 0:
+                return None
+            row[:] = [entry / pivot for entry in row]
+            for other in rows:
+                if other is not row and (weight := other[k]):
+                    other[k] = 0.0
+                    other[:] = [entry - weight * above for entry, above in zip(other, row, strict=True)]
+        return _Inverse(np.array(rows))
+
     def solve(self, b: Array, transposed: bool = False) -> Array:
-        return b / self.pivot
+        return b.dot(self.matrix) if transposed else self.matrix.dot(b)
 
 
 class _DenseLU:
@@ -116,9 +134,7 @@ def _eliminate(matrix: Tensor) -> Tensor | None:
     if (first := _eliminate(matrix[top, top])) is None:
         return None
     packed[top, top] = first
-    packed[top, bottom] = torch.linalg.solve_triangular(
-        first, matrix[top, bottom], upper=False, unitriangular=True
-    )
+    packed[top, bottom] = torch.linalg.solve_triangular(first, matrix[top, bottom], upper=False, unitriangular=True)
     packed[bottom, top] = torch.linalg.solve_triangular(first, matrix[bottom, top], upper=True, left=False)
     if (second := _eliminate(matrix[bottom, bottom] - packed[bottom, top] @ packed[top, bottom])) is None:
         return None
@@ -156,9 +172,7 @@ class Krylov:
         self._times, self._eliminate, self.kind = times, eliminate, "matrix-free"
 
     @staticmethod
-    def of(
-        size: int, times: Callable[[Array, bool], Array], eliminate: Callable[[], Solver | None]
-    ) -> Solver | None:
+    def of(size: int, times: Callable[[Array, bool], Array], eliminate: Callable[[], Solver | None]) -> Solver | None:
         solver = Krylov(times, eliminate)
         # A positive y with y = 1 + J·y proves that the series converges.
         proof = solver._iterate(np.ones(size), False, accuracy=1e-6)
@@ -185,9 +199,7 @@ class Krylov:
             operator = LinearOperator(
                 (len(b), len(b)), lambda v, s=scale: v - self._times(v * s, transposed) / s, dtype=b.dtype
             )
-            step, _ = gmres(
-                operator, residual / scale, rtol=max(accuracy, 1e-10), restart=_KRYLOV_STEPS, maxiter=1
-            )
+            step, _ = gmres(operator, residual / scale, rtol=max(accuracy, 1e-10), restart=_KRYLOV_STEPS, maxiter=1)
             y = y + step * scale
             before, residual = np.abs(residual / scale).max(), b + self._times(y, transposed) - y
             sizes = np.abs(b) + np.abs(y) + self._times(np.abs(y), transposed)

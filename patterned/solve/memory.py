@@ -24,17 +24,13 @@ class Rows:
         _, start, strides, table, _ = Coordinate.listing(0, slots)
         step = strides[0][1] if strides else 1
         evenly_spaced = table is None and (bool(strides) or len(slots) < 2)
-        self.index = (
-            slice(start, start + step * len(slots), step) if evenly_spaced else torch.from_numpy(slots)
-        )
+        self.index = slice(start, start + step * len(slots), step) if evenly_spaced else torch.from_numpy(slots)
 
 
 class Memory:
     """One tensor per bank. Scalars stay on the CPU, where NumPy shares them; blocks are on `device`."""
 
-    def __init__(
-        self, shapes: Sequence[tuple[int, ...]], scalars: Array, device: torch.device, zeroed: bool
-    ) -> None:
+    def __init__(self, shapes: Sequence[tuple[int, ...]], scalars: Array, device: torch.device, zeroed: bool) -> None:
         self.shapes, self.scalars, self.device, self._zeroed = shapes, scalars, device, zeroed
         self.banks: dict[int, Tensor] = {SCALARS: torch.from_numpy(scalars)}
         #: The banks of which no input needs a gradient.
@@ -47,9 +43,7 @@ class Memory:
     def bank(self, number: int) -> Tensor:
         if number not in self.banks:
             make = torch.zeros if self._zeroed else torch.empty
-            self.banks[number] = make(
-                self.shapes[number], dtype=self.banks[SCALARS].dtype, device=self.device
-            )
+            self.banks[number] = make(self.shapes[number], dtype=self.banks[SCALARS].dtype, device=self.device)
         return self.banks[number]
 
     def read(self, rows: Rows) -> Tensor:
@@ -64,7 +58,12 @@ class Memory:
         else:
             bank.index_copy_(0, index.to(bank.device), values.to(bank.device))
 
-    def add(self, rows: Rows, values: Tensor) -> None:
+    def add(self, rows: Rows, values: Tensor, disposable: bool = False) -> None:
+        """Add to some rows. A `disposable` tensor may itself become the bank, which saves clearing one."""
+        whole = isinstance(rows.index, slice) and rows.count == self.shapes[rows.bank][0]
+        if disposable and whole and rows.bank not in self.banks:
+            self.banks[rows.bank] = values.contiguous()
+            return
         bank, index = self.bank(rows.bank), rows.index
         if rows.bank == SCALARS:
             values = values.cpu()

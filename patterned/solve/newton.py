@@ -55,10 +55,9 @@ def newton(equations: Equations, options: Options) -> Attempt:
             solver = equations.solver()
         if solver is None or not math.isfinite(residual.sum()):
             return attempt
-        step = solver.solve(residual)
-        if not math.isfinite(step.sum()) and (step := _damped(equations, residual)) is None:
+        if (step := _finite_step(equations, solver, residual)) is None:
             return attempt
-        x = np.maximum(x + step, 0)
+        x = np.maximum(x + step, x / 2)  # only rounding, on the edge of divergence, makes a step negative
         attempt.change, attempt.worst = _relative(step, x)
         if attempt.steps >= limit:
             attempt.exhausted = not linear and attempt.change > _SETTLED
@@ -74,11 +73,7 @@ def newton(equations: Equations, options: Options) -> Attempt:
         noise = EPSILON * equations.magnitude
         # Slow progress towards a near-critical point says nothing yet of whether there is a solution.
         good_enough = options.tol and attempt.change <= min(options.tol, previous / 8) and attempt.steps > 1
-        if (
-            attempt.change <= _SETTLED
-            or good_enough
-            or (misfit <= 64 * noise and attempt.change > 0.75 * previous)
-        ):
+        if attempt.change <= _SETTLED or good_enough or (misfit <= 64 * noise and attempt.change > 0.75 * previous):
             break
     equations.store(x)
     band = critical_band(equations, options)
@@ -95,10 +90,12 @@ def _relative(change: Array, size: Array) -> tuple[float, int]:
     return float(ratios[worst]), worst
 
 
-def _damped(equations: Equations, residual: Array) -> Array | None:
-    """A shorter step, for when the full one overflows but its logarithm would not."""
+def _finite_step(equations: Equations, solver: Solver, residual: Array) -> Array | None:
+    """Newton's step, or a shorter one if that overflows but its logarithm would not."""
+    if math.isfinite((step := solver.solve(residual)).sum()):
+        return step
     for shift in 10.0 ** np.arange(-12, 4) if isinstance(equations, LogEquations) else ():
-        solver = equations.solver(shift)
-        if solver is not None and math.isfinite((step := solver.solve(residual)).sum()):
+        damped = equations.solver(shift)
+        if damped is not None and math.isfinite((step := damped.solve(residual)).sum()):
             return step
     return None

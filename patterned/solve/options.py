@@ -16,6 +16,7 @@ METHODS = ("newton", "fixed-point", "linear")
 EPSILON = 2.0**-52
 #: A system this many units in the last place from critical counts as critical.
 CRITICAL_ULPS = 4
+_LISTED = 10
 
 
 class Report(NamedTuple):
@@ -76,14 +77,13 @@ class Summary(NamedTuple):
             f"memory: about {format_bytes(self.bytes)}",
             f"recursive components: {len(self.components):,}",
         ]
-        return "\n  ".join(
-            ["\n".join(lines)]
-            + [
-                f"{brief(c['name'])}: {c['unknowns']:,} unknowns, {'linear' if c['linear'] else 'nonlinear'}, "
-                f"{c['jacobian_entries']:,} Jacobian entries"
-                for c in self.components
-            ]
-        )
+        largest = sorted(self.components, key=lambda component: -component["unknowns"])[:_LISTED]
+        lines += [
+            f"  {brief(c['name'])}: {c['unknowns']:,} unknowns, {'linear' if c['linear'] else 'nonlinear'}, "
+            f"{c['jacobian_entries']:,} Jacobian entries"
+            for c in largest
+        ]
+        return "\n".join(lines + ["  and smaller ones"] * (len(self.components) > _LISTED))
 
 
 @dataclass(frozen=True)

@@ -70,9 +70,7 @@ def _apply(system: System, memory: Memory, semiring: Semiring, x: Tensor) -> Ten
     _put(system, memory, x)
     for stage in system.stages:
         _run(stage, memory, semiring)
-    return torch.cat(
-        [memory.bank(group.bank).view(-1)[torch.from_numpy(group.twins)].cpu() for group in system.groups]
-    )
+    return torch.cat([memory.bank(group.bank).view(-1)[torch.from_numpy(group.twins)].cpu() for group in system.groups])
 
 
 def _zeros(system: System, memory: Memory, semiring: Semiring) -> Tensor:

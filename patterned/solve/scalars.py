@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from itertools import pairwise
 
@@ -36,9 +37,7 @@ class Monomials:
         return self.targets.repeat(self.degrees)
 
     def sums(self, values: Array, semiring: BuiltinSemiring, dtype: type | None = None) -> Array:
-        terms = products(
-            values[self.factors].astype(dtype or values.dtype, copy=False), self.starts, semiring
-        )
+        terms = products(values[self.factors].astype(dtype or values.dtype, copy=False), self.starts, semiring)
         return semiring.plus.reduceat(terms, self.sum_starts)
 
     @cached_property
@@ -47,7 +46,7 @@ class Monomials:
         groups = [np.arange(len(self.degrees))]
         if int(self.degrees.max(initial=0)) * len(self.degrees) > len(self.factors) + _FREE_PADDING:
             classes = np.where(self.degrees <= 4, self.degrees, 2 + np.ceil(np.log2(self.degrees)))
-            groups = [np.flatnonzero(classes == kind) for kind in np.unique(classes)]
+            groups = [np.flatnonzero(classes == kind) for kind in sorted(set(classes.tolist()))]
         matrices = []
         for group in groups:
             depth = np.arange(self.degrees[group].max(initial=1))[:, None]
@@ -68,7 +67,7 @@ class Monomials:
             others[0] = semiring.one
             others[1:] = _running(semiring.times, columns[:-1])
             semiring.times(others[:-1], _running(semiring.times, columns[:0:-1])[::-1], out=others[:-1])
-            if np.isnan(others.sum()):
+            if math.isnan(others.sum()):
                 zeros = columns == semiring.zero
                 others[zeros.sum(0) > zeros] = semiring.zero
             result[entries] = others
@@ -140,7 +139,7 @@ class ScalarSweep:
 def products(factors: Array, starts: Indices, semiring: BuiltinSemiring) -> Array:
     """The products of consecutive runs, in which zero wins over infinity."""
     terms = semiring.times.reduceat(factors, starts)
-    if np.isnan(terms.sum()):
+    if math.isnan(terms.sum()):
         terms[np.logical_or.reduceat(factors == semiring.zero, starts)] = semiring.zero
     return terms
 

@@ -65,9 +65,7 @@ class Schedule:
         counts = np.bincount(self._cells.bank[used], minlength=len(circuit.banks))
         self.slots = np.full(circuit.count + len(unknown), -1)
         self.slots[used] = np.arange(len(used)) - (counts.cumsum() - counts).repeat(counts)
-        self.shapes = [
-            (count, *bank.shape) for count, bank in zip(counts.tolist(), circuit.banks, strict=True)
-        ]
+        self.shapes = [(count, *bank.shape) for count, bank in zip(counts.tolist(), circuit.banks, strict=True)]
 
         unknowns = dict(_grouped(phase[unknown], unknown))
         self.stages: list[Stage] = list(self._stages(monomials, blocks, unknowns))
@@ -94,9 +92,7 @@ class Schedule:
                 for stage in self.stages
             ]
 
-    def backward(
-        self, memory: Memory, gradients: Memory, semiring: BuiltinSemiring, memos: Sequence[Any]
-    ) -> None:
+    def backward(self, memory: Memory, gradients: Memory, semiring: BuiltinSemiring, memos: Sequence[Any]) -> None:
         """Carry the gradients of the outputs back to the inputs."""
         with np.errstate(all="ignore"):
             for stage, memo in zip(reversed(self.stages), reversed(memos), strict=True):
@@ -125,9 +121,7 @@ class Schedule:
             ],
         )
 
-    def _stages(
-        self, monomials: Monomials, blocks: Products, unknowns: dict[int, Indices]
-    ) -> Iterator[Stage]:
+    def _stages(self, monomials: Monomials, blocks: Products, unknowns: dict[int, Indices]) -> Iterator[Stage]:
         order = self._phase[monomials.targets].argsort(kind="stable")
         phases = self._phase[monomials.targets[order]]
         by_phase: dict[int, Products] = defaultdict(list)
@@ -152,9 +146,7 @@ class Schedule:
             done = stop
 
     def _batches(self, products: Products, written: Indices) -> list[BlockProducts]:
-        return batch_products(
-            [(signature, self.slots[rows]) for signature, rows in products], self.shapes, written
-        )
+        return batch_products([(signature, self.slots[rows]) for signature, rows in products], self.shapes, written)
 
     def _system(self, monomials: Monomials, blocks: Products, unknown: Indices) -> System:
         bank, height, owner = self._cells
@@ -175,9 +167,7 @@ class Schedule:
         groups = []
         for number, cells in _grouped(bank[unknown], unknown):
             size = prod(self.shapes[number][1:])
-            places = [
-                (self.slots[c, None] * size + np.arange(size)).ravel() for c in (cells, self._twin[cells])
-            ]
+            places = [(self.slots[c, None] * size + np.arange(size)).ravel() for c in (cells, self._twin[cells])]
             groups.append(Unknowns(number, places[0], places[1], owner[cells].repeat(size)))
         paths = find_paths(twinned, unknown, len(self._twin), self.slots, self.shapes)
         return System(groups, monomials, batches, paths, linear, self._names)
@@ -192,11 +182,7 @@ def _simplify(circuit: Circuit, outputs: Indices) -> tuple[Array, Monomials, Pro
     sources, targets = rows[:, 0].repeat(2), rows[:, 1:].ravel()
     inner = ~is_input[targets]
     needed = reachable(circuit.count, sources[inner], targets[inner], outputs)
-    kept = [
-        (signature, rows[needed[rows[:, 0]]])
-        for signature, rows in blocks.items()
-        if needed[rows[:, 0]].any()
-    ]
+    kept = [(signature, rows[needed[rows[:, 0]]]) for signature, rows in blocks.items() if needed[rows[:, 0]].any()]
     pinned = np.zeros(circuit.count, bool)
     for cells in outputs, *(rows for _, rows in kept):
         pinned[cells] = True

@@ -120,9 +120,7 @@ class System:
         kept = np.flatnonzero((rows >= 0) & (columns >= 0))
         return Sparsity(self.size, rows[kept], columns[kept]), kept
 
-    def jacobian(
-        self, memory: Memory, semiring: BuiltinSemiring, dtype: type | None = None
-    ) -> tuple[Sparsity, Array]:
+    def jacobian(self, memory: Memory, semiring: BuiltinSemiring, dtype: type | None = None) -> tuple[Sparsity, Array]:
         """The entries of ∂F/∂x, in the semiring, after a `run`. Entries of one cell add up."""
         sparsity, kept = self._jacobian_cells
         parts = [paths.derivatives(memory, semiring) for paths in self.paths]
@@ -135,6 +133,4 @@ class System:
         self, memory: Memory, semiring: BuiltinSemiring, dtype: type | None = None
     ) -> tuple[Indices, Indices, Array]:
         """The rows, columns and values that the monomials give to the Jacobian."""
-        return *self._scalar_cells, self.monomials.leave_one_out(memory.scalars, semiring, dtype)[
-            self._entries
-        ]
+        return *self._scalar_cells, self.monomials.leave_one_out(memory.scalars, semiring, dtype)[self._entries]

@@ -16,9 +16,7 @@ from .tensor import PatternedTensor, as_patterned
 _REAL = RealSemiring()
 
 
-def einsum(
-    *arguments: Any, semiring: Semiring | None = None, memory_budget: float | None = None
-) -> PatternedTensor:
+def einsum(*arguments: Any, semiring: Semiring | None = None, memory_budget: float | None = None) -> PatternedTensor:
     """Multiply tensors and sum over indices, as in `einsum("ij,jk->ik", a, b)`.
 
     Any character can be an index, and `einsum(a, [0, 1], b, [1, 2], [0, 2])` takes any hashable names.
@@ -31,9 +29,7 @@ def einsum(
     return PatternedTensor.of(physical, pattern, semiring.zero)
 
 
-def read_arguments(
-    arguments: Sequence[Any], semiring: Semiring
-) -> tuple[Equation, list[Pattern], list[Tensor]]:
+def read_arguments(arguments: Sequence[Any], semiring: Semiring) -> tuple[Equation, list[Pattern], list[Tensor]]:
     """The equation of a call, and its operands with the semiring's dtype and zero as their default."""
     written: Any
     if arguments and isinstance(arguments[0], str):
@@ -43,9 +39,7 @@ def read_arguments(
         output = tuple(arguments[-1]) if paired < len(arguments) else None
         written, operands = (tuple(map(tuple, arguments[1::2])), output), arguments[:paired:2]
     else:
-        raise PatternedError(
-            "einsum takes an equation and operands, or operands each followed by a list of indices"
-        )
+        raise PatternedError("einsum takes an equation and operands, or operands each followed by a list of indices")
     pairs = [in_semiring(as_patterned(operand), semiring) for operand in operands]
     patterns = [pattern for _, pattern in pairs]
     equation = parse_equation(written, tuple([pattern.shape for pattern in patterns]))

@@ -48,9 +48,7 @@ class PatternedTensor:
         else:
             self.pattern = pattern_of(paxes, vaxes)
             if physical.shape != (lengths := tuple(axis.numel() for axis in paxes)):
-                raise PatternedError(
-                    f"physical has shape {tuple(physical.shape)}, but paxes have lengths {lengths}"
-                )
+                raise PatternedError(f"physical has shape {tuple(physical.shape)}, but paxes have lengths {lengths}")
             self._axes = tuple(axis for axis in paxes if axis.numel() != 1), tuple(vaxes)
         self.replace_storage(physical)
         self.default = default.item() if isinstance(default, Tensor | np.generic) else default
@@ -171,9 +169,7 @@ class PatternedTensor:
             return place(*contract(Equation((letters,), ()), [self.pattern], [physical], RealSemiring()), 0)
 
         stored = total(self.physical)
-        unstored = self.default and cells - int(
-            total(torch.ones((), dtype=torch.int64).expand(self.physical.shape))
-        )
+        unstored = self.default and cells - int(total(torch.ones((), dtype=torch.int64).expand(self.physical.shape)))
         return PatternedTensor(stored + self.default * unstored if unstored else stored)
 
     def item(self) -> float:
