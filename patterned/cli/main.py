@@ -17,6 +17,10 @@ from ..version import __version__
 # Each is the module of the same name here, with `add_arguments(parser)` and `run(arguments) -> status`.
 COMMANDS = {
     "sum-product": "print a grammar's sum-product and its gradients",
+    "factorize": "split a grammar's rules into smaller ones",
+    "infer": "answer queries on a factor graph in the UAI format",
+    "fit-stats": "fit one bias per element to the labels of atomistic frames",
+    "store": "pack frames into a Zarr store, verify it, or describe it",
 }
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141

@@ -70,7 +70,8 @@ class Memory:
         if isinstance(index, slice):
             bank[index].add_(values)
         else:
-            bank.index_add_(0, index.to(bank.device), values)
+            from_itself = values.untyped_storage().data_ptr() == bank.untyped_storage().data_ptr()
+            bank.index_add_(0, index.to(bank.device), values.clone() if from_itself else values)
 
     def get(self, bank: int, addresses: Indices) -> Array:
         """Single elements, by their places in the flattened bank."""
