@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ..contract import Equation, contract
 from ..errors import PatternedError
-from ..pattern import Axis, Pattern, PhysicalAxis, axes_of, pattern_of, place, transfer
-from ..semiring import RealSemiring
+from ..pattern import Axis, IndexAxis, Pattern, PhysicalAxis, axes_of, pattern_of, place, transfer
+from ..semiring import RealSemiring, Semiring
 
 
 class PatternedTensor:
@@ -60,6 +60,17 @@ class PatternedTensor:
         self.physical, self.pattern, self.default = physical, pattern, default
         self._axes = self._unsqueezed = None
         return self
+
+    @classmethod
+    def one_hot(
+        cls, indices: Any, size: int, *, semiring: Semiring | None = None, dtype: torch.dtype | None = None
+    ) -> PatternedTensor:
+        """The semiring's one at `indices` along a new last axis of length `size`, and its zero elsewhere."""
+        semiring, table = semiring or RealSemiring(), to_tensor(indices)
+        paxes = [PhysicalAxis(n) for n in table.shape]
+        device = indices.device if isinstance(indices, Tensor) else semiring.device
+        ones = torch.full(table.shape, semiring.one, dtype=dtype or semiring.dtype, device=device)
+        return cls(ones, paxes, [*paxes, IndexAxis(table, paxes, size, runtime=True)], semiring.zero)
 
     def replace_storage(self, physical: Tensor) -> None:
         """Hold other storage for the same pattern."""
