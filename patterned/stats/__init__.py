@@ -1,0 +1,1 @@
+"""Atomistic frames, their readers, and the fit of one bias per element."""

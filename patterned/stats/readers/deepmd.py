@@ -1,0 +1,163 @@
+"""DeePMD systems: sets of .npy files or raw text, of one composition or of mixed type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import count
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...errors import FormatError, brief
+from ..frames import Block, Frame, count_types
+from .fields import add_field, check_types, is_per_atom, new_frame
+from .trees import Tree, open_tree, stamp
+
+_MIXED = "real_atom_types"
+_NOT_FIELDS = "type", "type_map"
+# The first of these that a set has says how many frames it holds.
+_FRAME_COUNTERS = "coord", _MIXED, "box", "force", "energy"
+_SLICE_VALUES = 2**18
+_SLICE_FRAMES = 2**16
+
+
+class _Set:
+    """The arrays of one set, each with a row for every frame."""
+
+    def __init__(self, tree: Tree, system: str, folder: str) -> None:
+        suffix = ".npy" if folder else ".raw"
+        stems = [name.removesuffix(suffix) for name in tree.entries(folder) if name.endswith(suffix)]
+        self.files = {stem: f"{folder}/{stem}{suffix}".lstrip("/") for stem in stems if stem not in _NOT_FIELDS}
+        self._tree, self._system = tree, system
+        self._arrays: dict[str, Any] = {}
+
+    @cached_property
+    def length(self) -> int:
+        if self._counter is None:
+            return 0
+        shape = self._array(self._counter).shape
+        one_flat_frame = len(shape) == 1 and self._counter in _FRAME_COUNTERS[:-1]
+        return 1 if one_flat_frame or not shape else shape[0]
+
+    def slices(self, fields: Iterable[str], start: int = 0, least_width: int = 1) -> Iterator[range]:
+        """Runs of frames, short enough that those fields of one run take little memory."""
+        width = sum(prod(self._array(field).shape) for field in fields) // max(self.length, 1)
+        step = min(max(_SLICE_VALUES // max(width, least_width), 1), _SLICE_FRAMES)
+        return (range(first, min(first + step, self.length)) for first in range(start, self.length, step))
+
+    def read(self, field: str, rows: range) -> np.ndarray:
+        array = self._array(field)
+        if array.shape[:1] == (self.length,):
+            values = array[rows.start : rows.stop]
+        elif self.length == 1 and (field != "energy" or not array.shape):
+            values = np.asarray(array[: array.shape[0]] if array.shape else array[()])[None]
+        else:
+            raise FormatError(
+                f"{self._system}: {self.files[field]} has shape {array.shape}, "
+                f"but {self.files[self._counter or field]} has {self.length} frames"
+            )
+        return values[:, 0] if values.shape[1:] == (1,) else values
+
+    @cached_property
+    def _counter(self) -> str | None:
+        return next((field for field in (*_FRAME_COUNTERS, *self.files) if field in self.files), None)
+
+    def _array(self, field: str) -> Any:
+        if field not in self._arrays:
+            self._arrays[field] = self._tree.array(self.files[field])
+        return self._arrays[field]
+
+
+class _Contents:
+    """An open system: its types and its sets."""
+
+    def __init__(self, tree: Tree, name: str) -> None:
+        entries, self._name = tree.entries(), name
+        if "type.raw" not in entries:
+            raise FormatError(f"{name} has no type.raw")
+        self.names = tree.words("type_map.raw") if "type_map.raw" in entries else None
+        self.nopbc = "nopbc" in entries and tree.words("nopbc") != ["False"]
+        folders = [entry for entry in entries if entry.startswith("set.") and tree.entries(entry)]
+        self.sets = [_Set(tree, name, folder) for folder in folders or [""]]
+        mixed = [_MIXED in each.files for each in self.sets]
+        self.mixed = all(mixed)
+        if any(mixed) and not self.mixed:
+            raise FormatError(f"{name}: {folders[mixed.index(False)]} lacks the {_MIXED}.npy that other sets have")
+        words = tree.words("type.raw")
+        try:
+            listed = np.array([list(map(float, words))])
+        except ValueError:
+            raise FormatError(f"{name}: type.raw must hold integers, not {brief(' '.join(words))}") from None
+        if not words:
+            raise FormatError(f"{name}: type.raw lists no atoms")
+        self.fixed_types = self._checked(listed * (not self.mixed), f"{name}/type.raw", 0)[0]
+
+    def types(self, each: _Set, rows: range, first: int) -> np.ndarray:
+        """A row of types for each frame, with -1 for padding."""
+        if not self.mixed:
+            return np.broadcast_to(self.fixed_types, (len(rows), len(self.fixed_types)))
+        return self._checked(each.read(_MIXED, rows).reshape(len(rows), -1), self._name, first + rows.start)
+
+    def counts(self, each: _Set, rows: range, first: int) -> np.ndarray:
+        if not self.mixed:
+            return np.bincount(self.fixed_types[self.fixed_types >= 0])
+        types = self.types(each, rows, first)
+        real = types >= 0
+        return count_types(types[real], real.sum(1), int(types.max(initial=-1)) + 1)
+
+    def _checked(self, types: np.ndarray, source: str, first: int) -> np.ndarray:
+        return check_types(types, None if self.names is None else len(self.names), source, first)
+
+
+class DeepmdSystem:
+    """A directory, or a group of an HDF5 file, that holds a type.raw. Frames are numbered across its sets."""
+
+    def __init__(self, name: str, path: Path, group: str | None = None) -> None:
+        self.name, self._path, self._group = name, path, group
+
+    def fingerprint(self) -> str:
+        if self._group is not None:
+            return stamp([self._path])
+        return stamp(sorted([*self._path.glob("*.raw"), *self._path.glob("set.*/*.npy")]))
+
+    def fields(self) -> set[str]:
+        with open_tree(self._path, self._group) as tree:
+            return {field for each in _Contents(tree, self.name).sets for field in each.files} - {_MIXED}
+
+    def blocks(self, keys: Sequence[str]) -> Iterator[Block]:
+        return self.shared_blocks(keys, 0, 1)
+
+    def shared_blocks(self, keys: Sequence[str], part: int, parts: int) -> Iterator[Block]:
+        with open_tree(self._path, self._group) as tree:
+            system, first, turns = _Contents(tree, self.name), 0, count()
+            for each in system.sets:
+                labelled = all(key in each.files and not is_per_atom(key) for key in keys)
+                fields = [*keys, *[_MIXED] * system.mixed] if labelled else []
+                for rows in each.slices(fields, least_width=len(system.names or ()) * system.mixed + 1):
+                    if next(turns) % parts != part:
+                        continue
+                    if labelled:
+                        labels = [each.read(key, rows) for key in keys]
+                        positions = np.arange(first + rows.start, first + rows.stop)
+                        yield Block(system.names, system.counts(each, rows, first), labels, positions)
+                    else:
+                        yield Block.passed_over(len(rows))
+                first += each.length
+
+    def frames(self, start: int = 0) -> Iterator[Frame]:
+        with open_tree(self._path, self._group) as tree:
+            system, first = _Contents(tree, self.name), 0
+            for each in system.sets:
+                for rows in each.slices(each.files, max(start - first, 0)):
+                    columns = {field: each.read(field, rows) for field in each.files if field != _MIXED}
+                    for row, types in enumerate(system.types(each, rows, first)):
+                        frame, real = new_frame(types, system.names, self.name, first + rows[row]), types >= 0
+                        for field, column in columns.items():
+                            add_field(frame, field, column[row, ...].copy(), real)
+                        if system.nopbc:
+                            frame.values["nopbc"] = np.array(True)
+                        yield frame
+                first += each.length

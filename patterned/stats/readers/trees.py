@@ -1,0 +1,159 @@
+"""The tree of a DeePMD system, in a directory or an HDF5 group, as arrays that are read a slice at a time."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...errors import FormatError, brief, import_extra
+from ..frames import bad_frame
+
+GROUP_MARK = "#"
+
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_INTEGER_TEXT = "real_atom_types", "numb_copy"
+
+
+def stamp(files: Iterable[Path]) -> str:
+    """What changes when files do. The change time also gives away an edit whose modification time was put back."""
+    return repr([(str(file), (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files])
+
+
+class NpyArray:
+    """A .npy file. It is mapped afresh for each slice, so that the pages already read leave memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.shape: tuple[int, ...] = self._mapped().shape
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return np.array(self._mapped()[rows])
+
+    def _mapped(self) -> np.ndarray:
+        try:
+            return np.lib.format.open_memmap(self._path, "r")
+        except (ValueError, EOFError) as error:
+            raise FormatError(f"{self._path} is damaged or is not an array of numbers: {error}") from None
+
+
+class TextArray:
+    """A .raw file, one frame to a line. Slices are quick when they come in order."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._row, self._offset = path, 0, 0
+        with path.open("rb") as file:
+            lines = _lines(file)
+            width = len(next(lines, b"").split())
+            self.shape: tuple[int, ...] = (bool(width) + sum(1 for _ in lines), width)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self.shape[0])
+        if start < self._row:
+            self._row = self._offset = 0
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            lines = list(islice(_lines(file), start - self._row, stop - self._row))
+            self._row, self._offset = stop, file.tell()
+        values = np.empty((len(lines), self.shape[1]))
+        for row, line in enumerate(lines):
+            words = line.replace(b"D", b"e").replace(b"d", b"e").split()
+            if len(words) != self.shape[1]:
+                raise bad_frame(str(self._path), start + row, f"{len(words)} values, but frame 0 has {self.shape[1]}")
+            try:
+                values[row] = list(map(float, words))
+            except ValueError:
+                text = brief(line.decode(errors="replace").strip())
+                raise bad_frame(str(self._path), start + row, f"expected numbers, not {text}") from None
+        whole = self._path.stem in _INTEGER_TEXT and np.isfinite(values).all() and not (values % 1).any()
+        return values.astype(np.int64) if whole else values
+
+
+def _lines(file: Iterable[bytes]) -> Iterator[bytes]:
+    return filter(None, (line.removeprefix(_BYTE_ORDER_MARK).partition(b"#")[0].strip() for line in file))
+
+
+class Directory:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def entries(self, folder: str = "") -> list[str]:
+        path = self._path / folder
+        return sorted(name for name in os.listdir(path) if name[0] != ".") if path.is_dir() else []
+
+    def words(self, name: str) -> list[str]:
+        data = (self._path / name).read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+        return [word for line in text.splitlines() for word in line.partition("#")[0].split()]
+
+    def array(self, name: str) -> Any:
+        return (NpyArray if name.endswith(".npy") else TextArray)(self._path / name)
+
+
+class Group:
+    def __init__(self, group: Any) -> None:
+        self._group = group
+
+    def entries(self, folder: str = "") -> list[str]:
+        node = self._group[folder] if folder else self._group
+        return sorted(node) if hasattr(node, "keys") else []
+
+    def words(self, name: str) -> list[str]:
+        items = np.ravel(self._group[name][()]).tolist()
+        return [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in items]
+
+    def array(self, name: str) -> Any:
+        return self._group[name]
+
+
+Tree = Directory | Group
+
+
+@contextmanager
+def open_tree(path: Path, group: str | None) -> Iterator[Tree]:
+    if group is None:
+        yield Directory(path)
+    else:
+        with _open_group(path, group) as node:
+            yield Group(node)
+
+
+def is_hdf5(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE or path.suffix.lower() in (".hdf5", ".h5")
+
+
+def hdf5_systems(path: Path, group: str) -> list[str]:
+    """The address of each group, at or under `group`, that holds a type.raw."""
+
+    def search(node: Any, name: str, above: tuple[Any, ...]) -> Iterator[str]:
+        if not hasattr(node, "keys") or node.id in above:
+            return
+        if is_system := "type.raw" in node:
+            yield f"{path}{GROUP_MARK}{name}" if name else str(path)
+        for child in sorted(node):
+            if not (is_system and (child.startswith("set.") or child.endswith(".raw"))):
+                yield from search(node.get(child), f"{name}/{child}", (*above, node.id))
+
+    with _open_group(path, group) as top:
+        return list(search(top, group.rstrip("/"), ()))
+
+
+@contextmanager
+def _open_group(path: Path, group: str) -> Iterator[Any]:
+    h5py = import_extra("h5py", "data")
+    try:
+        with h5py.File(path, "r") as file:
+            if group not in file:
+                raise FormatError(f"{path} has no group {group}; at its top are {brief(sorted(file), 200)}")
+            yield file[group]
+    except OSError as error:
+        raise FormatError(f"{path} cannot be read as HDF5: {error}") from None

@@ -1,0 +1,235 @@
+"""Extended XYZ files, gzipped or not. The fit's path finds the species of a whole chunk of atoms at once."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import FormatError, brief
+from ..frames import Block, Frame, bad_frame, count_types
+from .fields import as_matrix
+from .trees import stamp
+from .xyz_text import PROPERTIES, Layout, parse_layout, parse_value, parse_words, plain_line, species_name, split_pairs
+
+_CHUNK_BYTES = 2**20
+_SURVEYED_FRAMES = 10_000
+_SPACE, _NEWLINE = b" \n"
+_LOW_BYTES = np.array([256**n - 1 for n in range(9)], np.uint64)
+
+
+class _Chunk(NamedTuple):
+    """Whole frames of a file, not yet parsed."""
+
+    text: bytes
+    #: Where each line starts, and where the last one ends.
+    starts: np.ndarray
+    #: Each frame's line of pairs; its atoms follow.
+    heads: np.ndarray
+    sizes: np.ndarray
+    first: int
+
+    def pair_lines(self) -> list[bytes]:
+        spans = zip(self.starts[self.heads].tolist(), self.starts[self.heads + 1].tolist(), strict=True)
+        return [self.text[start:stop] for start, stop in spans]
+
+
+class XyzFile:
+    """Frames one after another: an atom count, a line of key=value pairs, and a line for each atom."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self.name, self._path = name, path
+
+    def fingerprint(self) -> str:
+        return stamp([self._path])
+
+    def fields(self) -> set[str]:
+        found: set[str] = set()
+        for line in islice((line for chunk in self._chunks() for line in chunk.pair_lines()), _SURVEYED_FRAMES):
+            found.update(pairs := split_pairs(line))
+            with suppress(ValueError):
+                found.update(column.name for column in parse_layout(pairs.get(PROPERTIES)).columns)
+        return found - {PROPERTIES, "species"}
+
+    def frames(self, start: int = 0) -> Iterator[Frame]:
+        for chunk in self._chunks():
+            for number in range(max(start - chunk.first, 0), len(chunk.heads)):
+                yield self._frame(chunk, number)
+
+    def blocks(self, keys: Sequence[str]) -> Iterator[Block]:
+        return self.shared_blocks(keys, 0, 1)
+
+    def shared_blocks(self, keys: Sequence[str], part: int, parts: int) -> Iterator[Block]:
+        for chunk in islice(self._chunks(), part, None, parts):
+            yield from self._blocks(chunk, keys)
+
+    def _pieces(self) -> Iterator[bytes]:
+        """The text in UTF-8, with a plain newline after every line."""
+        with ExitStack() as stack:
+            file: Any = stack.enter_context(self._path.open("rb"))
+            try:
+                if file.peek(2).startswith(b"\x1f\x8b"):
+                    file = stack.enter_context(gzip.open(file))
+                start = file.peek(4096)[:4096]
+                wide = start.startswith((b"\xff\xfe", b"\xfe\xff"))
+                if wide or start.startswith(b"\xef\xbb\xbf") or (b"\r" in start and b"\n" not in start):
+                    file = stack.enter_context(io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", "replace"))
+                while piece := file.read(_CHUNK_BYTES) + file.readline():
+                    piece = piece.encode() if isinstance(piece, str) else piece
+                    yield piece if piece.endswith(b"\n") else piece + b"\n"
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                raise FormatError(f"{self.name} is a damaged gzip file: {error}") from None
+
+    def _chunks(self) -> Iterator[_Chunk]:
+        held: list[bytes] = []
+        first = missing = size = 0
+        for piece in self._pieces():
+            held.append(piece)
+            if missing and (missing := max(missing - piece.count(b"\n"), 0)):
+                continue
+            text = b"".join(held)
+            starts = np.concatenate([[0], np.flatnonzero(np.frombuffer(text, np.uint8) == _NEWLINE) + 1])
+            at, line, lines, problem = starts.data, 0, len(starts) - 1, None
+            heads, sizes = [], []
+            while line < lines:
+                word = text[at[line] : at[line + 1]].strip()
+                if not word:
+                    line += 1
+                    continue
+                if not word.isdigit() or len(word) > 12:
+                    problem = f"expected the number of atoms, not {brief(word.decode(errors='replace'))}"
+                    break
+                size = int(word)
+                if line + size + 2 > lines:
+                    missing = line + size + 2 - lines
+                    break
+                heads.append(line + 1)
+                sizes.append(size)
+                line += size + 2
+            if heads:
+                yield _Chunk(text, starts[: line + 1], np.array(heads), np.array(sizes), first)
+            first += len(heads)
+            if problem:
+                raise bad_frame(self.name, first, problem if first else f"{problem}; is this an XYZ file?")
+            held = [text[at[line] :]]
+        if missing:
+            raise bad_frame(self.name, first, f"the file ends after {max(size - missing, 0)} of its {size} atoms")
+
+    def _frame(self, chunk: _Chunk, number: int) -> Frame:
+        head, size = chunk.heads[number], chunk.sizes[number]
+        line, *atoms = chunk.text[chunk.starts[head] : chunk.starts[head + size + 1] - 1].split(b"\n")
+        frame, pairs = Frame(source=self.name, position=chunk.first + number), split_pairs(line)
+        try:
+            layout = parse_layout(pairs.pop(PROPERTIES, None))
+            rows = [atom.decode(errors="replace").split() for atom in atoms]
+            for atom, row in enumerate(rows):
+                if len(row) < layout.width or (layout.declared and len(row) > layout.width):
+                    raise ValueError(f"atom {atom} has {len(row)} columns, and {layout.width} were expected")
+            frame.species = [species_name(row[layout.species.start]) for row in rows]
+            for name, kind, start, width in layout.columns:
+                if name != "species":
+                    array = parse_words([word for row in rows for word in row[start : start + width]], kind)
+                    frame.arrays[name] = array.reshape(size, width) if width > 1 else array
+        except ValueError as error:
+            raise bad_frame(self.name, frame.position, str(error)) from None
+        for key, written in pairs.items():
+            value = parse_value(written)
+            if (matrix := as_matrix(key, value)) is None:
+                frame.values[key] = value
+            else:
+                frame.matrices[key] = matrix
+        return frame
+
+    def _blocks(self, chunk: _Chunk, keys: Sequence[str]) -> Iterator[Block]:
+        wanted = list(dict.fromkeys([PROPERTIES, *keys]))
+        match = plain_line(wanted).fullmatch
+        rows = [found.groups() if (found := match(x)) else _look_up(x, wanted) for x in chunk.pair_lines()]
+        written = dict(zip(wanted, zip(*rows, strict=True), strict=True))
+        try:
+            layouts = {text: parse_layout(text and text.decode(errors="replace")) for text in set(written[PROPERTIES])}
+            names, types = _species(chunk, layouts, written[PROPERTIES])
+        except ValueError as error:
+            for number in range(len(rows)):  # The slow path knows which frame is at fault.
+                self._frame(chunk, number)
+            raise FormatError(f"{self.name}, near frame {chunk.first}: {error}") from None
+        counts, numbers = count_types(types, chunk.sizes, len(names)), np.arange(len(rows))
+        columns: list[Sequence[Any]] = [written[key] for key in keys]
+        if any(None in column for column in columns):
+            numbers = np.flatnonzero([None not in row for row in zip(*columns, strict=True)])
+            columns, counts = [[column[n] for n in numbers.tolist()] for column in columns], counts[numbers]
+        unlabelled = len(rows) - len(numbers)
+        if not len(numbers):
+            yield Block.passed_over(unlabelled)
+            return
+        for run, labels in _label_runs(columns):
+            yield Block(names, counts[run], labels, chunk.first + numbers[run], None, 0 if run.start else unlabelled)
+
+
+def _look_up(line: bytes, keys: Sequence[str]) -> tuple[bytes | None, ...]:
+    pairs = split_pairs(line)
+    return tuple(pairs[key].encode() if key in pairs else None for key in keys)
+
+
+def _label_runs(columns: Sequence[Sequence[bytes]]) -> Iterator[tuple[slice, list[np.ndarray]]]:
+    """Labels, in runs of frames over which they keep one shape and are all numbers or all not."""
+    try:
+        labels = [_plain_numbers(column) for column in columns]
+    except ValueError:
+        rows = [[parse_value(text.decode(errors="replace")) for text in row] for row in zip(*columns, strict=True)]
+        start = 0
+        for _, alike in groupby(rows, lambda row: [(x.shape, x.dtype.kind in "if") for x in row]):
+            labels = [np.array(column) for column in zip(*alike, strict=True)]
+            yield slice(start, start := start + len(labels[0])), labels
+    else:
+        yield slice(0, None), labels
+
+
+def _plain_numbers(column: Sequence[bytes]) -> np.ndarray:
+    if b"_" in b"".join(column):
+        raise ValueError("Python would take this for a separator of digits")
+    if not column[0].startswith(b'"'):
+        return np.array(list(map(float, column)))
+    values = np.array([list(map(float, text.strip(b'"').split())) for text in column])
+    if not values.size:
+        raise ValueError("no numbers")
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
+def _species(chunk: _Chunk, layouts: dict[Any, Layout], of_frames: Sequence[Any]) -> tuple[list[str], np.ndarray]:
+    """The names in a chunk and each atom's index among them. Every atom must have its frame's number of columns."""
+    text = np.frombuffer(b"".join([b" ", chunk.text, b" " * 8]), np.uint8)
+    blank = text <= _SPACE
+    words = np.flatnonzero(blank[:-1] > blank[1:])
+    first_words = np.searchsorted(words, chunk.starts)
+    lines = np.arange(chunk.sizes.sum()) + np.repeat(chunk.heads + 1 - chunk.sizes.cumsum() + chunk.sizes, chunk.sizes)
+
+    facts = {key: (layout.species.start, layout.width, layout.declared) for key, layout in layouts.items()}
+    if len(facts) == 1:
+        column, width, declared = np.array(*facts.values())
+    else:
+        column, width, declared = np.repeat([facts[key] for key in of_frames], chunk.sizes, 0).T
+    found = np.diff(first_words)[lines]
+    if ((found < width) | (declared * found > width)).any():
+        raise ValueError("an atom has the wrong number of columns")
+
+    # A name of up to 8 bytes is read as one integer, which is far quicker to sort than a string.
+    begins = words[first_words[lines] + column] + 1
+    lengths, unfinished = np.ones(len(begins), np.int64), np.ones(len(begins), bool)
+    while (unfinished := unfinished & ~blank.take(begins + lengths)).any():
+        lengths += unfinished
+    if lengths.max(initial=0) <= 8:
+        codes = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))[begins] & _LOW_BYTES[lengths]
+        distinct = np.unique(codes)
+        spellings = distinct.astype("<u8").view("S8")
+    else:
+        codes = np.array([text[begin : begin + n].tobytes() for begin, n in zip(begins, lengths, strict=True)])
+        spellings = distinct = np.unique(codes)
+    names, numbers = np.unique([species_name(x.decode(errors="replace")) for x in spellings], return_inverse=True)
+    return names.tolist(), numbers[np.searchsorted(distinct, codes)]
