@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from .system import System
 
 # Above this many unknowns, elimination can cost far more than a few dozen products with the Jacobian.
 KRYLOV_UNKNOWNS = 1500
+_EXACT_FACTORS = 20_000
 _LARGE = 1e30
 # Logarithms this large have few digits left, and come only from divergence.
 _RUNAWAY = 1e11
@@ -71,6 +73,18 @@ class Equations:
             return self.decode(self.step(self.encode(x))) - x
         self.store(x)
         return (self.system.monomials.sums(self.memory.scalars, self.semiring, self._wide) - x).astype(np.float64)
+
+    def exact_residual(self, x: Array) -> Array | None:
+        """F(x) − x in rational arithmetic, or None if the system is not a modest one of finite scalars."""
+        monomials = self.system.monomials
+        if self._wide is None or len(monomials.factors) > _EXACT_FACTORS:
+            return None
+        self.store(x)
+        if not np.isfinite(factors := self.memory.scalars[monomials.factors]).all():
+            return None
+        exact = np.frompyfunc(Fraction, 1, 1)
+        sums = np.add.reduceat(np.multiply.reduceat(exact(factors), monomials.starts), monomials.sum_starts)
+        return (sums - exact(x)).astype(np.float64)
 
     def jacobian(self, wide: bool = False) -> Matrix:
         return Matrix(*self.system.jacobian(self.memory, self.semiring, self._wide if wide else None))

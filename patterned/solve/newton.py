@@ -15,6 +15,7 @@ from .options import CRITICAL_ULPS, EPSILON, Options
 # After a step this small, what is left of the error is below rounding.
 _SETTLED = 2.0**-46
 _REFINEMENTS = 12
+_ILL_CONDITIONED = 2.0**11
 
 
 @dataclass
@@ -75,12 +76,28 @@ def newton(equations: Equations, options: Options) -> Attempt:
         good_enough = options.tol and attempt.change <= min(options.tol, previous / 8) and attempt.steps > 1
         if attempt.change <= _SETTLED or good_enough or (misfit <= 64 * noise and attempt.change > 0.75 * previous):
             break
-    equations.store(x)
     band = critical_band(equations, options)
     amplification = _relative(solver.solve(x), x)[0]
+    if amplification > _ILL_CONDITIONED and not attempt.exhausted:
+        attempt.x, solver = _polished(equations, attempt.x, solver)
+    equations.store(attempt.x)
     attempt.solver = solver
     attempt.doubtful = not amplification < (1e-3 / band if linear else 0.03 / math.sqrt(band))
     return attempt
+
+
+def _polished(equations: Equations, x: Array, solver: Solver) -> tuple[Array, Solver]:
+    """Win back with exact residuals the digits that ill-conditioning cost."""
+    previous = 1e-3
+    while (residual := equations.exact_residual(x)) is not None:
+        step = solver.solve(residual)
+        if not EPSILON / 2 < (change := _relative(step, x)[0]) < previous / 8:
+            break
+        x, previous = x + step, change
+        if not equations.system.linear:
+            equations.store(x)
+            solver = equations.solver() or solver
+    return x, solver
 
 
 def _relative(change: Array, size: Array) -> tuple[float, int]:

@@ -1,0 +1,262 @@
+"""Recursive solutions against high-precision arithmetic and closed forms."""
+
+import math
+import warnings
+
+import mpmath
+import numpy as np
+import pytest
+import torch
+from grammars import build, gradient
+from hypothesis import given
+from hypothesis import strategies as st
+from strategies import SEMIRINGS, assert_close
+
+import patterned as pt
+from patterned.solve import equations
+
+inf = math.inf
+LOG, VITERBI = pt.LogSemiring(), pt.ViterbiSemiring()
+QUADRATIC = ["S <- c", "S <- l S", "S <- q S S"]
+LOOP = ["S:i <- b:i", "S:i <- m:ij S:j"]
+
+
+def times(*factors):
+    return mpmath.fprod(factors) if all(factors) else mpmath.mpf(0)
+
+
+def closure(matrix):
+    """I + M + M² + …, by Kleene's construction."""
+    size = len(matrix)
+    for k in range(size):
+        loop = mpmath.inf if matrix[k][k] >= 1 else 1 / (1 - matrix[k][k])
+        matrix = [[matrix[i][j] + times(matrix[i][k], loop, matrix[k][j]) for j in range(size)] for i in range(size)]
+    return [[matrix[i][j] + (i == j) for j in range(size)] for i in range(size)]
+
+
+def precise_solution(size, rules, weights):
+    """The least solution and the gradient of its first entry, by Newton's method in 80 digits."""
+    x = [mpmath.mpf(0)] * size
+    for _ in range(60):
+        image, jacobian = [0] * size, [[0] * size for _ in range(size)]
+        for (lhs, children), weight in zip(rules, weights, strict=True):
+            image[lhs] += times(weight, *(x[child] for child in children))
+            for at, child in enumerate(children):
+                jacobian[lhs][child] += times(weight, *(x[c] for n, c in enumerate(children) if n != at))
+        star = closure(jacobian)
+        gains = [new - old if new > old * (1 + mpmath.mpf(10) ** -60) else 0 for new, old in zip(image, x, strict=True)]
+        if not any(gains):
+            return x, [times(star[0][lhs], *(x[child] for child in children)) for lhs, children in rules]
+        x = [x[i] + sum(map(times, star[i], gains)) for i in range(size)]
+    raise AssertionError("the reference solution did not settle")
+
+
+@st.composite
+def polynomial_systems(draw, orders):
+    """Rules (lhs, children) and weights, with each unknown in units of its own, up to 10**±orders."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    size = draw(st.integers(1, 9))
+    units = [mpmath.mpf(10) ** int(rng.integers(-orders, orders + 1)) for _ in range(size)]
+    rules, weights = [], []
+    for lhs in range(size):
+        for degree in [0] * (rng.random() < 0.7) + rng.choice([1, 1, 2, 2, 3], rng.integers(1, 4)).tolist():
+            rules.append((lhs, rng.integers(size, size=degree).tolist()))
+            weight = rng.choice([0, 10 ** rng.uniform(-12, 0), rng.uniform(0, 0.6)], p=[0.1, 0.2, 0.7])
+            weights.append(weight * units[lhs] / mpmath.fprod(units[child] for child in rules[-1][1]))
+    return size, rules, weights
+
+
+def solve_system(rules, weights, semiring):
+    written = [f"X{lhs} <- w{n} {' '.join(f'X{c}' for c in children)}" for n, (lhs, children) in enumerate(rules)]
+    fgg = build(written, {f"w{n}": weight for n, weight in enumerate(weights)})
+    values = {label.name: value for label, value in pt.sum_products(fgg, semiring=semiring).items()}
+    values["X0"].to_dense().backward()
+    unknowns = [values[f"X{n}"].item() for n in range(rules[-1][0] + 1)]
+    return unknowns, [gradient(fgg, f"w{n}").item() for n in range(len(rules))]
+
+
+@given(polynomial_systems(orders=30))
+def test_real_solutions_match_high_precision(system):
+    size, rules, weights = system
+    weights = list(map(float, weights))
+    with mpmath.workdps(80):
+        expected, gradients = precise_solution(size, rules, weights)
+    found, found_gradients = solve_system(rules, weights, pt.RealSemiring())
+    np.testing.assert_allclose(found, np.array(expected, float), rtol=1e-13)
+    if expected[0] < inf:
+        np.testing.assert_allclose(found_gradients, np.array(gradients, float), rtol=1e-11)
+
+
+@given(polynomial_systems(orders=1000))
+def test_log_solutions_match_high_precision_far_outside_float64(system):
+    size, rules, weights = system
+    logs = [float(mpmath.log(weight)) for weight in weights]
+    with mpmath.workdps(80):
+        weights = list(map(mpmath.exp, logs))
+        expected, gradients = precise_solution(size, rules, weights)
+    found, found_gradients = solve_system(rules, logs, LOG)
+    np.testing.assert_allclose(found, [float(mpmath.log(x)) for x in expected], rtol=0, atol=1e-9)
+    if 0 < expected[0] < inf:
+        counts = [float(times(weight, slope) / expected[0]) for weight, slope in zip(weights, gradients, strict=True)]
+        np.testing.assert_allclose(found_gradients, counts, rtol=1e-7)
+
+
+@pytest.mark.parametrize("semiring", ["real", "log"])
+@pytest.mark.parametrize("weights", [(0.35, 0.3, 0.35), (0.5, 0, 0.5), (0.1, 0.8, 0.1), (0.001, 0.998, 0.001)])
+def test_a_critical_system_gives_its_double_root_and_infinite_gradients(weights, semiring):
+    convert = SEMIRINGS[semiring].from_real
+    leaves = [convert(torch.tensor(w, dtype=torch.float64)).requires_grad_() for w in weights]
+    fgg = build(QUADRATIC, dict(zip("clq", leaves, strict=True)))
+    with pytest.warns(pt.CriticalWarning, match="'S'"):
+        z = pt.sum_product(fgg, semiring=SEMIRINGS[semiring])
+    z.backward()
+    assert z.item() == pytest.approx(SEMIRINGS[semiring].one, rel=0, abs=2e-16 if semiring == "real" else 1e-12)
+    assert gradient(fgg, "c") == gradient(fgg, "q") == inf
+
+
+def test_a_critical_system_of_many_unknowns(either_layout):
+    rule = torch.rand(5, 5, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    rule *= 0.5 / rule.sum((1, 2), keepdim=True)
+    fgg = build(["S:a <- c:a", "S:a <- r:abc S:b S:c"], {"c": [0.5] * 5, "r": rule}, {"D": 5})
+    with pytest.warns(pt.CriticalWarning):
+        assert_close(pt.sum_product(fgg), torch.ones(5, dtype=torch.float64), 1e-14)
+
+
+def test_critical_systems_that_feed_each_other():
+    rules = ["S <- h X", "S <- h S S", "X <- h Y", "X <- h X X", "Y <- h", "Y <- t Y", "Y <- q Y Y Y"]
+    with pytest.warns(pt.CriticalWarning):
+        assert pt.sum_product(build(rules, {"h": 0.5, "t": 0.25, "q": 0.25})).item() == pytest.approx(1, rel=1e-15)
+
+
+@pytest.mark.parametrize("exponent", [20, 30, 40, 46])
+def test_either_side_of_critical(exponent):
+    below = build(QUADRATIC, {"c": 0.5 - 2.0 ** -(exponent + 1), "l": 0, "q": 0.5})
+    (z := pt.sum_product(below)).backward()
+    assert z.item() == pytest.approx(1 - 2.0 ** (-exponent / 2), rel=3e-16, abs=0)
+    assert gradient(below, "c").item() == pytest.approx(2.0 ** (exponent / 2), rel=1e-8)
+    above = build(QUADRATIC, {"c": 0.5 + 2.0 ** -(exponent + 1), "l": 0, "q": 0.5})
+    assert pt.sum_product(above).item() == pt.sum_product(above, tol=1e-2).item() == inf
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("size", [2, 7, 60, 500])
+def test_a_loop_whose_rows_sum_to_one_diverges(size, dtype):
+    rows = torch.randn(size, size, dtype=torch.float64, generator=torch.Generator().manual_seed(size)).softmax(1)
+    fgg = build(LOOP, {"b": torch.ones(size, dtype=dtype), "m": rows.to(dtype)}, {"D": size})
+    with pytest.warns(pt.CriticalWarning):
+        assert pt.sum_product(fgg).tolist() == [inf] * size
+
+
+def test_only_some_entries_diverge_or_are_critical(either_layout):
+    weights = {"c": [0.5, 0.6, 0.25, 0, 1], "l": [0, 0, 0, 2, 0.5], "q": [0.5, 0.5, 0.75, 1, 0], "o": [0, 0, 1, 0, 1]}
+    rules = ["Z <- o:i S:i", "S:i <- c:i", "S:i <- l:i S:i", "S:i <- q:i S:i S:i"]
+    fgg = build(rules, weights, {"D": 5})
+    with pytest.warns(pt.CriticalWarning):
+        (z := pt.sum_product(fgg)).backward()
+    assert z.item() == pytest.approx(1 / 3 + 2, rel=1e-15)
+    assert gradient(fgg, "o").tolist() == pytest.approx([1, inf, 1 / 3, 0, 2], rel=1e-15)
+    assert gradient(fgg, "c").tolist() == pytest.approx([0, 0, 2, 0, 2], rel=1e-14)
+
+
+def test_a_zero_in_front_of_a_divergent_loop_has_an_unbounded_derivative():
+    fgg = build(["S <- c", "S <- l S"], {"c": 0, "l": 1.5})
+    (z := pt.sum_product(fgg)).backward()
+    assert (z.item(), gradient(fgg, "c").item(), gradient(fgg, "l").item()) == (0, inf, 0)
+
+
+def test_float32_weights_are_solved_in_float64():
+    c, loop = torch.tensor(3e-6), torch.tensor(0.99999)
+    z = pt.sum_product(build(["S <- c", "S <- l S"], {"c": c, "l": loop})).to_dense()
+    assert z.dtype == torch.float32 and z == (c.double() / (1 - loop.double())).float()
+
+
+@pytest.mark.parametrize("method", ["newton", "fixed-point", "linear"])
+@pytest.mark.parametrize(
+    ("semiring", "expected"), [("real", [1e-5, 5e-6]), ("log", [1e-5, 5e-6]), ("viterbi", [1e-6, 5e-7]), ("bool", [1, 1])]
+)
+def test_every_method_in_every_semiring(method, semiring, expected, either_layout):
+    def convert(values):
+        return SEMIRINGS[semiring].from_real(torch.tensor(values, dtype=torch.float64))
+
+    fgg = build(LOOP, {"b": convert([1e-6, 0]), "m": convert([[0.9, 0], [0.5, 0]])}, {"D": 2})
+    assert_close(pt.sum_product(fgg, method=method, semiring=SEMIRINGS[semiring]), convert(expected), 1e-13)
+
+
+def test_tolerance_bounds_the_error_not_the_last_change():
+    z = pt.sum_product(build(["S <- c", "S <- l S"], {"c": 1e-9, "l": 0.999}), method="fixed-point", tol=1e-3, kmax=10**5)
+    assert z.item() == pytest.approx(1e-6, rel=1e-3)
+
+
+@pytest.mark.parametrize(("method", "kmax"), [("fixed-point", 20), ("fixed-point", 0), ("newton", 2), ("newton", 0)])
+def test_running_out_of_steps_is_never_silent(method, kmax):
+    with pytest.warns(pt.ConvergenceWarning, match=r"'S' still changed by \d.*more steps"):
+        z = pt.sum_product(build(QUADRATIC, {"c": 0.45, "l": 0, "q": 0.55}), method=method, kmax=kmax)
+    assert z.item() < 0.45 / 0.55 * (1 - 1e-3) and (z.item() == 0) == (kmax == 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("there", "back", "best"), [(1, 1, 0.5), (0.1, 10, 0.5), (3e-7, 1 / 3e-7, 0.5), (1, 1.01, inf)])
+def test_viterbi_cycles(there, back, best, dtype):
+    logs = {name: torch.tensor(w, dtype=dtype).log().requires_grad_() for name, w in dict(a=there, b=back, c=0.5).items()}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pt.CriticalWarning)
+        z = pt.sum_product(build(["S <- a X", "S <- c", "X <- b S"], logs), semiring=VITERBI)
+    assert math.exp(z.item()) == pytest.approx(best)
+    if best < inf:
+        z.backward()
+        assert [logs[name].grad for name in "abc"] == [0, 0, 1]
+
+
+def test_log_weights_whose_sums_overflow_within_one_cycle():
+    size, stay = 80, math.log1p(-(2.0**-20))
+    moves = torch.full((size, size), -inf, dtype=torch.float64).fill_diagonal_(stay)
+    moves[range(1, size), range(size - 1)], moves[0, -1] = 0, -5000
+    start = torch.full((size,), -inf, dtype=torch.float64).index_fill(0, torch.tensor(0), 0)
+    z = pt.sum_product(build(LOOP, {"b": start, "m": moves}, {"D": size}), semiring=LOG)
+    assert_close(z, 20 * math.log(2) * torch.arange(1.0, size + 1, dtype=torch.float64), 1e-9)
+
+
+@pytest.mark.parametrize("size", [600, 3000])
+def test_a_long_sparse_walk(size):
+    k, total = pt.PhysicalAxis(size - 1), size + 1
+    half = torch.tensor(0.5, dtype=torch.float64).expand(size - 1)
+    up, down = pt.SumAxis(0, k, 1), pt.SumAxis(1, k, 0)
+    weights = {"b": [1.0] * size, "u": pt.PatternedTensor(half, [k], [up, down]), "d": pt.PatternedTensor(half, [k], [down, up])}
+    call = pt.SumProduct.prepare(build(["S:i <- b:i", "S:i <- u:ij S:j", "S:i <- d:ij S:j"], weights, {"D": size}))
+    place = torch.arange(1.0, total, dtype=torch.float64)
+    assert_close(call.run()[0], place * (total - place), 1e-14)  # the gambler's expected time to ruin
+    assert call.reports()[0].method == "linear (sparse)"
+
+
+@pytest.mark.parametrize("semiring", ["real", "log"])
+def test_matrix_free_solves_agree_with_elimination(semiring, either_layout, monkeypatch):
+    def solve():
+        generator = torch.Generator().manual_seed(1)
+        plain = {"c": torch.rand(6, generator=generator) / 2, "r": torch.rand(6, 6, 6, generator=generator) / 40}
+        leaves = {name: SEMIRINGS[semiring].from_real(x.double()).requires_grad_() for name, x in plain.items()}
+        call = pt.SumProduct.prepare(build(["S:a <- c:a", "S:a <- r:abc S:b S:c"], leaves, {"D": 6}), semiring=SEMIRINGS[semiring])
+        z = call.run()[0].to_dense()
+        (z @ torch.arange(-2.0, 4, dtype=z.dtype)).backward()
+        return call.reports()[0].method, torch.cat([z.detach(), leaves["r"].grad.flatten()])
+
+    direct = solve()
+    monkeypatch.setattr(equations, "KRYLOV_UNKNOWNS", 0)
+    free = solve()
+    assert (direct[0], free[0]) == ("newton (dense)", "newton (matrix-free)")
+    assert_close(free[1], direct[1], 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("weights", "options", "words"),
+    [
+        ({"c": math.nan, "l": 0, "q": 0}, {}, "'c' holds NaN"),
+        ({"c": -1, "l": 0, "q": 0}, {}, "'c' has the negative weight"),
+        ({"c": 1, "l": 0, "q": 0}, {"method": "linear"}, "cannot solve 'S'"),
+        ({"c": 1, "l": 0, "q": 0}, {"method": "newtn"}, "unknown method"),
+        ({"c": 1, "l": 0, "q": 0}, {"tol": -1}, "tol must"),
+        ({"c": 1, "l": 0, "q": 0}, {"kmax": 1.5}, "kmax must"),
+    ],
+)
+def test_refusals(weights, options, words):
+    with pytest.raises(pt.PatternedError, match=words):
+        pt.sum_product(build(QUADRATIC, weights), **options)
