@@ -1,5 +1,6 @@
-"""Reading and writing grammars."""
+"""Reading, writing and drawing grammars."""
 
+from .drawing import graph_to_dot, graph_to_tikz, hrg_to_tikz, notebook_svg
 from .fgg_json import factor_to_json, fgg_to_json, hrg_to_json, json_to_fgg, json_to_hrg
 from .tensor_text import TensorText, printed_entries
 from .text import parse_json, read_json, read_text
@@ -9,10 +10,14 @@ __all__ = [
     "TensorText",
     "factor_to_json",
     "fgg_to_json",
+    "graph_to_dot",
+    "graph_to_tikz",
     "hrg_to_json",
+    "hrg_to_tikz",
     "json_to_fgg",
     "json_to_hrg",
     "json_to_weights",
+    "notebook_svg",
     "parse_json",
     "printed_entries",
     "read_json",

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -42,6 +41,7 @@ class FiniteDomain(Domain):
 
     def __init__(self, values: Iterable[Hashable]) -> None:
         self.values = list(values)
+        self._index: tuple[list[Hashable], int, dict[Hashable, int]] = [], 0, {}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FiniteDomain) and self.values == other.values
@@ -49,9 +49,14 @@ class FiniteDomain(Domain):
     def __repr__(self) -> str:
         return f"FiniteDomain({brief(self.values)})"
 
-    @cached_property
+    @property
     def _numbers(self) -> dict[Hashable, int]:
-        return {value: number for number, value in reversed(list(enumerate(self.values)))}
+        # `values` is a plain list, which a script may extend or replace.
+        values, length, numbers = self._index
+        if values is not self.values or length != len(values):
+            numbers = {value: number for number, value in reversed(list(enumerate(self.values)))}
+            self._index = self.values, len(self.values), numbers
+        return numbers
 
     def size(self) -> int:
         return len(self.values)

@@ -87,7 +87,7 @@ class FiniteFactor(Factor):
         self._weights = tensor
 
     def copy(self) -> Self:
-        physical = _copied(self._weights.physical)
+        physical = _copied(self._weights.leaf)
         return type(self)(self.domains, self._weights.nonphysical().reincarnate(physical))
 
 
@@ -110,8 +110,11 @@ class ConstantFactor(Factor):
         self._weight, self._weights = weight, PatternedTensor(tensor.expand(self.shape))
 
     def copy(self) -> Self:
-        twin = type(self)(self.domains, self._weight)
-        twin._weights = self._weights.nonphysical().reincarnate(_copied(self._weights.physical))
+        weight = self._weight
+        twin = type(self)(self.domains, _copied(weight) if isinstance(weight, torch.Tensor) else weight)
+        if self._weights.leaf.is_leaf and (self._weights.requires_grad or any(self._weights.physical.stride())):
+            # Training has given each cell a weight of its own.
+            twin._weights = self._weights.nonphysical().reincarnate(_copied(self._weights.leaf))
         return twin
 
 

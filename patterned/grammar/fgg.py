@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import PatternedError, brief
 from .domains import Domain, FiniteDomain
-from .factors import Factor, FiniteFactor
+from .factors import ConstantFactor, Factor, FiniteFactor
 from .graph import Edge, EdgeLabel, Graph, LabelTables, Node, NodeLabel
 from .hrg import HRG
 
@@ -62,7 +62,8 @@ class Interpretation(LabelTables):
         Broadcast weights first get storage of their own, since an optimizer could not write to them.
         """
         weights = [factor.weights for factor in self.factors.values() if factor.weights.dtype.is_floating_point]
-        leaves = {}
+        constants = [factor.weight for factor in self.factors.values() if isinstance(factor, ConstantFactor)]
+        leaves = {id(x): x for x in constants if isinstance(x, Tensor) and x.requires_grad and x.is_leaf}
         for x in [x for x in weights if x.requires_grad] or weights:
             if x.leaf.is_leaf:
                 if 0 in x.physical.stride() and x.physical.numel():
@@ -77,7 +78,20 @@ class Interpretation(LabelTables):
             raise PatternedError(f"node label {brief(error.args[0])} has no domain") from None
 
     def _with_own_weights(self) -> Self:
-        self.factors = {name: factor.copy() for name, factor in self.factors.items()}
+        """Copy the factors. Those that share their weights share the copy."""
+        copies: dict[int, Tensor] = {}
+        originals, self.factors = self.factors, {name: factor.copy() for name, factor in self.factors.items()}
+        for name, twin in self.factors.items():
+            if isinstance(twin, FiniteFactor):
+                storage = copies.setdefault(id(originals[name].weights.leaf), twin.weights.leaf)
+                twin.weights = twin.weights.nonphysical().reincarnate(storage)
+        return self
+
+    def _sharing(self, other: Interpretation) -> Self:
+        """Use the very domains and factors of another graph or grammar."""
+        self.domains, self.factors = other.domains, other.factors
+        for name in other.factors:
+            self.add_edge_label(other.get_edge_label(name))
         return self
 
 

@@ -46,6 +46,9 @@ class EdgeLabel:
         _set(self, "name", name)
         _set(self, "node_labels", tuple(node_labels))
         _set(self, "is_terminal", bool(is_terminal))
+        for label in self.node_labels:
+            if not isinstance(label, NodeLabel):
+                raise PatternedError(f"the type of {brief(name)} must list NodeLabels, not {brief(label)}")
 
     @property
     def is_nonterminal(self) -> bool:
@@ -68,6 +71,8 @@ class Node:
     id: Id
 
     def __init__(self, label: NodeLabel, id: str | None = None) -> None:
+        if not isinstance(label, NodeLabel):
+            raise PatternedError(f"a node needs a NodeLabel, not {brief(label)}")
         _set(self, "label", label)
         _set(self, "id", next(_fresh_ids) if id is None else _checked_id(id))
 
@@ -104,6 +109,32 @@ class Edge:
     @property
     def persist_id(self) -> bool:
         return isinstance(self.id, str)
+
+
+def altered(edge: Edge, label: EdgeLabel, nodes: Iterable[Node] | None = None) -> Edge:
+    """An edge with the same id, even a made-up one, but another label or other nodes."""
+    twin = Edge(label, edge.nodes if nodes is None else nodes)
+    _set(twin, "id", edge.id)
+    return twin
+
+
+class FreshNames:
+    """Hands out names that differ from some given ones, and from each other."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken, self._last = set(taken), dict[str, int]()
+
+    def take(self, name: str) -> str:
+        """The name itself if it is free, or else a numbered one."""
+        if name in self._taken:
+            return self.numbered(name)
+        self._taken.add(name)
+        return name
+
+    def numbered(self, stem: str) -> str:
+        """The first free one of stem_1, stem_2, ...."""
+        self._last[stem] = next(n for n in count(self._last.get(stem, 0) + 1) if f"{stem}_{n}" not in self._taken)
+        return self.take(f"{stem}_{self._last[stem]}")
 
 
 class Skeleton(NamedTuple):
@@ -187,6 +218,11 @@ class Graph(LabelTables):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with {len(self._nodes)} nodes and {len(self._edges)} edges>"
+
+    def _repr_svg_(self) -> str | None:
+        from ..formats import notebook_svg
+
+        return notebook_svg(self)
 
     def nodes(self) -> list[Node]:
         return list(self._nodes.values())
@@ -282,6 +318,16 @@ class Graph(LabelTables):
                 frozenset([edge.label.name for edge in edges if edge.label.is_terminal]),
             )
         return self._skeleton
+
+    def _merge(self, kept: Node, dropped: Node) -> None:
+        """Make two nodes one. The edges on them keep their ids."""
+        if kept == dropped:
+            return
+        for id, edge in self._edges.items():
+            if dropped in edge.nodes:
+                self._edges[id] = altered(edge, edge.label, [kept if node == dropped else node for node in edge.nodes])
+        self.ext = [kept if node == dropped else node for node in self._ext]
+        del self._nodes[dropped.id]
 
     def _include(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

@@ -17,6 +17,8 @@ class HRGRule:
     rhs: Graph
 
     def __post_init__(self) -> None:
+        if not isinstance(self.lhs, EdgeLabel) or not isinstance(self.rhs, Graph):
+            raise PatternedError(f"a rule needs an EdgeLabel and a Graph, not {brief(self.lhs)} and {brief(self.rhs)}")
         if self.lhs.is_terminal:
             raise PatternedError(f"the left side of a rule must be a nonterminal, but {brief(self.lhs.name)} is not")
         if self.lhs.node_labels != self.rhs.type:
@@ -24,6 +26,11 @@ class HRGRule:
                 f"{brief(self.lhs.name)} has type {show_type(self.lhs.type)}, "
                 f"but its rule's externals have labels {show_type(self.rhs.type)}"
             )
+
+    def _repr_svg_(self) -> str | None:
+        from ..formats import notebook_svg
+
+        return notebook_svg(self)
 
     def copy(self) -> HRGRule:
         return HRGRule(self.lhs, self.rhs.copy())
@@ -48,6 +55,11 @@ class HRG(LabelTables):
         start = self._start and brief(self._start.name)
         return f"<{type(self).__name__} with start {start} and {len(self.all_rules())} rules>"
 
+    def _repr_svg_(self) -> str | None:
+        from ..formats import notebook_svg
+
+        return notebook_svg(self)
+
     @property
     def start(self) -> EdgeLabel:
         """The start symbol. It can be assigned a label or a name."""
@@ -59,6 +71,8 @@ class HRG(LabelTables):
     def start(self, start: EdgeLabel | str) -> None:
         if isinstance(start, str):
             start = self._edge_labels.get(start) or EdgeLabel(start, (), is_nonterminal=True)
+        if not isinstance(start, EdgeLabel):
+            raise PatternedError(f"the start symbol must be an EdgeLabel or a name, not {brief(start)}")
         if start.is_terminal:
             raise PatternedError(f"the start symbol must be a nonterminal, but {brief(start.name)} is a terminal")
         self.add_edge_label(start)
