@@ -25,6 +25,8 @@ from .grammar import (
 from .pattern import Axis, IndexAxis, PhysicalAxis, ProductAxis, SumAxis, productAxis, unitAxis
 from .semiring import BoolSemiring, LogSemiring, MinPlusSemiring, RealSemiring, Semiring, ViterbiSemiring
 from .tensor import PatternedTensor, einsum
+from .tensor.argmax import einsum_argmax
+from .tensor.explain import explain
 from .version import __version__ as __version__
 
 __all__ = [
@@ -62,6 +64,8 @@ __all__ = [
     "SumProduct",
     "ViterbiSemiring",
     "einsum",
+    "einsum_argmax",
+    "explain",
     "fgg_to_json",
     "hrg_to_json",
     "json_to_fgg",

@@ -172,7 +172,8 @@ def test_float32_weights_are_solved_in_float64():
 
 @pytest.mark.parametrize("method", ["newton", "fixed-point", "linear"])
 @pytest.mark.parametrize(
-    ("semiring", "expected"), [("real", [1e-5, 5e-6]), ("log", [1e-5, 5e-6]), ("viterbi", [1e-6, 5e-7]), ("bool", [1, 1])]
+    ("semiring", "expected"),
+    [("real", [1e-5, 5e-6]), ("log", [1e-5, 5e-6]), ("viterbi", [1e-6, 5e-7]), ("bool", [1, 1])],
 )
 def test_every_method_in_every_semiring(method, semiring, expected, either_layout):
     def convert(values):
@@ -183,7 +184,9 @@ def test_every_method_in_every_semiring(method, semiring, expected, either_layou
 
 
 def test_tolerance_bounds_the_error_not_the_last_change():
-    z = pt.sum_product(build(["S <- c", "S <- l S"], {"c": 1e-9, "l": 0.999}), method="fixed-point", tol=1e-3, kmax=10**5)
+    z = pt.sum_product(
+        build(["S <- c", "S <- l S"], {"c": 1e-9, "l": 0.999}), method="fixed-point", tol=1e-3, kmax=10**5
+    )
     assert z.item() == pytest.approx(1e-6, rel=1e-3)
 
 
@@ -195,9 +198,13 @@ def test_running_out_of_steps_is_never_silent(method, kmax):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize(("there", "back", "best"), [(1, 1, 0.5), (0.1, 10, 0.5), (3e-7, 1 / 3e-7, 0.5), (1, 1.01, inf)])
+@pytest.mark.parametrize(
+    ("there", "back", "best"), [(1, 1, 0.5), (0.1, 10, 0.5), (3e-7, 1 / 3e-7, 0.5), (1, 1.01, inf)]
+)
 def test_viterbi_cycles(there, back, best, dtype):
-    logs = {name: torch.tensor(w, dtype=dtype).log().requires_grad_() for name, w in dict(a=there, b=back, c=0.5).items()}
+    logs = {
+        name: torch.tensor(w, dtype=dtype).log().requires_grad_() for name, w in dict(a=there, b=back, c=0.5).items()
+    }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pt.CriticalWarning)
         z = pt.sum_product(build(["S <- a X", "S <- c", "X <- b S"], logs), semiring=VITERBI)
@@ -221,7 +228,11 @@ def test_a_long_sparse_walk(size):
     k, total = pt.PhysicalAxis(size - 1), size + 1
     half = torch.tensor(0.5, dtype=torch.float64).expand(size - 1)
     up, down = pt.SumAxis(0, k, 1), pt.SumAxis(1, k, 0)
-    weights = {"b": [1.0] * size, "u": pt.PatternedTensor(half, [k], [up, down]), "d": pt.PatternedTensor(half, [k], [down, up])}
+    weights = {
+        "b": [1.0] * size,
+        "u": pt.PatternedTensor(half, [k], [up, down]),
+        "d": pt.PatternedTensor(half, [k], [down, up]),
+    }
     call = pt.SumProduct.prepare(build(["S:i <- b:i", "S:i <- u:ij S:j", "S:i <- d:ij S:j"], weights, {"D": size}))
     place = torch.arange(1.0, total, dtype=torch.float64)
     assert_close(call.run()[0], place * (total - place), 1e-14)  # the gambler's expected time to ruin
@@ -234,7 +245,9 @@ def test_matrix_free_solves_agree_with_elimination(semiring, either_layout, monk
         generator = torch.Generator().manual_seed(1)
         plain = {"c": torch.rand(6, generator=generator) / 2, "r": torch.rand(6, 6, 6, generator=generator) / 40}
         leaves = {name: SEMIRINGS[semiring].from_real(x.double()).requires_grad_() for name, x in plain.items()}
-        call = pt.SumProduct.prepare(build(["S:a <- c:a", "S:a <- r:abc S:b S:c"], leaves, {"D": 6}), semiring=SEMIRINGS[semiring])
+        call = pt.SumProduct.prepare(
+            build(["S:a <- c:a", "S:a <- r:abc S:b S:c"], leaves, {"D": 6}), semiring=SEMIRINGS[semiring]
+        )
         z = call.run()[0].to_dense()
         (z @ torch.arange(-2.0, 4, dtype=z.dtype)).backward()
         return call.reports()[0].method, torch.cat([z.detach(), leaves["r"].grad.flatten()])

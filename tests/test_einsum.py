@@ -17,7 +17,7 @@ from strategies import (
 )
 
 import patterned as pt
-from patterned.contract.plan import plans
+from patterned.contract.plan import Plan, plans
 
 inf = math.inf
 
@@ -120,3 +120,55 @@ def test_run_time_tables_of_one_shape_share_a_plan():
     before = plans.misses
     look_up([5, 9, 2, 6])
     assert plans.misses == before
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("...ij,...jk->...ik", [(5, 1, 2, 3), (4, 3, 2)]),
+        ("i...,...", [(2, 3, 4), (4,)]),
+        ("ba, ac", [(2, 3), (3, 4)]),
+        ("...ii->i", [(2, 3, 3)]),
+        ("ij,ij->j", [(1, 3), (4, 3)]),
+    ],
+)
+def test_ellipses_and_implicit_outputs_follow_torch(equation, shapes):
+    operands = [torch.rand(shape, dtype=torch.float64) for shape in shapes]
+    assert_close(pt.einsum(equation, *operands), torch.einsum(equation, *operands))
+
+
+@pytest.mark.parametrize(
+    ("equation", "words"),
+    [
+        ("ij,ij->", "'i' has length 2, but 3"),
+        ("ij->", "1 operands"),
+        ("i,jk", "2 axes"),
+        ("ij,jk->z", "'z'"),
+        ("i.,jk", "'.'"),
+    ],
+)
+def test_errors_quote_the_equation_and_shapes(equation, words):
+    with pytest.raises(pt.PatternedError) as caught:
+        pt.einsum(equation, torch.ones(2, 3), torch.ones(3, 4))
+    assert all(part in str(caught.value) for part in (equation, "(2, 3), (3, 4)", words))
+
+
+def test_explain_counts_operations_and_memory():
+    plan = pt.explain("ij,jk,k->i", torch.ones(10, 20), torch.ones(20, 30), torch.ones(30))
+    assert plan.steps == [("jk,k->j", "product", 600, 20), ("ij,j->i", "product", 200, 10)]
+    assert plan.operations == 800 and plan.sliced is None and "800 operations" in str(plan)
+
+
+@pytest.mark.parametrize("semiring", ["real", "log"])
+def test_a_memory_budget_bounds_every_step(semiring, monkeypatch):
+    operands = [torch.rand(12, 12, dtype=torch.float64, requires_grad=True) for _ in range(6)]
+    arguments, largest = ("ab,ac,ad,bc,bd,cd->a", *operands), []
+    whole = pt.einsum(*arguments, semiring=SEMIRINGS[semiring]).to_dense()
+    assert pt.explain(*arguments, memory_budget=8000).sliced and pt.explain(*arguments).peak_bytes > 16000
+    run = Plan.run
+    monkeypatch.setattr(
+        Plan, "run", lambda plan, *rest: largest.append(plan.peak - plan.pattern.count) or run(plan, *rest)
+    )
+    sliced = pt.einsum(*arguments, semiring=SEMIRINGS[semiring], memory_budget=8000).to_dense()
+    torch.testing.assert_close(*[(x, *torch.autograd.grad(x.square().sum(), operands)) for x in (sliced, whole)])
+    assert max(largest) <= 1000

@@ -30,7 +30,7 @@ class _Side:
             x = x.permute(self._order)
         if self._missing:
             x = x.reshape(self._own).expand(self._full)
-        return x.reshape(self.matrices)
+        return x.reshape(*self.matrices)  # torch parses separate integers faster than a tuple
 
     def restore(self, grad: Tensor) -> Tensor:
         grad = grad.reshape(self._full)
@@ -70,7 +70,8 @@ class DenseProduct:
 
     def __call__(self, left: Tensor, right: Tensor, semiring: Semiring) -> Tensor:
         """The product, under autograd."""
-        return semiring.matmul(self._left.arrange(left), self._right.arrange(right)).reshape(self.shape)
+        result = semiring.matmul(self._left.arrange(left), self._right.arrange(right))
+        return result.reshape(*self.shape or [()])
 
     def forward(self, left: Tensor, right: Tensor, semiring: BuiltinSemiring) -> tuple[Tensor, Any]:
         """The product, and a memo for `backward`."""

@@ -18,6 +18,8 @@ class Equation(NamedTuple):
 
     inputs: tuple[Letters, ...]
     output: Letters
+    #: What the user called each letter, where that is known.
+    names: Term = ()
 
 
 @lru_cache(maxsize=4096)
@@ -73,6 +75,7 @@ def _number(inputs: Sequence[Term], output: Term | None, shapes: Shapes) -> Equa
             for term, shape in zip(terms, shapes, strict=True)
         ),
         tuple(numbers[name] for name in output),
+        tuple(sizes),
     )
 
 

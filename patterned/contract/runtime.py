@@ -45,7 +45,7 @@ def contract(
     budget: float | None = None,
 ) -> tuple[Tensor, Pattern]:
     """The storage and pattern of an einsum's result, using at most `budget` bytes at a time."""
-    if not any(pattern.has_runtime_table for pattern in patterns) or not all(p.count for p in patterns):
+    if True not in [pattern.has_runtime_table for pattern in patterns] or not all(p.count for p in patterns):
         return run_within_budget(equation, tuple(patterns), storage, semiring, budget)
     operands = list(map(_Operand, storage, patterns, equation.inputs))
     fresh = count(1 + max(letter for letters in equation.inputs for letter in letters))

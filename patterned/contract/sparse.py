@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -27,7 +28,7 @@ class _Layout:
         self._order = None if in_order else torch.from_numpy(rows.argsort(kind="stable"))
         self._sorted_columns = self.columns if self._order is None else self.columns[self._order]
         counts = np.bincount(rows, minlength=shape[0])
-        self._starts = torch.from_numpy(counts.cumsum() - counts)
+        self._bounds = torch.from_numpy(np.append(0, counts.cumsum()))
 
     @cached_property
     def transposed(self) -> _Layout:
@@ -39,16 +40,20 @@ class _Layout:
         return embedding_bag(
             self._sorted_columns,
             dense.contiguous(),
-            self._starts,
+            self._bounds[:-1],
             mode="sum",
             per_sample_weights=values.contiguous(),
         )
 
     def sampled(self, left: Tensor, right: Tensor) -> Tensor:
         """left · rightᵀ at the cells."""
-        return torch.ops.aten._embedding_bag_per_sample_weights_backward(
-            left.contiguous(), right.contiguous(), self.columns, self._starts, self.rows, 0
-        )
+        with warnings.catch_warnings(action="ignore"):  # that CSR tensors are in beta
+            zeros = left.new_zeros(len(self.rows))
+            cells = torch.sparse_csr_tensor(
+                self._bounds, self._sorted_columns, zeros, self.shape, check_invariants=False
+            )
+        found = torch.sparse.sampled_addmm(cells, left, right.T, beta=0).values()
+        return found if self._order is None else zeros.index_copy_(0, self._order, found)
 
 
 class _Product(torch.autograd.Function):

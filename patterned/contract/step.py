@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ class Step:
 
     def _finish(self, cells: Pattern, letters: Letters) -> None:
         """`cells` sends each computed element to its cell."""
-        self._merge = merge = collapse(cells)
+        self._merge = merge = collapse(cells, fill_gaps=bool(cells.plain_dims))
         self.result = Term(cells if merge is None else merge.pattern, letters)
         self.nbytes = self.result.pattern.nbytes
         if merge is not None:
@@ -41,6 +41,10 @@ class Step:
             self._rows_first = merge.axes + [a for a in range(len(cells.physical_shape)) if a not in merge.axes]
             self.nbytes += merge.rows.nbytes
             self.workspace += cells.count
+
+    def _describe(self, gathers: Sequence[Gather], work: str) -> str:
+        looks_up = any(gather.index is not None for gather in gathers)
+        return ", ".join(["gather"] * looks_up + [work] + ["scatter"] * (self._merge is not None))
 
     def _scatter(self, values: Tensor, semiring: Semiring) -> Tensor:
         if self._merge is None:
@@ -68,6 +72,12 @@ class Reduce(Step):
         self._summed = [dim for dim, axis in enumerate(axes) if axis not in used]
         self._finish(cells.over([axis for axis in axes if axis in used]), kept)
         self.nbytes += self._gather.nbytes
+
+    @property
+    def method(self) -> str:
+        return self._describe(
+            [self._gather] if self.operations else [], "sum" if self.operations and self._summed else "view"
+        )
 
     def __call__(self, semiring: Semiring, storage: Tensor) -> Tensor:
         values = self._gather(storage)
@@ -119,6 +129,10 @@ class Multiply(Step):
         if self._merge is not None and self.operations == prod(self._product.shape):
             merged = [self._product.letters[axis] for axis in self._merge.axes]
             self._sparse = SparseProduct.fitting(gathers, merged, self._merge)
+
+    @property
+    def method(self) -> str:
+        return "sparse product" if self._sparse else self._describe(self._gathers or [], "product")
 
     def __call__(self, semiring: Semiring, left: Tensor, right: Tensor) -> Tensor:
         if self._sparse is not None and type(semiring) is RealSemiring:

@@ -70,6 +70,8 @@ def place(values: Tensor, mapping: Pattern, fill: float) -> Tensor:
     if mapping.is_dense:
         return values if values.shape == mapping.shape else values.reshape(mapping.shape)
     check_memory(prod(mapping.shape) * values.element_size(), f"a dense tensor of shape {mapping.shape}")
+    if mapping.nbytes and mapping.count and mapping.plain_dims and not mapping.has_runtime_table:
+        return _place_rows(values, mapping, fill)
     result = values.new_full((prod(mapping.shape),), fill)
     flat = mapping.flattened(range(len(mapping.axes)))
     if not mapping.count:
@@ -81,6 +83,19 @@ def place(values: Tensor, mapping: Pattern, fill: float) -> Tensor:
     else:
         result[torch.from_numpy(flat.grid(mapping.physical_shape)).to(values.device)] = values
     return result.view(mapping.shape)
+
+
+def _place_rows(values: Tensor, mapping: Pattern, fill: float) -> Tensor:
+    """Move the plain dimensions as whole blocks, which is many times as fast as moving elements."""
+    plain = mapping.plain_dims
+    dims = [dim for dim in range(len(mapping.axes)) if dim not in plain]
+    flat, axes = Pattern(mapping.physical_shape, (mapping.flattened(dims),)), mapping.uses(dims)
+    rows = torch.from_numpy(flat.locate(axes=axes)[0]).to(values.device)
+    blocks = values.permute([*axes, *map(mapping.whole_axis, plain)]).reshape(len(rows), -1)
+    result = values.new_full((flat.shape[0], blocks.shape[1]), fill)
+    (result.index_copy_ if fill else result.index_add_)(0, rows, blocks)
+    order = [*dims, *plain]
+    return result.view([mapping.shape[dim] for dim in order]).permute([order.index(d) for d in range(len(order))])
 
 
 class Transfer:

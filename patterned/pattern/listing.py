@@ -10,6 +10,8 @@ from .intersect import intersect
 from .pattern import Coordinate, Pattern, Shape
 from .rows import Indices, unique_rows
 
+_FEW_GAPS = 16
+
 
 def listed(shape: Shape, dims: Sequence[int], columns: Sequence[Indices], rest: Pattern | None = None) -> Pattern:
     """The pattern of storage shaped (rows, *rest.physical_shape), up to a reshape.
@@ -64,8 +66,11 @@ class Collapse(NamedTuple):
     pattern: Pattern
 
 
-def collapse(mapping: Pattern) -> Collapse | None:
-    """None if the map is one-to-one, else how to make it so. It must use every physical axis."""
+def collapse(mapping: Pattern, fill_gaps: bool = False) -> Collapse | None:
+    """None if the map is one-to-one, else how to make it so. It must use every physical axis.
+
+    With `fill_gaps`, a few rows that nothing reaches are stored too, if that makes the pattern dense.
+    """
     open_axes = _undetermined(mapping)
     if not open_axes or not mapping.count:
         return None
@@ -74,6 +79,9 @@ def collapse(mapping: Pattern) -> Collapse | None:
     if len(columns[0]) == len(rows):
         return None
     rest = mapping.select(dim for dim in range(len(mapping.axes)) if dim not in dims)
+    sizes = tuple(mapping.shape[dim] for dim in dims)
+    if fill_gaps and prod(sizes) - len(columns[0]) <= prod(sizes) // _FEW_GAPS:
+        rows, columns = np.ravel_multi_index(tuple(columns), sizes)[rows], Pattern.dense(sizes).locate()
     return Collapse(axes, rows, len(columns[0]), listed(mapping.shape, dims, columns, rest.over(rest.uses())))
 
 

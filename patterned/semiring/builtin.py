@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -79,3 +80,11 @@ def add_logs(x: Tensor, y: Tensor, zero: float) -> Tensor:
     if total.numel() and has_nan(total.detach()):
         return total.masked_fill(x.isinf() & y.isinf() & (x != y), zero)
     return total
+
+
+def has_kernel(a: Tensor, b: Tensor) -> bool:
+    """Whether the compiled kernels can take these operands."""
+    # They pass over NaN terms, which is right for ∞ − ∞ but not for a NaN operand.
+    if a.device.type != "cpu" or a.dtype not in (torch.float32, torch.float64):
+        return False
+    return not (math.isnan(a.detach().amax()) or math.isnan(b.detach().amax()))

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .builtin import BuiltinSemiring, Gradients, add_logs, has_nan
+from .builtin import BuiltinSemiring, Gradients, add_logs, has_kernel, has_nan
 from .real import RealSemiring, product_like
 
 _REAL = RealSemiring()
 # Entries that are redone term by term are taken this many terms at a time.
 _TERMS_AT_ONCE = 2**19
+_WORTH_COMPILING = 2**23
 
 
 class _Memo(NamedTuple):
@@ -66,7 +67,7 @@ class LogSemiring(BuiltinSemiring):
         sums = _REAL.scatter(_relative(values, peak[rows]).exp(), rows, count)
         return sums.clamp(min=0.5).log() + peak  # a sum is at least 1 unless its row is empty
 
-    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, _Memo | None]:
+    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, _Memo | Tensor | None]:
         if a.shape[2] == 1:
             return add_logs(a, b, self.zero), None
         (scaled_a, peak_a), (scaled_b, peak_b) = _scaled(a, 2), _scaled(b, 1)
@@ -81,18 +82,27 @@ class LogSemiring(BuiltinSemiring):
         sums.masked_fill_(doubtful, math.inf)
         result.masked_fill_(doubtful, self.zero)
         reached = torch.bmm((a != self.zero).to(a.dtype), (b != self.zero).to(a.dtype)) > 0
-        redone = (doubtful & reached).nonzero()
+        doubtful &= reached
+        if _worth_compiling(a, b, int(doubtful.sum())):
+            return _wide_product(a, b)
+        redone = doubtful.nonzero()
         for at, terms in _terms(a, b, redone):
             result[at] = terms.logsumexp(1)
         return result, _Memo(scaled_a.nan_to_num_(0), scaled_b.nan_to_num_(0), sums, redone)
 
     def product_gradients(
-        self, a: Tensor, b: Tensor, memo: _Memo | None, grad: Tensor, needs: Sequence[bool]
+        self, a: Tensor, b: Tensor, memo: _Memo | Tensor | None, grad: Tensor, needs: Sequence[bool]
     ) -> Gradients:
         if memo is None:
             if not math.isfinite(a.detach().sum() + b.detach().sum()):
                 grad = grad.masked_fill((a == self.zero) | (b == self.zero), 0)
             return _sum_to(grad, 2) if needs[0] else None, _sum_to(grad, 1) if needs[1] else None
+        if isinstance(memo, Tensor):
+            if not torch.is_grad_enabled() and math.isfinite(grad.sum()):
+                return _wide_gradients(a, b, memo, grad, needs)
+            memo = _Memo(
+                a.new_zeros(a.shape), b.new_zeros(b.shape), torch.full_like(memo, math.inf), memo.isfinite().nonzero()
+            )
         scaled_a, scaled_b, sums, redone = memo
         if torch.is_grad_enabled():
             scaled_a, scaled_b = (_relative(x, x.detach().amax(d, keepdim=True)).exp() for x, d in ((a, 2), (b, 1)))
@@ -118,6 +128,31 @@ class LogSemiring(BuiltinSemiring):
         if not has_nan(result.detach()):
             return result
         return _REAL.mul(torch.where(total.isinf(), part.isposinf(), _relative(part, total).exp()), grad)
+
+
+def _worth_compiling(a: Tensor, b: Tensor, doubtful: int) -> bool:
+    """Whether to redo a whole product in the compiled kernel, rather than some entries in torch."""
+    terms = doubtful * a.shape[2]
+    many = terms >= max(_WORTH_COMPILING, a.numel() * b.shape[2] // 32) and min(a.shape[2], b.shape[2]) >= 8
+    return many and has_kernel(a, b) and bool(a.amax() + b.amax() < math.inf)
+
+
+def _wide_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Each entry relative to its own largest term. The memo is minus the result, or −∞ where that is."""
+    from .compiled import max_plus, sum_of_exponentials
+
+    peak = max_plus(a, b)
+    result = sum_of_exponentials(torch.ones_like(a), a, b, (-peak).nan_to_num_(posinf=0)).log_().add_(peak)
+    return result, (-result).masked_fill_(result == -math.inf, -math.inf)
+
+
+def _wide_gradients(a: Tensor, b: Tensor, negated: Tensor, grad: Tensor, needs: Sequence[bool]) -> Gradients:
+    from .compiled import sum_of_exponentials
+
+    return (
+        sum_of_exponentials(grad, negated, b.mT, a) if needs[0] else None,
+        sum_of_exponentials(grad.mT, negated.mT, a, b.mT).mT if needs[1] else None,
+    )
 
 
 def _relative(x: Tensor, peak: Tensor) -> Tensor:

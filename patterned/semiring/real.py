@@ -62,7 +62,11 @@ class RealSemiring(BuiltinSemiring):
         if a.dtype == torch.int64:
             return _integer_product(a, b), None
         result = plain_product(a, b)
-        if result.numel() > 4 * (a.numel() + b.numel()) + 4096 and math.isfinite(abs(a.sum() + b.sum())):
+        if (
+            result.numel() > 4096
+            and result.numel() > 4 * (a.numel() + b.numel())
+            and math.isfinite(abs(a.sum() + b.sum()))
+        ):
             return result, None
         return (_repaired_product(a, b) if has_nan(result) and not a.is_complex() else result), None
 
@@ -78,10 +82,11 @@ class RealSemiring(BuiltinSemiring):
 
 def plain_product(a: Tensor, b: Tensor) -> Tensor:
     """`torch.bmm`, but for the shapes on which that is slow."""
-    if b.shape[2] == 1 < a.shape[2] and a.stride(1) == 1 < a.stride(2):
+    (batch, rows, depth), columns = a.shape, b.shape[2]
+    if columns == 1 < depth and a.stride(1) == 1 < a.stride(2):
         return plain_product(b.mT, a.mT).mT
-    multiply = torch.mul if a.shape[2] == 1 else torch.bmm
-    shape = a.shape[0], a.shape[1], b.shape[2]
+    multiply = torch.mul if depth == 1 else torch.bmm
+    shape = batch, rows, columns
     if math.prod(shape) < LARGE or (torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)):
         return multiply(a, b)
     return multiply(a, b, out=large_empty(shape, a))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .base import Semiring
-from .builtin import BuiltinSemiring, Gradients, add_logs
+from .builtin import BuiltinSemiring, Gradients, add_logs, has_kernel
 
 # Below this many terms, a product takes less time in torch than the compiler takes to load.
 _SMALL_PRODUCT = 2**18
@@ -64,38 +64,46 @@ class TropicalSemiring(BuiltinSemiring):
         first.scatter_reduce_(0, spread, torch.where(losers, len(rows) - 1, numbers), "amin")
         return values.gather(0, first).masked_fill(best == self.zero, self.zero)
 
-    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, None]:
+    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor] | None]:
         if a.shape[2] == 1:
             return self.mul(a, b), None
+        if a.requires_grad or b.requires_grad:
+            best, winners = self._best_terms(a, b)
+            return best, (winners, best == self.zero)
         if a.numel() * b.shape[2] <= _SMALL_PRODUCT:
-            return self.sum(self.mul(a.detach().unsqueeze(3), b.detach().unsqueeze(1)), 2), None
-        if not _has_kernel(a, b):
-            return Semiring.matmul(self, a.detach(), b.detach()), None
-        from .maxplus import max_plus
+            return self.sum(self.mul(a.unsqueeze(3), b.unsqueeze(1)), 2), None
+        if not has_kernel(a, b):
+            return Semiring.matmul(self, a, b), None
+        from .compiled import max_plus
 
         return self._oriented(max_plus(self._oriented(a), self._oriented(b))), None
 
     def product_gradients(self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]) -> Gradients:
-        winners = self._winners(a.detach(), b.detach())
-        dead = (a.gather(2, winners) == self.zero) | (b.gather(1, winners) == self.zero)
-        grad = grad.masked_fill(dead, 0)
+        if memo is None:
+            best, winners = self._best_terms(a, b)
+            memo = winners, best == self.zero
+        winners, dead = memo
+        grad = grad.masked_fill(dead, 0) if dead.any() else grad
         return (
-            grad.new_zeros(a.shape).scatter_add(2, winners, grad) if needs[0] else None,
-            grad.new_zeros(b.shape).scatter_add(1, winners, grad) if needs[1] else None,
+            grad.new_zeros(a.shape).scatter_add_(2, winners, grad) if needs[0] else None,
+            grad.new_zeros(b.shape).scatter_add_(1, winners, grad) if needs[1] else None,
         )
 
     def part_gradient(self, part: Tensor, total: Tensor, grad: Tensor) -> Tensor:
         return grad.masked_fill((part != total) | (total == self.zero), 0)
 
-    def _winners(self, a: Tensor, b: Tensor) -> Tensor:
-        """For each entry of a product, the first k at which its best term stands."""
-        a, b = self._oriented(a), self._oriented(b)
-        if a.numel() * b.shape[2] > _SMALL_PRODUCT and _has_kernel(a, b):
-            from .maxplus import arg_max_plus
+    def _best_terms(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        """The product, and for each entry the first k at which its best term stands."""
+        a, b = self._oriented(a.detach()), self._oriented(b.detach())
+        if a.shape[2] > 1 and a.numel() * b.shape[2] > _SMALL_PRODUCT and has_kernel(a, b):
+            from .compiled import arg_max_plus
 
-            return arg_max_plus(a, b)
-        blocks = a.split(max(1, _TERMS_AT_ONCE // b.numel()), 1)
-        return torch.cat([add_logs(rows.unsqueeze(2), b.mT.unsqueeze(1), -math.inf).argmax(3) for rows in blocks], 1)
+            best, winners = arg_max_plus(a, b)
+        else:
+            blocks = a.split(max(1, _TERMS_AT_ONCE // b.numel()), 1)
+            found = [add_logs(rows.unsqueeze(2), b.mT.unsqueeze(1), -math.inf).max(3) for rows in blocks]
+            best, winners = (torch.cat(parts, 1) for parts in zip(*found, strict=True))
+        return self._oriented(best), winners
 
     def _oriented(self, x: Tensor) -> Tensor:
         return x if self.sign > 0 else -x
@@ -111,10 +119,3 @@ class MinPlusSemiring(TropicalSemiring):
     """(min, +) on costs. Zero is +∞. The gradient marks the terms of one cheapest derivation."""
 
     zero, sign, plus = math.inf, -1, np.minimum
-
-
-def _has_kernel(a: Tensor, b: Tensor) -> bool:
-    # The kernel passes over NaN terms, which is right for ∞ − ∞ but not for a NaN operand.
-    if a.device.type != "cpu" or a.dtype not in (torch.float32, torch.float64):
-        return False
-    return not (math.isnan(a.detach().amax()) or math.isnan(b.detach().amax()))

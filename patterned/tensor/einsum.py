@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..contract import Equation, contract, parse_equation
@@ -20,8 +21,8 @@ def einsum(*arguments: Any, semiring: Semiring | None = None, memory_budget: flo
     """Multiply tensors and sum over indices, as in `einsum("ij,jk->ik", a, b)`.
 
     Any character can be an index, and `einsum(a, [0, 1], b, [1, 2], [0, 2])` takes any hashable names.
-    An index repeated in the output gives a diagonal. The result stores only the cells that can differ
-    from the semiring's zero. Steps that would hold more than `memory_budget` bytes run in slices.
+    An index repeated in the output gives a diagonal. The result leaves out cells that the patterns make
+    zero. Steps that would hold more than `memory_budget` bytes run in slices.
     """
     semiring = semiring or _REAL
     equation, patterns, storage = read_arguments(arguments, semiring)
@@ -40,15 +41,18 @@ def read_arguments(arguments: Sequence[Any], semiring: Semiring) -> tuple[Equati
         written, operands = (tuple(map(tuple, arguments[1::2])), output), arguments[:paired:2]
     else:
         raise PatternedError("einsum takes an equation and operands, or operands each followed by a list of indices")
-    pairs = [in_semiring(as_patterned(operand), semiring) for operand in operands]
-    patterns = [pattern for _, pattern in pairs]
+    storage, patterns = [], []
+    for operand in operands:
+        if type(operand) is Tensor and operand.layout is torch.strided and 1 not in operand.shape:
+            physical, pattern = operand, Pattern.dense(operand.shape)
+        else:
+            physical, pattern = in_semiring(as_patterned(operand), semiring)
+        storage.append(physical)
+        patterns.append(pattern)
     equation = parse_equation(written, tuple([pattern.shape for pattern in patterns]))
-    dtype = semiring.working_dtype([physical.dtype for physical, _ in pairs])
-    return (
-        equation,
-        patterns,
-        [physical if physical.dtype == dtype else physical.to(dtype) for physical, _ in pairs],
-    )
+    dtypes = {physical.dtype for physical in storage}
+    dtype = semiring.working_dtype(list(dtypes))
+    return equation, patterns, storage if dtypes == {dtype} else [physical.to(dtype) for physical in storage]
 
 
 def in_semiring(x: PatternedTensor, semiring: Semiring) -> tuple[Tensor, Pattern]:

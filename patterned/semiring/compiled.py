@@ -1,9 +1,11 @@
-"""The compiled (max, +) matrix product. Importing this loads Numba."""
+"""Matrix products that BLAS cannot do, compiled and cached on disk. Importing this loads Numba."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numba
@@ -26,41 +28,54 @@ _TERMS_PER_THREAD = 2**22
 
 def max_plus(a: Tensor, b: Tensor) -> Tensor:
     """max over k of a[:, m, k] + b[:, k, n]. Terms that are NaN are passed over."""
-    return _run(a, b, False)
+    return _run(a, b, False)[0]
 
 
-def arg_max_plus(a: Tensor, b: Tensor) -> Tensor:
-    """The first k at which each maximum is reached."""
+def arg_max_plus(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """`max_plus`, and the first k at which each maximum is reached."""
     # The kernel counts k in floating point, to keep it in the same registers.
-    return (_run(a, b, True) if a.shape[2] <= 2**24 else _run(a.double(), b.double(), True)).long()
+    best, where = _run(a, b, True) if a.shape[2] <= 2**24 else _run(a.double(), b.double(), True)
+    return best.to(a.dtype), where.long()
 
 
-def _run(a: Tensor, b: Tensor, argument: bool) -> Tensor:
+def _run(a: Tensor, b: Tensor, argument: bool) -> list[Tensor]:
     width = _VECTORS * _VECTOR_BYTES // a.element_size()
     if b.shape[2] < min(width, a.shape[1]):
-        return _run(b.mT, a.mT, argument).mT
-    result = a.new_empty((a.shape[0], a.shape[1], b.shape[2]))
-    left, right, out = a.detach().contiguous().numpy(), b.detach().contiguous().numpy(), result.numpy()
-    panels = len(a) * -(-b.shape[2] // width)
-    threads = max(1, min(torch.get_num_threads(), panels, a.numel() * b.shape[2] // _TERMS_PER_THREAD))
+        return [result.mT for result in _run(b.mT, a.mT, argument)]
+    results = [a.new_empty((a.shape[0], a.shape[1], b.shape[2])) for _ in range(1 + argument)]
+    arrays = [x.detach().contiguous().numpy() for x in (a, b, results[0], results[-1])]
+    _in_threads(partial(_panels, *arrays, argument, width), len(a) * -(-b.shape[2] // width), a, b)
+    return results
 
-    def share(thread: int) -> None:
-        _panels(left, right, out, argument, width, panels * thread // threads, panels * (thread + 1) // threads)
 
-    if threads == 1:
-        share(0)
-    else:
-        with ThreadPoolExecutor(threads - 1) as pool:
-            others = pool.map(share, range(1, threads))
-            share(0)
-            list(others)
+def sum_of_exponentials(weights: Tensor, a: Tensor, b: Tensor, shift: Tensor) -> Tensor:
+    """Σ over k of weights[:, m, k] · exp(a[:, m, k] + b[:, k, n] + shift[:, m, n]), for exponents below 80."""
+    result = shift.new_zeros(shift.shape)
+    arrays = [x.detach().contiguous().numpy() for x in (weights, a, b, shift, result)]
+    real, degree = arrays[0].dtype.type, 6 if a.dtype == torch.float32 else 12
+    series = tuple(real(math.log(2) ** n / math.factorial(n)) for n in range(degree, -1, -1))
+    constants = real(1 / math.log(2)), real(np.finfo(real).minexp + 1), real(0)
+    _in_threads(partial(_exponential_rows, *arrays, series, *constants), a.shape[0] * a.shape[1], a, b)
     return result
 
 
-def _tile_kernel(argument: bool) -> Callable[..., None]:
-    """tile[r, :] = max (or argmax) over k of rows[r, k] + panel[k, :], written as LLVM vector code.
+def _in_threads(work: Callable[[int, int], None], count: int, a: Tensor, b: Tensor) -> None:
+    """Share out `range(count)` among as many of torch's threads as the product of a and b can use."""
+    threads = max(1, min(torch.get_num_threads(), count, a.numel() * b.shape[2] // _TERMS_PER_THREAD))
+    bounds = [count * thread // threads for thread in range(threads + 1)]
+    if threads == 1:
+        work(0, count)
+        return
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = pool.map(work, bounds[1:-1], bounds[2:])
+        work(0, bounds[1])
+        list(others)
 
-    Left to itself, the compiler keeps the tile in memory and runs at a third of the speed.
+
+def _tile_kernel(argument: bool) -> Callable[..., None]:
+    """tile[r, :] = max over k of rows[r, k] + panel[k, :], with the argmax below it, as LLVM vector code.
+
+    Plain loops give no way to say that the tile must stay in registers.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -100,7 +115,7 @@ def _tile_kernel(argument: bool) -> Callable[..., None]:
                     builder.store(builder.select(better, term, old), best[slot])
                     if argument:
                         builder.store(builder.select(better, here, builder.load(where[slot])), where[slot])
-        for slot, register in enumerate(where if argument else best):
+        for slot, register in enumerate(best + where if argument else best):
             builder.store(builder.load(register), vector_at(tile, depth.type(slot)), align=itemsize)
         return context.get_dummy_value()
 
@@ -115,13 +130,13 @@ _max_tile, _arg_max_tile = _tile_kernel(False), _tile_kernel(True)
 
 
 @numba.njit(cache=True, nogil=True)
-def _panels(a: Array, b: Array, out: Array, argument: bool, width: int, first: int, last: int) -> None:
+def _panels(a: Array, b: Array, out: Array, where: Array, argument: bool, width: int, first: int, last: int) -> None:
     """Fill a range of panels, a panel being `width` columns of one matrix of the batch."""
     _, height, depth = a.shape
     per_matrix = -(-b.shape[2] // width)
     panel = np.zeros((depth, width), a.dtype)
     last_rows = np.zeros((_ROWS, depth), a.dtype)
-    tile = np.empty((_ROWS, width), a.dtype)
+    tile = np.empty((2 * _ROWS, width), a.dtype)
     for number in range(first, last):
         batch, start = number // per_matrix, number % per_matrix * width
         columns = min(width, b.shape[2] - start)
@@ -140,9 +155,52 @@ def _panels(a: Array, b: Array, out: Array, argument: bool, width: int, first: i
                 _max_tile(rows, panel, tile)
             for r in range(count):
                 _copy(tile[r], out[batch, top + r, start:], columns)
+                if argument:
+                    _copy(tile[_ROWS + r], where[batch, top + r, start:], columns)
 
 
 @numba.njit(inline="always")
 def _copy(source: Array, target: Array, count: int) -> None:
     for i in range(count):
         target[i] = source[i]
+
+
+@intrinsic
+def _power_of_two(typing_context: Any, exponent: Any) -> Any:
+    """2 to a whole power, made from its bits: a call to the C library would stop the loop vectorising."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits, info = ir.IntType(exponent.bitwidth), np.finfo(str(exponent))
+        biased = builder.add(builder.fptosi(values[0], bits), bits(info.maxexp - 1))
+        return builder.bitcast(builder.shl(biased, bits(info.nmant)), values[0].type)
+
+    return exponent(exponent), generate
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+def _exponential_rows(
+    weights: Array,
+    a: Array,
+    b: Array,
+    shift: Array,
+    out: Array,
+    series: tuple[float, ...],
+    log2e: float,
+    least: float,
+    zero: float,
+    first: int,
+    last: int,
+) -> None:
+    for number in range(first, last):
+        batch, m = divmod(number, a.shape[1])
+        shifts, sums = shift[batch, m], out[batch, m]
+        for k in range(a.shape[2]):
+            weight, entry, across = weights[batch, m, k], a[batch, m, k], b[batch, k]
+            for n in range(len(sums)):
+                exponent = (entry + across[n] + shifts[n]) * log2e
+                clamped = exponent if exponent > least else least
+                whole = np.rint(clamped)
+                fraction, value = clamped - whole, zero
+                for coefficient in series:
+                    value = value * fraction + coefficient
+                sums[n] += weight * (value * _power_of_two(whole) if clamped > least else zero)
