@@ -1,0 +1,186 @@
+"""Proving a store right: every shard against its own rules, and a sample of frames against their sources."""
+
+from __future__ import annotations
+
+import json
+import random
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import PatternedError
+from ..stats.frames import Frame
+from .audit import audit
+from .compare import differences
+from .layout import METADATA, SHARDS, DamageError, Location, Root, ShardEntry, unlisted_shards
+from .shard import Shard, chunk_cache
+from .sources import Parser, frames_of
+
+SAMPLE = 30
+
+_SKIPS_PER_PARSE = 64  # the readers pass over about this many frames in the time that they take to parse one
+
+
+class Problem(NamedTuple):
+    """Something wrong with a store. `frame` is an index into the store; what does not apply is None."""
+
+    shard: str | None
+    frame: int | None
+    field: str | None
+    message: str
+
+    def __str__(self) -> str:
+        places = zip(self._fields, (self.shard, self.frame, self.field), strict=False)
+        where = ", ".join(f"{name} {value}" for name, value in places if value is not None)
+        return " ".join(f"{where or 'store'}: {self.message}".splitlines())
+
+
+@dataclass
+class Report:
+    """What `verify` found. Of the `sampled` frames, `matched` were read again and were the same."""
+
+    shards: int = 0
+    frames: int = 0
+    sampled: int = 0
+    matched: int = 0
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no problem."""
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+class _Pick(NamedTuple):
+    """A sampled frame: where it is in its source, in the store, and in its shard."""
+
+    position: int
+    frame: int
+    shard: ShardEntry
+    number: int
+
+
+def verify(
+    path: Location,
+    *,
+    sample: int = SAMPLE,
+    seed: int = 0,
+    parser: Parser | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> Report:
+    """Check every shard of a store, then compare `sample` random frames with their sources.
+
+    `parser(source)` gives a source's frames, if the library's readers did not make them. Damage is
+    reported and never raised. `progress` is called with the shards checked so far, and their total.
+    """
+    if sample < 0:
+        raise PatternedError(f"the sample cannot have {sample} frames")
+    store = Path(path)
+    try:
+        root = Root.read(store)
+    except DamageError as error:
+        return Report(problems=[Problem(None, None, None, f"{METADATA}: {error.args[1]}")])
+    indices = sorted(random.Random(seed).sample(range(root.frames), min(sample, root.frames)))
+    report = Report(len(root.shards), root.frames, len(indices), problems=list(_check_shard_list(store, root)))
+    picks: dict[str, list[_Pick]] = defaultdict(list)
+    first = 0
+    for done, entry in enumerate(root.shards, 1):
+        problems = _check_shard(store, root, entry, first)
+        report.problems += problems
+        if not problems:
+            shard = Shard(store, entry, chunk_cache())
+            for index in indices[bisect_left(indices, first) : bisect_left(indices, first + entry.frames)]:
+                source, position = shard.origin(index - first)
+                picks[source].append(_Pick(position, index, entry, index - first))
+        first += entry.frames
+        if progress is not None:
+            progress(done, len(root.shards))
+    open_shard = lru_cache(4)(partial(Shard, store, cache=chunk_cache()))
+    for source, wanted in picks.items():
+        for pick, fresh in _read_again(source, sorted(wanted), parser):
+            found = _compare(open_shard(pick.shard), pick, root, fresh)
+            report.matched += not found
+            for name, complaint in found:
+                message = f"{complaint} (frame {pick.position} of {source or 'an unnamed source'})"
+                report.problems.append(Problem(pick.shard.name, pick.frame, name, message))
+    return report
+
+
+def _check_shard_list(store: Path, root: Root) -> Iterator[Problem]:
+    if not root.complete:
+        yield Problem(None, None, None, "it is incomplete: its writer is still running, or stopped before the end")
+    elif not _is_group(store / SHARDS):
+        yield Problem(None, None, None, f"{SHARDS}/{METADATA} is missing or damaged")
+    for path in unlisted_shards(store, root):
+        yield Problem(path.name, None, None, "it is not in the list of shards")
+
+
+def _is_group(directory: Path) -> bool:
+    try:
+        metadata = json.loads((directory / METADATA).read_bytes())
+        return (metadata["zarr_format"], metadata["node_type"]) == (3, "group")
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _check_shard(store: Path, root: Root, entry: ShardEntry, first: int) -> list[Problem]:
+    try:
+        shard = Shard(store, entry)
+    except (DamageError, OSError) as error:
+        why = error.args[1] if isinstance(error, DamageError) else f"it cannot be read: {error.strerror}"
+        return [Problem(entry.name, None, None, f"{why}; it held frames {first} to {first + entry.frames - 1}")]
+    if shard.frames != entry.frames:
+        return [Problem(entry.name, None, None, f"it has {shard.frames} frames, and is listed with {entry.frames}")]
+    return [
+        Problem(entry.name, None if frame is None else first + frame, name, message)
+        for name, frame, message in audit(shard, root)
+    ]
+
+
+def _compare(shard: Shard, pick: _Pick, root: Root, fresh: Frame | str) -> list[tuple[str | None, str]]:
+    if isinstance(fresh, str):
+        return [(None, fresh)]
+    try:
+        return list(differences(shard.frame(pick.number, root.type_map), fresh, shard.symmetrized))
+    except ValueError as error:
+        return [(None, f"it cannot be compared with its source: {error}")]
+
+
+def _read_again(source: str, picks: list[_Pick], parser: Parser | None) -> Iterator[tuple[_Pick, Frame | str]]:
+    """Each pick with the source's frame at its position, or with the reason why there is none."""
+    waiting: dict[int, list[_Pick]] = defaultdict(list)
+    for pick in picks:
+        waiting[pick.position].append(pick)
+    reason = "the source no longer has this frame"
+    try:
+        if not source:
+            raise PatternedError("none was recorded; verify with a sample of 0")
+        for frame in _seek(source, list(waiting)) if parser is None else frames_of(source, parser):
+            yield from ((pick, frame) for pick in waiting.pop(frame.position, ()))
+            if not waiting:
+                return
+    except FileNotFoundError:
+        reason = "the source has moved or been deleted"
+    except ImportError:
+        raise
+    except Exception as error:  # the user's parser may raise anything
+        reason = f"the source cannot be read: {error if isinstance(error, PatternedError) else repr(error)}"
+    yield from ((pick, reason) for alike in waiting.values() for pick in alike)
+
+
+def _seek(source: str, positions: list[int]) -> Iterator[Frame]:
+    """Frames that include those at some rising positions. Over a long gap, it is quicker to start again."""
+    frames, following = None, 0
+    for position in positions:
+        if frames is None or position - following > position // _SKIPS_PER_PARSE + _SKIPS_PER_PARSE:
+            frames, following = frames_of(source, None, position), position
+        yield from islice(frames, position + 1 - following)
+        following = position + 1
