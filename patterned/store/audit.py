@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import import_extra
 from .chunks import ChunkedArray
 from .columns import ATOMS, Column
-from .invariants import Arrays, Violation, check_atoms, check_column, check_counts, check_origin
+from .invariants import Arrays, Violation, check_column, check_counts, check_counts_of_atoms, check_origin
 from .layout import DamageError, Root
 from .shard import Shard
 
@@ -46,7 +46,7 @@ class _Audit:
         atoms: list[tuple[Column, Any]] = []
         holders: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(frames, int))
         for column in self._shard.columns:
-            arrays = self._sound(column.path, partial(check_column, column, frames=frames, natoms=natoms))
+            arrays = self._sound(column.path, partial(check_column, column, frames, natoms, self._root))
             if column.kind == ATOMS:
                 atoms.append((column, arrays))
             if arrays is not None:
@@ -55,8 +55,7 @@ class _Audit:
             if count.max() > 1:
                 self._findings.append((field, int(count.argmax()), "it is flagged present in more than one column"))
         if counts is not None and all(arrays is not None for _, arrays in atoms):
-            sizes = len(self._root.type_map), self._root.unnamed_types
-            self._holds("counts", lambda: check_atoms(counts, atoms, *sizes))
+            self._holds("counts", lambda: check_counts_of_atoms(counts, atoms))
         return self._findings
 
     def _check_metadata(self) -> None:

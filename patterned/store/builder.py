@@ -49,10 +49,11 @@ class ShardBuilder:
         if codes is not None:
             cells.append(Cell(_SPECIES, (len(codes),), codes.tobytes()))
             self._types += codes
-        elif frame.types is not None:
+        if frame.types is not None and len(frame.types):
             types = np.asarray(frame.types, np.intc)
-            self._types.frombytes(types.tobytes())
-            self.unnamed_types = max(self.unnamed_types, int(types.max(initial=-1)) + 1)
+            self.unnamed_types = max(self.unnamed_types, int(types.max()) + 1)
+            if codes is None:
+                self._types.frombytes(types.tobytes())
         for cell in cells:
             if (column := self._columns.get(cell.variant)) is None:
                 column = self._columns[cell.variant] = ColumnBuilder(cell.variant)

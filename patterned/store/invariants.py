@@ -11,6 +11,7 @@ import numpy as np
 
 from .builder import count_arrays
 from .columns import ARRAYS, ATOMS, BYTES, FLAT, MATRICES, PACKED, PAIRS, ROWS, VALUES, Column
+from .layout import Root
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -42,7 +43,7 @@ def check_counts(arrays: Arrays, frames: int) -> None:
     _require(totals == natoms, lambda f: f"the counts add up to {totals[f]}, and it has {natoms[f]} atoms")
 
 
-def check_column(column: Column, arrays: Arrays, frames: int, natoms: np.ndarray | None) -> None:
+def check_column(column: Column, frames: int, natoms: np.ndarray | None, root: Root, arrays: Arrays) -> None:
     """The atom counts are None if they are damaged themselves."""
     _check_lengths(arrays, frames, *{"present", "shapes", "widths"} & arrays.keys())
     present, offsets = arrays["present"], arrays["offsets"]
@@ -75,14 +76,17 @@ def check_column(column: Column, arrays: Arrays, frames: int, natoms: np.ndarray
         rows = lengths if column.form == ROWS else arrays["shapes"][:, 0]
         require(rows == natoms, lambda f: f"its offsets give it {rows[f]} rows, and it has {natoms[f]} atoms")
     _check_offsets(offsets, frames, len(arrays["data"]))
+    if column.kind == ATOMS:
+        ntypes = len(root.type_map) if column.name == "species" else root.unnamed_types
+        _check_indices(arrays["data"], lengths, np.full(frames, ntypes), "an atom's type")
     if column.kind == PAIRS:
         if arrays["indices"].shape != (offsets[-1], 2):
             raise Violation(f"the pair indices have shape {arrays['indices'].shape}, not ({offsets[-1]}, 2)")
         if natoms is not None:
-            check_indices(arrays["indices"], lengths, natoms, "a pair index")
+            _check_indices(arrays["indices"], lengths, natoms, "a pair index")
 
 
-def check_indices(indices: np.ndarray, lengths: np.ndarray, limits: np.ndarray, what: str) -> None:
+def _check_indices(indices: np.ndarray, lengths: np.ndarray, limits: np.ndarray, what: str) -> None:
     """Each frame has `lengths` rows of indices, which lie below its limit."""
     owners = np.repeat(np.arange(len(lengths)), lengths)
     for wrong in np.argwhere(((indices.T < 0) | (limits[owners] <= indices.T)).T)[:1]:
@@ -90,16 +94,15 @@ def check_indices(indices: np.ndarray, lengths: np.ndarray, limits: np.ndarray, 
         raise Violation(f"{what} is {indices[tuple(wrong)]}, outside 0 to {limits[frame] - 1}", frame)
 
 
-def check_atoms(counts: Arrays, atoms: list[tuple[Column, Arrays]], named_types: int, unnamed_types: int) -> None:
+def check_counts_of_atoms(counts: Arrays, atoms: list[tuple[Column, Arrays]]) -> None:
     """The counts, which are all that the fit reads, are those of the atoms."""
     natoms, named = counts["natoms"], counts["named"]
     owners = np.repeat(np.arange(len(natoms)), natoms)
-    types, has_species = np.full(len(owners), -1), np.zeros(len(natoms), bool)
+    types, has_species = np.zeros(len(owners), int), np.zeros(len(natoms), bool)
     for column, arrays in sorted(atoms, key=lambda pair: pair[0].name == "species"):  # species win over types
         types[arrays["present"][owners]] = arrays["data"]
         has_species |= arrays["present"] & (column.name == "species")
     _require(named == has_species, lambda f: f"it is flagged as {'having' if named[f] else 'lacking'} species")
-    check_indices(types, natoms, np.where(named, named_types, unnamed_types), "an atom's type")
     expected = count_arrays(natoms, types, named)
     if expected["types"].shape != counts["types"].shape:
         raise Violation(f"the counts have shape {counts['types'].shape}, and the atoms give {expected['types'].shape}")
