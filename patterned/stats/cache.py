@@ -1,0 +1,102 @@
+"""The file that keeps a scan's sums: a line of JSON that says what they are of, and a line that holds them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import secrets
+import stat
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import PatternedWarning
+
+FORMAT, VERSION = "patterned-statistics", 1
+
+_OPENING = json.dumps({"format": FORMAT})[:-1].encode()
+
+
+class CacheWarning(PatternedWarning):
+    """A cache could not be read or written. The answer does not depend on it."""
+
+
+class Cache:
+    """The cache at a path, as seen by a scan of certain data with certain options."""
+
+    def __init__(self, path: str | os.PathLike[str], data: str, options: dict[str, Any], sample: int | None) -> None:
+        self._path = Path(os.path.realpath(path))
+        scan = "full" if sample is None else "sample"
+        self._header = {"format": FORMAT, "version": VERSION, "scan": scan, "sample": sample}
+        self._header |= {"data": data, "options": options}
+        self._keep = False
+
+    def load(self) -> dict[str, Any] | None:
+        """What was saved, if it came from the same kind of scan, of the same data, with the same options."""
+        try:
+            if self._path.exists() and not self._path.is_file():
+                return self._leave("is not a file")
+            with self._path.open("rb") as file:
+                opening = file.read(len(_OPENING))
+                if not _OPENING.startswith(opening):
+                    return self._leave("is not a statistics cache")
+                first, _, body = (opening + file.read()).partition(b"\n")
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            return self._leave(f"cannot be read ({error.strerror})")
+        if not first:
+            return None
+        with suppress(ValueError, KeyError, TypeError):
+            header = json.loads(first)
+            if header["version"] > VERSION:
+                return self._leave(f"has format version {header['version']}, which is newer than {VERSION}")
+            if header.pop("sha256") == digest(json.dumps(header).encode() + body):
+                if header == self._header:
+                    return json.loads(body)
+                # A sample is cheap, so it does not take the place of a full scan.
+                self._keep = header["scan"] == "full" and self._header["scan"] == "sample"
+                return None
+        warnings.warn(f"the cache {self._path} is damaged, so the data is scanned again", CacheWarning, stacklevel=2)
+        return None
+
+    def save(self, contents: dict[str, Any]) -> None:
+        """Replace the file in one step, or warn and leave it as it was. Call `load` first."""
+        if self._keep:
+            return
+        body = json.dumps(contents, separators=(",", ":")).encode() + b"\n"
+        header = self._header | {"sha256": digest(json.dumps(self._header).encode() + body)}
+        try:
+            _replace(self._path, json.dumps(header).encode() + b"\n" + body)
+        except OSError as error:
+            reason = error.strerror or error
+            warnings.warn(f"the cache {self._path} was not written: {reason}", CacheWarning, stacklevel=2)
+
+    def _leave(self, reason: str) -> Any:
+        self._keep = True
+        warnings.warn(f"{self._path} {reason}, so it is left alone and nothing is cached", CacheWarning, stacklevel=3)
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _replace(path: Path, data: bytes) -> None:
+    # Renaming would get round a file's own permissions.
+    if path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise PermissionError("it is read-only")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(6)}")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            draft.chmod(stat.S_IMODE(path.stat().st_mode))
+        os.replace(draft, path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
