@@ -12,12 +12,14 @@ from .axes import (
     productAxis,
     unitAxis,
 )
+from .broadcast import broadcast, broadcast_shape, overlap, read
 from .intersect import intersect, restrict
 from .listing import Collapse, collapse, listed, support, unite
 from .pattern import Coordinate, Pattern, Table
-from .pieces import concatenate, narrow
+from .pieces import concatenate, narrow, standardized, take
 from .reshape import reshape
 from .rows import Indices, match_rows, ranges, unique_rows
+from .state import pattern_from_state, pattern_state
 
 __all__ = [
     "Axis",
@@ -32,6 +34,8 @@ __all__ = [
     "SumAxis",
     "Table",
     "axes_of",
+    "broadcast",
+    "broadcast_shape",
     "collapse",
     "concatenate",
     "intersect",
@@ -39,13 +43,19 @@ __all__ = [
     "match_rows",
     "narrow",
     "nothing_of",
+    "overlap",
+    "pattern_from_state",
     "pattern_of",
+    "pattern_state",
     "place",
     "productAxis",
     "ranges",
+    "read",
     "reshape",
     "restrict",
+    "standardized",
     "support",
+    "take",
     "transfer",
     "unique_rows",
     "unitAxis",

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .access import Gather, nothing_of
+from .access import Gather, nothing_of, place
 from .intersect import intersect
 from .listing import listed
 from .pattern import Coordinate, Pattern
@@ -15,39 +15,88 @@ from .rows import Indices
 Stored = tuple[Tensor, Pattern]
 
 
+def standardized(storage: Tensor, pattern: Pattern) -> Stored:
+    """A view whose physical axes come in the order of a dense tensor's."""
+    order = pattern.standard_order()
+    return (storage, pattern) if order == sorted(order) else (storage.permute(order), pattern.over(order))
+
+
+def gathered(storage: Tensor, reading: Pattern) -> Tensor:
+    """Storage read through a map, with a dimension for each of the map's physical axes, in order."""
+    if not reading.count:
+        return nothing_of(storage).reshape(reading.physical_shape)
+    gather, shape = Gather(reading), reading.physical_shape
+    values = gather(storage)
+    repeated = [axis for axis in range(len(shape)) if axis not in gather.axes]  # one element read several times
+    if repeated:
+        values = values.expand(*(shape[axis] for axis in repeated), *values.shape)
+    return values.permute([(repeated + gather.axes).index(axis) for axis in range(len(shape))])
+
+
+def take(storage: Tensor, pattern: Pattern, dims: Sequence[int], selector: Pattern) -> Stored:
+    """The cells whose positions on `dims` a selector gives.
+
+    The result has the other dimensions, and then one for each physical axis of the selector.
+    """
+    reading, chosen = intersect(pattern, selector, [(dim, number) for number, dim in enumerate(dims)])
+    others = pattern.select(dim for dim in range(len(pattern.axes)) if dim not in dims)
+    if not reading.count:
+        return nothing_of(storage), Pattern.empty(others.shape + chosen.shape)
+    cells = Pattern(reading.physical_shape, others.after(reading).axes + chosen.axes)
+    return standardized(gathered(storage, reading), cells)
+
+
 def narrow(storage: Tensor, pattern: Pattern, picks: Mapping[int, range | Indices]) -> Stored:
     """The given positions of some dimensions. Rising ranges of an affine pattern give a view."""
-    if not picks:
-        return storage, pattern
-    selector = Pattern((), ())
+    selector, sifted = Pattern((), ()), {}
+    dims: list[int] = []
     for dim, pick in picks.items():
+        size = pattern.shape[dim]
+        if isinstance(pick, range) and pick == range(size):
+            continue
+        if isinstance(pick, range) and pattern.axes[dim].table is not None:
+            sifted[dim] = pick
+            continue
         if isinstance(pick, range) and pick.step > 0:
-            strides = ((0, pick.step),) if len(pick) > 1 else ()
-            position = Coordinate(pattern.shape[dim], pick.start, strides)
+            position = Coordinate(size, pick.start, ((0, pick.step),) if len(pick) > 1 else ())
         else:
-            position = Coordinate.listing(pattern.shape[dim], np.asarray(pick, np.int64))
-        selector = selector.beside(Pattern((len(pick),), (position,)))
-    reading, chosen = intersect(pattern, selector, [(dim, number) for number, dim in enumerate(picks)])
-    axes = list(pattern.after(reading).axes)
-    for dim, position in zip(picks, chosen.axes, strict=True):
-        axes[dim] = position
-    cells = Pattern(reading.physical_shape, tuple(axes))
-    if not cells.count:
-        return nothing_of(storage), Pattern.empty(cells.shape)
-    gather = Gather(reading)
-    values, order = gather(storage), cells.standard_order()
-    repeated = [axis for axis in order if axis not in gather.axes]  # one position picked several times
-    values = values.expand(*(cells.physical_shape[axis] for axis in repeated), *values.shape) if repeated else values
-    return values.permute([(repeated + gather.axes).index(axis) for axis in order]), cells.over(order)
+            position = Coordinate.listing(size, np.asarray(pick, np.int64))
+        selector, dims = selector.beside(Pattern((len(pick),), (position,))), [*dims, dim]
+    if dims:
+        order = [*(dim for dim in range(len(pattern.axes)) if dim not in dims), *dims]
+        storage, pattern = take(storage, pattern, dims, selector)
+        storage, pattern = standardized(storage, pattern.select(map(order.index, range(len(order)))))
+    for dim, pick in sifted.items():
+        storage, pattern = _sift(storage, pattern, dim, pick)
+    return storage, pattern
+
+
+def _sift(storage: Tensor, pattern: Pattern, dim: int, pick: range) -> Stored:
+    """Narrow a looked-up dimension by testing each position, so that the range is never listed."""
+    axes = pattern.uses([dim])
+    steps, missed = np.divmod(pattern.locate([dim], axes)[0] - pick.start, pick.step)
+    kept = np.flatnonzero((missed == 0) & (steps >= 0) & (steps < len(pick)))
+    if not len(kept) or not pattern.count:
+        return nothing_of(storage), Pattern.empty(len(pick) if d == dim else n for d, n in enumerate(pattern.shape))
+    if len(kept) < len(steps):
+        columns = np.unravel_index(kept, [pattern.physical_shape[axis] for axis in axes])
+        reading = listed(pattern.physical_shape, axes, columns)
+        storage, pattern = gathered(storage, reading), pattern.after(reading)
+    old, position = pattern.axes[dim], Coordinate(1)
+    if len(pick) > 1:
+        grid = (old.grid(pattern.physical_shape) - pick.start) // pick.step
+        position = Coordinate.looked_up(len(pick), np.asarray(grid), old.is_runtime)
+    cells = Pattern(pattern.physical_shape, (*pattern.axes[:dim], position, *pattern.axes[dim + 1 :]))
+    return standardized(storage, cells)
 
 
 def concatenate(pieces: Sequence[Stored], dims: Sequence[int]) -> Stored:
     """The pieces one after another along `dims`; along two at once, that is a block diagonal."""
     patterns = [pattern for _, pattern in pieces]
     shape = tuple(sum(p.shape[d] for p in patterns) if d in dims else n for d, n in enumerate(patterns[0].shape))
-    if len(dims) == 1 and all(pattern.is_dense for pattern in patterns):
+    if len(dims) == 1 and all(pattern.is_full for pattern in patterns):
         whole = Pattern.dense(shape)
-        return torch.cat([x.reshape(p.shape) for x, p in pieces], dims[0]).reshape(whole.physical_shape), whole
+        return torch.cat([place(x, p, 0) for x, p in pieces], dims[0]).reshape(whole.physical_shape), whole
     filled = [pattern for pattern in patterns if pattern.count]
     if not filled:
         return torch.cat([nothing_of(values) for values, _ in pieces]), Pattern.empty(shape)

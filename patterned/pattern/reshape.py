@@ -4,7 +4,10 @@ from math import gcd
 
 import numpy as np
 
+from ..errors import LimitError
+from ..limits import MAX_AXIS_SIZE
 from .pattern import Coordinate, Pattern, Shape
+from .rows import Indices
 
 
 def reshape(pattern: Pattern, shape: Shape) -> Pattern:
@@ -20,6 +23,8 @@ def reshape(pattern: Pattern, shape: Shape) -> Pattern:
         while length % size:
             merged.insert(0, waiting.pop())
             length *= pattern.shape[merged[0]]
+        if length > MAX_AXIS_SIZE:
+            raise LimitError(f"reshaping {pattern.shape} to {shape} needs an axis longer than 2**62")
         axes = list(work.axes)
         axes[remainder] = work.flattened(merged)
         work = _split_physical(Pattern(work.physical_shape, tuple(axes)), remainder, size)
@@ -42,15 +47,24 @@ def _split_physical(pattern: Pattern, dim: int, base: int) -> Pattern:
 
 def _divide(coordinate: Coordinate, base: int, shape: Shape) -> tuple[Coordinate, Coordinate]:
     """The quotient and remainder of a position."""
-    size, offset, strides, table, _ = coordinate
+    size, _, strides, _, _ = coordinate
     if base == 1:
         return coordinate, Coordinate(1)
     if base == size:
         return Coordinate(1), coordinate
+    upper = tuple((axis, stride // base) for axis, stride in strides if stride >= base)
     lower = tuple((axis, stride % base) for axis, stride in strides if stride % base)
-    if table is None and offset % base + sum(stride * (shape[axis] - 1) for axis, stride in lower) < base:
-        upper = tuple((axis, stride // base) for axis, stride in strides if stride >= base)
-        return Coordinate(size // base, offset // base, upper), Coordinate(base, offset % base, lower)
-    quotient, remainder = np.divmod(coordinate.grid(shape), base)
-    runtime = coordinate.is_runtime
-    return Coordinate.looked_up(size // base, quotient, runtime), Coordinate.looked_up(base, remainder, runtime)
+    quotient, remainder = np.divmod(coordinate._replace(strides=()).grid(shape), base)
+    if int(remainder.max()) + sum(stride * (shape[axis] - 1) for axis, stride in lower) >= base:
+        # The low digits can carry, so the strides cannot be divided one by one.
+        used = sorted(coordinate.uses)
+        positions = Pattern(shape, (coordinate,)).locate(axes=used)[0]
+        quotient, remainder = np.divmod(positions.reshape([n if a in used else 1 for a, n in enumerate(shape)]), base)
+        upper = lower = ()
+
+    def digit(size: int, grid: Indices, strides: tuple[tuple[int, int], ...]) -> Coordinate:
+        if grid.min() == grid.max():
+            return Coordinate(size, int(grid.min()), strides)
+        return Coordinate.looked_up(size, grid, coordinate.is_runtime)._replace(strides=strides)
+
+    return digit(size // base, quotient, upper), digit(base, remainder, lower)

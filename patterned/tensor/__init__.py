@@ -1,6 +1,21 @@
 """`PatternedTensor`, its torch-like operations, and `einsum`."""
 
+from .argmax import einsum_argmax
+from .core import to_tensor
 from .einsum import einsum, in_semiring
-from .tensor import Nonphysical, PatternedTensor, as_patterned, to_tensor
+from .explain import explain
+from .joining import cat, stack
+from .tensor import Nonphysical, PatternedTensor, as_patterned
 
-__all__ = ["Nonphysical", "PatternedTensor", "as_patterned", "einsum", "in_semiring", "to_tensor"]
+__all__ = [
+    "Nonphysical",
+    "PatternedTensor",
+    "as_patterned",
+    "cat",
+    "einsum",
+    "einsum_argmax",
+    "explain",
+    "in_semiring",
+    "stack",
+    "to_tensor",
+]

@@ -1,0 +1,269 @@
+"""The common structures."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import PatternedError
+from ..limits import MAX_AXIS_SIZE
+from ..pattern import (
+    IndexAxis,
+    Indices,
+    PhysicalAxis,
+    ProductAxis,
+    SumAxis,
+    concatenate,
+    listed,
+    standardized,
+    unique_rows,
+)
+from ..semiring import RealSemiring, Semiring
+from .core import Core, as_number, number_tensor, same_number, to_tensor
+from .shaping import integers
+
+_REAL = RealSemiring()
+
+
+class Constructors(Core):
+    """Cells that are left out hold `default` if it is given, else the zero of `semiring`, else 0.
+
+    Values are taken as they are, so they must be in the semiring already. A tensor of values stays
+    linked to autograd, and is shared rather than copied wherever its layout allows.
+    """
+
+    __slots__ = ()
+
+    @classmethod
+    def full(cls, size: Sequence[int], fill_value: float, dtype: torch.dtype | None = None) -> Self:
+        """One value broadcast to a shape."""
+        value = torch.as_tensor(fill_value, dtype=dtype)
+        return cls(value.expand(_shape(size)), default=value.item())
+
+    @classmethod
+    def from_int(cls, x: int | Tensor, semiring: Semiring | None = None) -> Self:
+        """The sum of x of the semiring's ones."""
+        semiring = semiring or _REAL
+        return cls(semiring.from_int(x), default=semiring.zero)
+
+    @classmethod
+    def eye(cls, size: int, semiring: Semiring | None = None, *, dtype: torch.dtype | None = None) -> Self:
+        """The identity matrix."""
+        return cls.from_diagonal(_ones(_shape([size]), semiring, dtype), semiring=semiring)
+
+    @classmethod
+    def one_hot(
+        cls, indices: Any, size: int, *, semiring: Semiring | None = None, dtype: torch.dtype | None = None
+    ) -> Self:
+        """The semiring's one at `indices` along a new last axis of length `size`.
+
+        The indices count as data, so plans that were made for one batch serve all others of its shape.
+        """
+        table = to_tensor(indices)
+        paxes = [PhysicalAxis(n) for n in table.shape]
+        vaxes = [*paxes, IndexAxis(table, paxes, size, runtime=True)]
+        return cls(_ones(table.shape, semiring, dtype, indices), paxes, vaxes, _blank(None, semiring))
+
+    @classmethod
+    def permutation(cls, order: Any, *, semiring: Semiring | None = None, dtype: torch.dtype | None = None) -> Self:
+        """The matrix P for which `P @ v` is `v[order]`."""
+        table = _positions(order, "a permutation")
+        if table.ndim != 1 or not np.array_equal(np.sort(table), np.arange(len(table))):
+            raise PatternedError("a permutation must list each of the numbers from 0 to its length − 1 once")
+        cells = np.arange(len(table)), table
+        return cls._listed(cells, _ones(table.shape, semiring, dtype, order), table.shape * 2, _blank(None, semiring))
+
+    @classmethod
+    def from_diagonal(
+        cls, values: Any, offset: int = 0, *, default: float | None = None, semiring: Semiring | None = None
+    ) -> Self:
+        """Square matrices with the last axis of `values` on a diagonal; a positive offset is above the main one."""
+        values = _values(values)
+        if not values.dim():
+            raise PatternedError("a diagonal needs at least a vector of values, not one number")
+        *batch, k = paxes = [PhysicalAxis(n) for n in values.shape]
+        below, above = max(-offset, 0), max(offset, 0)
+        sides = [SumAxis(below, k, above), SumAxis(above, k, below)] if offset else [k, k]
+        return cls(values, paxes, [*batch, *sides], _blank(default, semiring))
+
+    @classmethod
+    def block_diagonal(cls, blocks: Any, *, default: float | None = None, semiring: Semiring | None = None) -> Self:
+        """Matrices along a diagonal: a list of any sizes and patterns, or one tensor (..., blocks, rows, columns)."""
+        blank = _blank(default, semiring)
+        if not isinstance(blocks, list | tuple):
+            values = _values(blocks)
+            if values.dim() < 3:
+                raise PatternedError(f"blocks need a shape (..., blocks, rows, columns), not {tuple(values.shape)}")
+            *batch, block, row, column = paxes = [PhysicalAxis(n) for n in values.shape]
+            return cls(values, paxes, [*batch, ProductAxis((block, row)), ProductAxis((block, column))], blank)
+        matrices = [cls._coerce(block) for block in blocks]
+        if not matrices or any(x.ndim != 2 for x in matrices):
+            raise PatternedError(f"blocks must be matrices, but their shapes are {[x.pattern.shape for x in matrices]}")
+        return cls._joined(matrices, [0, 1], blank)
+
+    @classmethod
+    def banded(
+        cls,
+        diagonals: Sequence[Any],
+        offsets: Sequence[int],
+        shape: Sequence[int] | None = None,
+        *,
+        default: float | None = None,
+        semiring: Semiring | None = None,
+    ) -> Self:
+        """A matrix with the given diagonals, each a vector or one number. Without a shape, it is square."""
+        bands, offsets = [_values(band) for band in diagonals], integers([list(offsets)])
+        if not bands or len(bands) != len(offsets) or len(set(offsets)) < len(offsets):
+            raise PatternedError(f"{len(bands)} diagonals need as many distinct offsets, not {offsets}")
+        if shape is None:
+            sizes = [len(band) + abs(offset) for band, offset in zip(bands, offsets, strict=True) if band.dim()]
+            if not sizes:
+                raise PatternedError("a band of constant diagonals needs a shape")
+            shape = sizes[0], sizes[0]
+        if len(shape := _shape(shape)) != 2:
+            raise PatternedError(f"a banded matrix needs a shape of two lengths, not {shape}")
+        rows = [np.arange(max(-offset, 0), min(shape[0], shape[1] - offset)) for offset in offsets]
+        for band, offset, own in zip(bands, offsets, rows, strict=True):
+            if band.shape not in ((), own.shape):
+                raise PatternedError(
+                    f"diagonal {offset} of shape {shape} has {len(own)} cells, not {tuple(band.shape)}"
+                )
+        device = next((band.device for band in bands if not band.is_cpu), "cpu")
+        values = torch.cat([band.to(device).expand(len(own)) for band, own in zip(bands, rows, strict=True)])
+        cells = np.concatenate(rows), np.concatenate([own + offset for own, offset in zip(rows, offsets, strict=True)])
+        return cls._listed(cells, values, shape, _blank(default, semiring))
+
+    @classmethod
+    def triangular(
+        cls, values: Any, *, upper: bool = False, default: float | None = None, semiring: Semiring | None = None
+    ) -> Self:
+        """A triangle with its diagonal: from a vector that packs it row by row, or cut out of matrices."""
+        values, blank = _values(values), _blank(default, semiring)
+        triangle = np.triu_indices if upper else np.tril_indices
+        if values.dim() >= 2:
+            *batch, height, width = values.shape
+            rows, columns = triangle(height, 0, width)
+            pattern = listed(tuple(values.shape), [len(batch), len(batch) + 1], [rows, columns])
+            picked = values[..., torch.from_numpy(rows), torch.from_numpy(columns)].movedim(-1, 0)
+            return cls.of(picked.reshape(pattern.physical_shape), pattern, blank)
+        n = math.isqrt(2 * values.numel())
+        if values.shape != (n * (n + 1) // 2,):
+            raise PatternedError(f"a packed triangle has n(n + 1)/2 values, not shape {tuple(values.shape)}")
+        return cls._listed(triangle(n), values, (n, n), blank)
+
+    @classmethod
+    def from_coordinates(
+        cls,
+        indices: Any,
+        values: Any,
+        shape: Sequence[int] | None = None,
+        *,
+        default: float | None = None,
+        semiring: Semiring | None = None,
+    ) -> Self:
+        """As `torch.sparse_coo_tensor`: `values[k]` stands at `indices[:, k]`, and may have more axes.
+
+        Values given for the same cell are added in the semiring.
+        """
+        columns, values = _positions(indices, "coordinates"), _values(values)
+        if columns.ndim != 2 or not len(columns) or values.shape[:1] != columns.shape[1:]:
+            raise PatternedError(
+                f"indices need a shape (axes, n) and values (n, ...), not {columns.shape} and {tuple(values.shape)}"
+            )
+        reach = (columns.max(1, initial=-1) + 1).tolist()
+        shape = _shape([*reach, *values.shape[1:]] if shape is None else shape)
+        if len(shape) < len(columns) or shape[len(columns) :] != values.shape[1:]:
+            raise PatternedError(
+                f"{len(columns)} indices and values of {tuple(values.shape)} cannot fill shape {shape}"
+            )
+        for dim, (column, size) in enumerate(zip(columns, shape, strict=False)):
+            if len(outside := column[(column < 0) | (column >= size)]):
+                raise PatternedError(f"index {outside[0]} is outside dimension {dim} of shape {shape}")
+        cells, rows = unique_rows(list(columns))
+        if len(cells[0]) == len(rows):
+            cells = list(columns)  # in the order given, so that the values need no copy
+        else:
+            values = (semiring or _REAL).scatter(values, torch.from_numpy(rows).to(values.device), len(cells[0]))
+        return cls._listed(cells, values, shape, _blank(default, semiring))
+
+    @classmethod
+    def from_sparse(cls, sparse: Any, *, default: float | None = None, semiring: Semiring | None = None) -> Self:
+        """The stored cells of a `torch.sparse` tensor or a `scipy.sparse` array, in any layout."""
+        if isinstance(sparse, Tensor) and sparse.layout != torch.strided:
+            coo = sparse.to_sparse_coo().coalesce()
+            indices, values = coo.indices(), coo.values()
+            if not len(indices):
+                return cls(coo.to_dense(), default=_blank(default, semiring))
+        elif hasattr(sparse, "tocoo"):
+            coo = sparse.tocoo(copy=True)
+            coo.sum_duplicates()
+            indices, values = coo.coords if hasattr(coo, "coords") else (coo.row, coo.col), coo.data
+        else:
+            raise PatternedError(
+                f"from_sparse takes a torch.sparse or scipy.sparse value, not a dense {type(sparse).__name__}"
+            )
+        return cls.from_coordinates(indices, values, coo.shape, default=default, semiring=semiring)
+
+    @classmethod
+    def _listed(cls, cells: Sequence[Indices], values: Tensor, shape: tuple[int, ...], default: float) -> Self:
+        """`values` at distinct positions on the leading dimensions."""
+        pattern = listed(shape, range(len(cells)), cells)
+        if tuple(n for n in values.shape if n != 1) != pattern.physical_shape:
+            values = values.reshape(pattern.physical_shape)
+        x = cls.of(values, pattern, default)
+        x.replace_storage(values)
+        return x
+
+    @classmethod
+    def _joined(cls, pieces: Sequence[Core], dims: Sequence[int], default: float) -> Self:
+        """Pieces one after another along `dims`. Those with another default are stored in full."""
+        dtype = reduce(torch.promote_types, (x.dtype for x in pieces))
+        blank = number_tensor(default).to(dtype)
+        stored = []
+        for x in pieces:
+            if not x.pattern.is_full and not same_number(x._default_tensor(dtype), blank):
+                x = cls._from_dense(x.to_dense())
+            stored.append((x.physical.to(dtype), x.pattern))
+        return cls.of(*standardized(*concatenate(stored, dims)), default)
+
+
+def _blank(default: float | None, semiring: Semiring | None) -> float:
+    return (semiring or _REAL).zero if default is None else as_number(default)
+
+
+def _ones(shape: Sequence[int], semiring: Semiring | None, dtype: torch.dtype | None, near: Any = None) -> Tensor:
+    semiring = semiring or _REAL
+    device = near.device if isinstance(near, Tensor) else semiring.device
+    return torch.full(shape, semiring.one, dtype=dtype or semiring.dtype, device=device)
+
+
+def _values(values: Any) -> Tensor:
+    """Values to be stored. A patterned tensor can give them if that fills nothing in."""
+    if not isinstance(values, Core):
+        return to_tensor(values)
+    if not values.pattern.is_full:
+        raise PatternedError("these values have a pattern of their own; pass to_dense() to store all their cells")
+    return values.to_dense()
+
+
+def _positions(indices: Any, what: str) -> Indices:
+    """A copy that the pattern can keep."""
+    if isinstance(indices, list | tuple) and all(isinstance(row, Tensor) for row in indices):
+        indices = [row.cpu().numpy() for row in indices]
+    table = to_tensor(indices).detach().cpu().numpy()
+    if table.size and table.dtype.kind not in "iu":
+        raise PatternedError(f"{what} must be integers, not {table.dtype}")
+    return table.astype(np.int64)
+
+
+def _shape(size: Sequence[int]) -> tuple[int, ...]:
+    shape = integers([size])
+    if not all(0 <= n <= MAX_AXIS_SIZE for n in shape):
+        raise PatternedError(f"the lengths of a shape must be from 0 to 2**62, not {shape}")
+    return shape

@@ -1,0 +1,129 @@
+"""Copies, other dtypes and devices, Python numbers, and other libraries' sparse formats."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import PatternedError
+from .core import Core, UnsupportedError, as_number, check_room
+
+
+class Conversion(Core):
+    """The same cells in another form."""
+
+    __slots__ = ()
+
+    def clone(self) -> Self:
+        """A copy with storage of its own, linked to autograd."""
+        check_room(self.pattern, self.physical)
+        return self.of(self.physical.clone(), self.pattern, self.default)
+
+    def contiguous(self) -> Self:
+        """This tensor, or a copy if its storage is not contiguous."""
+        check_room(self.pattern, self.physical)
+        return (
+            self if self.physical.is_contiguous() else self.of(self.physical.contiguous(), self.pattern, self.default)
+        )
+
+    def detach(self) -> Self:
+        """The same storage, cut off from autograd."""
+        return self.of(self.physical.detach(), self.pattern, self.default)
+
+    def to(self, *arguments: Any, **options: Any) -> Self:
+        """As `Tensor.to`. The default is converted along with the storage."""
+        plain: list[Any] = [x.physical if isinstance(x, Core) else x for x in arguments]
+        physical = self.physical.to(*plain, **options)
+        if physical is self.physical:
+            return self
+        return self.of(physical, self.pattern, self._default_tensor(physical.dtype).item())
+
+    def cpu(self) -> Self:
+        """This tensor on the CPU."""
+        return self.to("cpu")
+
+    def cuda(self, device: torch.device | builtins.int | str = "cuda") -> Self:
+        """This tensor on a CUDA device."""
+        return self.to(device)
+
+    def double(self) -> Self:
+        """This tensor in float64."""
+        return self.to(torch.float64)
+
+    def float(self) -> Self:
+        """This tensor in float32."""
+        return self.to(torch.float32)
+
+    def long(self) -> Self:
+        """This tensor in int64."""
+        return self.to(torch.int64)
+
+    def bool(self) -> Self:
+        """Whether each cell differs from 0."""
+        return self.to(torch.bool)
+
+    def is_floating_point(self) -> builtins.bool:
+        """Whether the dtype is a floating-point one."""
+        return self.physical.is_floating_point()
+
+    def item(self) -> builtins.float:
+        """The value of a tensor with one cell."""
+        if self.numel() != 1:
+            raise PatternedError(f"a tensor of shape {self.pattern.shape} is not one number")
+        return self.to_dense().item()
+
+    def __float__(self) -> builtins.float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __bool__(self) -> builtins.bool:
+        return bool(self.item())
+
+    def tolist(self) -> Any:
+        """The full tensor as nested lists."""
+        return self.to_dense().tolist()
+
+    def numpy(self, *, force: builtins.bool = False) -> np.ndarray:
+        """The full tensor as an array; `force` is as for `Tensor.numpy`."""
+        return self.to_dense().numpy(force=force)
+
+    # Makes `array * x` call `x.__rmul__`, instead of NumPy taking x apart.
+    __array_ufunc__ = None
+
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray:
+        if not self.pattern.is_full and self.numel() > 1:
+            raise UnsupportedError("NumPy would turn this PatternedTensor dense; call to_dense() first if you mean to")
+        return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
+
+    def to_sparse(self, *, layout: torch.layout = torch.sparse_coo) -> Tensor:
+        """The stored cells as a `torch.sparse` tensor, linked to autograd. The default must be 0."""
+        positions = torch.from_numpy(self._sparse_positions()).to(self.device)
+        coo = torch.sparse_coo_tensor(positions, self.physical.reshape(-1), self.shape, check_invariants=False)
+        return coo.coalesce() if layout == torch.sparse_coo else coo.coalesce().to_sparse(layout=layout)
+
+    def to_scipy(self, format: str = "csr") -> Any:
+        """A matrix's stored cells as a `scipy.sparse` array. The default must be 0."""
+        from scipy.sparse import coo_array
+
+        if self.ndim != 2:
+            raise PatternedError(f"to_scipy needs a matrix, not shape {self.pattern.shape}; try to_sparse()")
+        values = self.physical.reshape(-1).numpy(force=True).copy()
+        return coo_array((values, tuple(self._sparse_positions())), self.pattern.shape).asformat(format)
+
+    def _sparse_positions(self) -> np.ndarray:
+        if self.default != 0 and not self.pattern.is_full:
+            raise PatternedError(
+                f"sparse formats hold 0 in the cells that they leave out, but the default is {self.default}; "
+                "call with_default(0) first to keep just the stored cells"
+            )
+        return np.array(self.pattern.locate(), np.int64).reshape(self.ndim, self.pattern.count)
+
+    def with_default(self, default: builtins.float) -> Self:
+        """The same stored cells, with another value in all the others."""
+        return self.of(self.physical, self.pattern, as_number(default))

@@ -1,0 +1,270 @@
+"""Physical storage, a pattern that says where it sits, and a default for every other cell."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from operator import index
+from typing import Any, Self, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import PatternedError, brief
+from ..limits import check_memory
+from ..pattern import Axis, Pattern, PhysicalAxis, axes_of, pattern_of, place, standardized, transfer
+
+
+class OutOfRangeError(PatternedError, IndexError):
+    """An index or a dimension that the tensor does not have."""
+
+
+class UnsupportedError(PatternedError, TypeError):
+    """An operation that would have to turn a patterned tensor dense."""
+
+
+class Core:
+    """The state of a `PatternedTensor`. Each family of operations is a subclass that adds no state."""
+
+    __slots__ = ("__weakref__", "_axes", "_unsqueezed", "default", "pattern", "physical")
+
+    physical: Tensor
+    pattern: Pattern
+    default: float
+    _axes: tuple[tuple[PhysicalAxis, ...], tuple[Axis, ...]] | None
+    _unsqueezed: Tensor | None
+
+    def __init__(
+        self,
+        physical: Any,
+        paxes: Sequence[PhysicalAxis] | None = None,
+        vaxes: Sequence[Axis] | None = None,
+        default: float = 0,
+    ) -> None:
+        physical = to_tensor(physical)
+        if paxes is None and vaxes is None:
+            self.pattern, self._axes = Pattern.dense(tuple(physical.shape)), None
+        elif paxes is None or vaxes is None:
+            raise PatternedError("give both paxes and vaxes, or neither")
+        else:
+            self.pattern = pattern_of(paxes, vaxes)
+            if physical.shape != (lengths := tuple(axis.numel() for axis in paxes)):
+                raise PatternedError(f"physical has shape {tuple(physical.shape)}, but paxes have lengths {lengths}")
+            self._axes = tuple(axis for axis in paxes if axis.numel() != 1), tuple(vaxes)
+        self.replace_storage(physical)
+        self.default = as_number(default)
+
+    @classmethod
+    def of(cls, physical: Tensor, pattern: Pattern, default: float = 0) -> Self:
+        """Wrap storage that is known to fit a pattern."""
+        self = cls.__new__(cls)
+        self.physical, self.pattern, self.default = physical, pattern, default
+        self._axes = self._unsqueezed = None
+        return self
+
+    def replace_storage(self, physical: Tensor) -> None:
+        """Hold other storage for the same pattern."""
+        squeeze = 1 in physical.shape
+        self.physical, self._unsqueezed = (physical.squeeze(), physical) if squeeze else (physical, None)
+
+    @property
+    def paxes(self) -> tuple[PhysicalAxis, ...]:
+        """The axes of `physical`."""
+        self._axes = self._axes or axes_of(self.pattern)
+        return self._axes[0]
+
+    @property
+    def vaxes(self) -> tuple[Axis, ...]:
+        """One expression over `paxes` for each axis of the tensor."""
+        self._axes = self._axes or axes_of(self.pattern)
+        return self._axes[1]
+
+    @property
+    def shape(self) -> torch.Size:
+        """The shape of the full tensor."""
+        return torch.Size(self.pattern.shape)
+
+    @overload
+    def size(self, dim: None = None) -> torch.Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> torch.Size | int:
+        """The shape, or the length of one axis."""
+        return self.shape if dim is None else self.pattern.shape[self._dim(dim)]
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.pattern.axes)
+
+    def dim(self) -> int:
+        """The number of axes."""
+        return len(self.pattern.axes)
+
+    def numel(self) -> int:
+        """The number of cells, stored or not."""
+        return math.prod(self.pattern.shape)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The dtype of the storage."""
+        return self.physical.dtype
+
+    @property
+    def device(self) -> torch.device:
+        """The device of the storage."""
+        return self.physical.device
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether autograd records operations on the stored cells."""
+        return self.physical.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: bool) -> None:
+        self.requires_grad_(requires_grad)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Have autograd record operations on the stored cells, or stop it."""
+        if self.physical.requires_grad != requires_grad:
+            self.leaf.requires_grad_(requires_grad)
+            if self._unsqueezed is not None and self._unsqueezed.is_leaf and not requires_grad:
+                self.replace_storage(self._unsqueezed)
+        return self
+
+    @property
+    def leaf(self) -> Tensor:
+        """The tensor in which gradients gather: `physical`, or what it was squeezed from."""
+        given = self._unsqueezed
+        return given if given is not None and given.requires_grad else self.physical
+
+    @property
+    def grad(self) -> Self | None:
+        """The gradient on this tensor's pattern. It is NaN elsewhere: those cells were not computed."""
+        grad = self.leaf.grad
+        return None if grad is None else self.of(grad.reshape(self.physical.shape), self.pattern, math.nan)
+
+    @grad.setter
+    def grad(self, grad: Core | Tensor | None) -> None:
+        leaf = self.leaf
+        leaf.grad = None if grad is None else self._coerce(grad).stored_on(self.pattern).reshape(leaf.shape)
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether the storage was given rather than computed."""
+        return self.leaf.is_leaf
+
+    def retain_grad(self) -> None:
+        """Have a computed tensor keep its gradient too."""
+        self.leaf.retain_grad()
+
+    def backward(self, gradient: Core | Tensor | None = None, **options: Any) -> None:
+        """As `Tensor.backward`. A gradient of any pattern is first projected onto this tensor's."""
+        root, seed = self._seeded(gradient)
+        root.backward(seed, **options)
+
+    def _seeded(self, gradient: Core | Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Where a backward pass from this tensor starts, and with what."""
+        if gradient is not None:
+            return self.physical, self._coerce(gradient).stored_on(self.pattern)
+        if self.numel() != 1:
+            raise PatternedError(f"backward() on shape {self.pattern.shape} needs a gradient; or sum() first")
+        return self.physical.sum(), None
+
+    def to_dense(self) -> Tensor:
+        """The full tensor. It shares storage with this one if nothing needs to be filled in."""
+        return place(self.physical, self.pattern, self.default)
+
+    def project(self, paxes: Sequence[PhysicalAxis], vaxes: Sequence[Axis]) -> Tensor:
+        """This tensor read through another pattern, as a plain tensor with the axes `paxes`."""
+        return self.stored_on(pattern_of(paxes, vaxes)).reshape([axis.numel() for axis in paxes])
+
+    def stored_on(self, pattern: Pattern) -> Tensor:
+        """The storage that this tensor's values would have under another pattern."""
+        if pattern.shape != self.pattern.shape:
+            raise PatternedError(f"cannot project shape {self.pattern.shape} onto shape {pattern.shape}")
+        return transfer(self.physical, self.pattern, pattern, self.default)
+
+    @classmethod
+    def _coerce(cls, values: Any) -> Self:
+        if isinstance(values, cls):
+            return values
+        return cls.of(values.physical, values.pattern, values.default) if isinstance(values, Core) else cls(values)
+
+    @classmethod
+    def _from_dense(cls, values: Tensor, default: float = 0) -> Self:
+        return cls.of(values.squeeze() if 1 in values.shape else values, Pattern.dense(tuple(values.shape)), default)
+
+    def _rearranged(self, physical: Tensor, pattern: Pattern) -> Self:
+        return self.of(*standardized(physical, pattern), self.default)
+
+    def _default_tensor(self, dtype: torch.dtype | None = None) -> Tensor:
+        """The default on the CPU, rounded as `to_dense` would round it, and then converted."""
+        return number_tensor(self.default).to(self.physical.dtype).to(dtype or self.physical.dtype)
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """A function of each cell, applied to the storage and to the default."""
+        check_room(self.pattern, self.physical)
+        return self.of(function(self.physical), self.pattern, function(self._default_tensor()).item())
+
+    def _dim(self, dim: int, spare: int = 0) -> int:
+        """A dimension counted from the front, in a tensor with `spare` more axes than this one."""
+        count = len(self.pattern.axes) + spare
+        if not -count <= index(dim) < count:
+            raise OutOfRangeError(f"dimension {dim} is out of range for shape {self.pattern.shape}")
+        return index(dim) % count
+
+    def _dims(self, dims: int | Sequence[int]) -> list[int]:
+        found = [self._dim(dim) for dim in (dims if isinstance(dims, Sequence) else [dims])]
+        if len(set(found)) < len(found):
+            raise PatternedError(f"dimensions {dims} name one axis of shape {self.pattern.shape} twice")
+        return found
+
+
+def as_number(default: Any) -> float:
+    """A default as a Python number."""
+    if type(default) in (int, float, bool, complex):
+        return default
+    if getattr(default, "requires_grad", False):
+        raise PatternedError("a default is a constant, so it cannot require a gradient; store those cells instead")
+    if hasattr(default, "item") and math.prod(default.shape) == 1:
+        return default.item()
+    raise PatternedError(f"a default must be one number, not {brief(default)}")
+
+
+def number_tensor(number: float) -> Tensor:
+    """A Python number as a tensor on the CPU, with no rounding."""
+    return torch.from_numpy(np.array(number))
+
+
+def check_room(pattern: Pattern, like: Tensor) -> None:
+    """Refuse a result too large to store. Broadcast operands can be far larger than memory."""
+    if pattern.count > 2**20:
+        what = f"storing {pattern.count:,} cells of a result of shape {pattern.shape}"
+        check_memory(pattern.count * like.element_size(), what)
+
+
+def is_broadcast(storage: Tensor) -> bool:
+    """Whether several elements share one place in memory."""
+    return 0 in storage.stride() and storage.numel() > 0
+
+
+def same_number(x: Any, y: Any) -> bool:
+    """Equality in which NaN equals NaN."""
+    return bool(x == y or (x != x and y != y))
+
+
+def to_tensor(values: Any) -> Tensor:
+    """A tensor as it is; an array or nested lists as torch would convert them."""
+    if isinstance(values, Tensor):
+        if values.layout != torch.strided:
+            raise PatternedError("convert a torch.sparse tensor with PatternedTensor.from_sparse")
+        return values
+    try:
+        array = np.array(values)
+        tensor = torch.from_numpy(array)
+    except (TypeError, ValueError) as error:
+        raise PatternedError(f"cannot make a tensor of this {type(values).__name__}: {error}") from None
+    from_python = not isinstance(values, np.ndarray | np.generic) and tensor.is_floating_point()
+    return tensor.to(torch.get_default_dtype()) if from_python else tensor

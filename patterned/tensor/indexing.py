@@ -1,0 +1,185 @@
+"""Picking cells. Integers and slices give views wherever the pattern allows one."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import PatternedError, brief
+from ..pattern import Coordinate, Indices, Pattern, broadcast_shape, narrow, take, unique_rows
+from .core import Core, OutOfRangeError, to_tensor
+from .shaping import Shaping
+
+#: What one entry of an index does to one axis. None adds an axis.
+Entry = int | range | Indices | None
+
+
+class Indexing(Shaping):
+    """`x[...]` as in torch, and its named relatives."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a tensor without axes has no length")
+        return self.pattern.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Self:
+        entries = self._entries(index)
+        if self.pattern.is_dense:
+            return self._from_dense(self.to_dense()[tuple(map(_for_torch, entries))], self.default)
+        axes = [entry for entry in entries if entry is not None]
+        picks = {
+            d: range(e, e + 1) if isinstance(e, int) else e for d, e in enumerate(axes) if isinstance(e, int | range)
+        }
+        x = self.of(*narrow(self.physical, self.pattern, picks), self.default)
+        x = x.squeeze([dim for dim, entry in enumerate(axes) if isinstance(entry, int)])
+        remaining = [entry for entry in entries if not isinstance(entry, int)]
+        for dim, entry in enumerate(remaining):
+            if entry is None:
+                x = x.unsqueeze(dim)
+        arrays = {dim: entry for dim, entry in enumerate(remaining) if isinstance(entry, np.ndarray)}
+        return x._at(arrays) if arrays else x
+
+    def _at(self, arrays: dict[int, Indices]) -> Self:
+        """Index some dimensions by arrays that broadcast together."""
+        dims, shape = list(arrays), broadcast_shape(*(array.shape for array in arrays.values()))
+        columns = [np.broadcast_to(array, shape).flatten() for array in arrays.values()]
+        positions = tuple(map(Coordinate.listing, (self.pattern.shape[dim] for dim in dims), columns))
+        x = self.of(*take(self.physical, self.pattern, dims, Pattern((len(columns[0]),), positions)), self.default)
+        place = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
+        x = x.movedim(-1, place).unflatten(place, shape)
+        # Evenly spaced positions are read as a view, but indexing by arrays promises a copy.
+        shared = x.physical.untyped_storage().data_ptr() == self.physical.untyped_storage().data_ptr()
+        return self.of(x.physical.clone(), x.pattern, x.default) if shared else x
+
+    def _entries(self, index: Any) -> list[Entry]:
+        """An index with an entry for every axis, checked, and with nothing counted from the end."""
+        shape = self.pattern.shape
+        parts = [_part(part) for part in (index if isinstance(index, tuple) else (index,))]
+        spare = len(shape) - sum(map(_axes_taken, parts))
+        ellipses = [at for at, part in enumerate(parts) if part is ...]
+        if spare < 0 or len(ellipses) > 1:
+            raise OutOfRangeError(f"too many indices for shape {shape}: {brief(index)}")
+        at = ellipses[0] if ellipses else len(parts)
+        parts[at : at + 1] = [slice(None)] * spare
+        entries: list[Entry] = []
+        dim = 0
+        for part in parts:
+            if part is None:
+                entries.append(None)
+            elif isinstance(part, slice):
+                if part.step is not None and part.step <= 0:
+                    raise PatternedError(f"a slice's step must be positive, not {part.step}; use flip to reverse")
+                entries.append(range(shape[dim])[part])
+            elif isinstance(part, Indexing):
+                if part.pattern.shape != shape[dim : dim + part.ndim]:
+                    raise OutOfRangeError(f"a mask of shape {part.pattern.shape} does not fit shape {shape} at {dim}")
+                entries.extend(part.nonzero().cpu().numpy().T)
+            else:
+                entries.append(_from_the_front(part, shape[dim], dim))
+            dim += _axes_taken(part)
+        broadcast_shape(*(entry.shape for entry in entries if isinstance(entry, np.ndarray)))
+        return entries
+
+    def select(self, dim: int, index: int) -> Self:
+        """One position of an axis, without that axis."""
+        return self._along(dim, operator.index(index))
+
+    def narrow(self, dim: int, start: int, length: int) -> Self:
+        """`length` positions of an axis, from `start` on."""
+        size = self.size(dim)
+        first = start + size if start < 0 else start
+        if not 0 <= first <= first + length <= size:
+            raise OutOfRangeError(f"{length} positions from {start} do not fit dimension {dim}, of length {size}")
+        return self._along(dim, slice(first, first + length))
+
+    def index_select(self, dim: int, index: Any) -> Self:
+        """The given positions of an axis."""
+        return self._along(dim, to_tensor(index).reshape(-1))
+
+    def _along(self, dim: int, part: Any) -> Self:
+        return self[(*[slice(None)] * self._dim(dim), part)]
+
+    def unbind(self, dim: int = 0) -> tuple[Self, ...]:
+        """Every position of an axis, one by one."""
+        return tuple(self.select(dim, position) for position in range(self.size(dim)))
+
+    def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple[Self, ...]:
+        """An axis cut into pieces of one length, or of the given lengths."""
+        size = self.size(dim)
+        if isinstance(split_size, Sequence):
+            lengths = list(split_size)
+        else:
+            starts = range(0, size or 1, split_size) if split_size > 0 else [0]
+            lengths = [min(split_size, size - start) for start in starts]
+        if sum(lengths) != size:
+            raise PatternedError(f"cannot split an axis of length {size} by {split_size}")
+        return tuple(self.narrow(dim, end - n, n) for n, end in zip(lengths, accumulate(lengths), strict=True))
+
+    def flip(self, dims: int | Sequence[int]) -> Self:
+        """A copy with some axes reversed."""
+        picks = {dim: range(self.pattern.shape[dim])[::-1] for dim in self._dims(dims)}
+        if self.pattern.is_dense:
+            return self._from_dense(self.to_dense().flip(list(picks)), self.default)
+        physical, pattern = narrow(self.physical, self.pattern, picks)
+        return self.of(physical.clone(), pattern, self.default)
+
+    def diagonal(self, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Self:
+        """A diagonal of two axes, as a new last axis."""
+        dims, starts = self._dims([dim1, dim2]), (max(-offset, 0), max(offset, 0))
+        sizes = [self.pattern.shape[dim] for dim in dims]
+        length = max(0, min(sizes[0] - starts[0], sizes[1] - starts[1]))
+        steps = Coordinate.along(0, length).strides
+        selector = Pattern(
+            (length,), tuple(Coordinate(n, start, steps) for n, start in zip(sizes, starts, strict=True))
+        )
+        return self.of(*take(self.physical, self.pattern, dims, selector), self.default)
+
+    def nonzero(self) -> Tensor:
+        """The positions of the cells that differ from 0, one to a row, in row-major order."""
+        if self.pattern.is_full or self.default != 0 or not self.ndim:
+            return self.to_dense().nonzero()
+        found = (self.physical != 0).reshape(-1).cpu().numpy()
+        columns, _ = unique_rows([column[found] for column in self.pattern.locate()])
+        return torch.from_numpy(np.stack(columns, 1)).to(self.device)
+
+
+def _part(part: Any) -> Any:
+    """One part of an index: a slice, None or an ellipsis as it is; else an integer, an array or a mask."""
+    if part is None or part is ... or isinstance(part, slice) or type(part) is int:
+        return part
+    x = Indexing._coerce(part)
+    if x.dtype == torch.bool and x.ndim:
+        return x
+    if x.dtype == torch.bool or (x.numel() and (x.dtype.is_floating_point or x.dtype.is_complex)):
+        raise OutOfRangeError(f"cannot index by {brief(part)}; use integers, slices, None, ... or a mask")
+    positions = x.to_dense().long()
+    return positions.cpu().numpy() if x.ndim else int(positions)
+
+
+def _axes_taken(part: Any) -> int:
+    return part.ndim if isinstance(part, Core) else int(part is not None and part is not ...)
+
+
+def _from_the_front(positions: Any, size: int, dim: int) -> int | Indices:
+    single = isinstance(positions, int)
+    for position in [positions] if single else [positions.min(), positions.max()] if positions.size else []:
+        if not -size <= position < size:
+            raise OutOfRangeError(f"index {position} is out of range for dimension {dim}, of length {size}")
+    return positions + size * (positions < 0)
+
+
+def _for_torch(entry: Entry) -> Any:
+    if isinstance(entry, range):
+        return slice(entry.start, entry.stop, entry.step)
+    return torch.from_numpy(entry) if isinstance(entry, np.ndarray) else entry
