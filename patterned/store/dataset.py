@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
@@ -39,6 +40,12 @@ class StoredFrame:
 
     def __repr__(self) -> str:
         return f"<StoredFrame {self.position} of {self.source!r}, with {self.natoms} atoms>"
+
+    def to_frame(self) -> Frame:
+        """The frame as it was written: NumPy arrays with the same dtypes, shapes and bits."""
+        matrices: dict[str, Any] = self._frame.matrices
+        whole = {name: matrix.unpacked() if isinstance(matrix, Packed) else matrix for name, matrix in matrices.items()}
+        return replace(self._frame, matrices=whole)
 
     @cached_property
     def types(self) -> torch.Tensor | None:
@@ -75,8 +82,7 @@ class StoredFrame:
     @cached_property
     def matrices(self) -> dict[str, torch.Tensor]:
         """Every matrix, whole. One that was packed is exactly symmetric."""
-        matrices: dict[str, Any] = self._frame.matrices
-        return {name: _tensor(m.unpacked() if isinstance(m, Packed) else m) for name, m in matrices.items()}
+        return {name: _tensor(matrix) for name, matrix in self.to_frame().matrices.items()}
 
 
 # Frames differ in size, so a DataLoader's batch of them is a list unless it is given a `collate_fn`.
@@ -117,11 +123,6 @@ class Store(Dataset[StoredFrame]):
     def type_map(self) -> list[str]:
         """The species, in order of first appearance. Adding frames never renumbers them."""
         return list(self._root.type_map)
-
-    def frame(self, index: int) -> Frame:
-        """A frame as it was written: NumPy arrays with the same dtypes, shapes and bits."""
-        shard, number = self._locate(index)
-        return shard.frame(number, self._root.type_map)
 
     @cached_property
     def _shard(self) -> Callable[[ShardEntry], Shard]:

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..stats.frames import Block, BlockSource, Frame
+from ..stats.frames import Block, BlockSource, Frame, bad_frame
 from .columns import ATOMS, MATRICES, ROWS, VALUES
 from .layout import SHARDS, Location, ShardEntry, read_complete
 from .shard import Shard, chunk_cache
 
 
 def fit_sources(path: Location) -> list[BlockSource]:
-    """One source for each shard of a complete store."""
+    """What to give `ReduStatScanner` for a quick fit from a complete store: one source for each shard."""
     store = Path(path).resolve()
     root = read_complete(store)
     return [ShardSource(store, entry, root.type_map) for entry in root.shards]
@@ -56,11 +56,19 @@ class ShardSource:
             for names, labels in product([self.type_map, None], product(*choices)):
                 frames = reduce(and_, (label.present for label in labels), ~named if names is None else named)
                 if len(positions := np.flatnonzero(frames)):
+                    if names is None:
+                        self._check_types(shard, frames)
                     unlabelled -= len(positions)
                     values = [_kept(label.values, frames[label.present]) for label in labels]
                     yield Block(names, _kept(counts, frames), values, positions, _kept(types, frames))
         if unlabelled:
             yield Block.passed_over(unlabelled)
+
+    def _check_types(self, shard: Shard, frames: np.ndarray) -> None:
+        """A frame that does not list its atoms must not be fitted as one that has none."""
+        listed = [shard.read(f"{column.path}/present") for column in shard.columns if column.kind == ATOMS]
+        if (unlisted := reduce(and_, map(np.logical_not, listed), frames)).any():
+            raise bad_frame(self.name, int(unlisted.argmax()), "it has neither species nor types")
 
 
 class _Labels(NamedTuple):

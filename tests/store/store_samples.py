@@ -55,7 +55,7 @@ def bits(frame):
 
 
 def all_bits(store):
-    return [bits(store.frame(index)) for index in range(len(store))]
+    return [bits(item.to_frame()) for item in store]
 
 
 def files(path):

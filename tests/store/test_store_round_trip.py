@@ -123,7 +123,7 @@ def test_indexing(store):
 
 def test_changing_what_was_read_leaves_the_store_alone(store):
     store[2].arrays["force"].zero_()
-    assert bits(store.frame(2)) == bits(molecule(2))
+    assert bits(store[2].to_frame()) == bits(molecule(2))
 
 
 def test_loader_workers(store):

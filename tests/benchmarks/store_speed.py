@@ -1,0 +1,83 @@
+"""A store of 1,000,000 frames: the fit from it against the fit from XYZ, and the memory of pack and verify."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from timing import Figure, best_times, show
+
+from patterned.stats import ReduStatScanner
+from patterned.stats.elements import SYMBOLS
+from patterned.store import Store, fit_sources
+
+FRAMES = 1_000_000
+SCRIPT = Path(__file__).resolve().parents[2] / "bin" / "store.py"
+
+_BATCH = 10_000
+
+
+def write_xyz(path, frames):
+    """Frames of 2 to 4 of the 118 elements, with 1 to 5 atoms of each."""
+    random = np.random.default_rng(0)
+    bias, positions = random.uniform(-5000, 0, len(SYMBOLS)), random.uniform(-9, 9, (4096, 3))
+    positions = [f" {x:.8f} {y:.8f} {z:.8f}\n" for x, y, z in positions]
+    with open(path, "w") as file:
+        for _ in range(frames // _BATCH):
+            types = random.random((_BATCH, len(SYMBOLS))).argpartition(4)[:, :4]
+            counts = random.integers(1, 6, types.shape) * (np.arange(4) < random.integers(2, 5, (_BATCH, 1)))
+            energies, sizes = (bias[types] * counts).sum(1) + random.normal(size=_BATCH), counts.sum(1)
+            atoms = np.repeat(types, counts.ravel()).tolist()
+            places = random.integers(len(positions), size=len(atoms)).tolist()
+            lines = [SYMBOLS[atom] + positions[place] for atom, place in zip(atoms, places, strict=True)]
+            for size, end, energy in zip(sizes.tolist(), sizes.cumsum().tolist(), energies.tolist(), strict=True):
+                file.write(f"{size}\nProperties=species:S:1:pos:R:3 energy={energy!r}\n")
+                file.write("".join(lines[end - size : end]))
+
+
+def run_store(*arguments):
+    """The command's peak memory, in the system's unit, and its CPU seconds."""
+    process = subprocess.Popen([sys.executable, SCRIPT, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise RuntimeError(f"store {arguments[0]} ended with status {process.returncode}")
+    return usage.ru_maxrss, usage.ru_utime + usage.ru_stime
+
+
+def measure():
+    with tempfile.TemporaryDirectory() as directory:
+        runs = []
+        for frames in FRAMES // 10, FRAMES:
+            xyz, path = Path(directory, f"{frames}.xyz"), Path(directory, f"{frames}.zarr")
+            write_xyz(xyz, frames)
+            runs.append({"pack": run_store("pack", xyz, "--out", path), "verify": run_store("verify", path)})
+        few, many = runs
+        for name, (memory, seconds) in many.items():
+            growth = memory / few[name][0]
+            yield Figure(f"{name}: peak memory at ten times the frames", growth, floor=1.1, lower_is_better=True)
+            yield Figure(f"{name}: {FRAMES:,} frames, CPU time", seconds, "s")
+
+        fits = {}
+        from_xyz, from_store = best_times(
+            lambda: fits.update(xyz=ReduStatScanner(xyz).solve()),
+            lambda: fits.update(store=ReduStatScanner(fit_sources(path)).solve()),
+            least=2,
+        )
+        if len({(fit.frames, fit.bias.tobytes(), fit.std.tobytes()) for fit in fits.values()}) != 1:
+            raise RuntimeError("the fit from the store differs from the fit from XYZ")
+        yield Figure(f"fit of {FRAMES:,} frames from a store", from_store, "s")
+        yield Figure("fit from a store, against our own fit from XYZ", from_xyz / from_store, floor=10)
+
+        store, indices = Store(path), np.random.default_rng(1).integers(FRAMES, size=2000).tolist()
+        start = time.perf_counter()
+        for index in indices:
+            store[index]
+        yield Figure("reading a frame at random", (time.perf_counter() - start) / len(indices) * 1e3, "ms")
+
+
+if __name__ == "__main__":
+    show(measure())
