@@ -1,7 +1,16 @@
 """Sparse, differentiable semiring computation on PyTorch."""
 
-from .errors import ConvergenceWarning, CriticalWarning, FormatError, LimitError, PatternedError
-from .formats import fgg_to_json, hrg_to_json, json_to_fgg, json_to_hrg, json_to_weights
+from .errors import ConvergenceWarning, CriticalWarning, FormatError, LimitError, PatternedError, PatternedWarning
+from .formats import (
+    fgg_to_json,
+    graph_to_dot,
+    graph_to_tikz,
+    hrg_to_json,
+    hrg_to_tikz,
+    json_to_fgg,
+    json_to_hrg,
+    json_to_weights,
+)
 from .grammar import (
     FGG,
     HRG,
@@ -11,6 +20,7 @@ from .grammar import (
     EdgeLabel,
     Factor,
     FactorGraph,
+    FGGDerivation,
     FiniteDomain,
     FiniteFactor,
     Graph,
@@ -19,14 +29,27 @@ from .grammar import (
     NodeLabel,
     RangeDomain,
     SumProduct,
+    conjoin_hrgs,
+    entropy,
+    expected_counts,
+    factorize_fgg,
+    factorize_hrg,
+    factorize_rule,
+    marginals,
+    replace_edge,
+    sample,
+    singleton_fgg,
+    singleton_hrg,
+    start_graph,
     sum_product,
     sum_products,
+    viterbi,
 )
+from .grammar.module import GrammarModule
+from .grammar.notation import parse_fgg
 from .pattern import Axis, IndexAxis, PhysicalAxis, ProductAxis, SumAxis, productAxis, unitAxis
 from .semiring import BoolSemiring, LogSemiring, MinPlusSemiring, RealSemiring, Semiring, ViterbiSemiring
-from .tensor import PatternedTensor, einsum
-from .tensor.argmax import einsum_argmax
-from .tensor.explain import explain
+from .tensor import PatternedTensor, cat, einsum, einsum_argmax, explain, stack
 from .version import __version__ as __version__
 
 __all__ = [
@@ -40,11 +63,13 @@ __all__ = [
     "Domain",
     "Edge",
     "EdgeLabel",
+    "FGGDerivation",
     "Factor",
     "FactorGraph",
     "FiniteDomain",
     "FiniteFactor",
     "FormatError",
+    "GrammarModule",
     "Graph",
     "HRGRule",
     "IndexAxis",
@@ -55,6 +80,7 @@ __all__ = [
     "NodeLabel",
     "PatternedError",
     "PatternedTensor",
+    "PatternedWarning",
     "PhysicalAxis",
     "ProductAxis",
     "RangeDomain",
@@ -63,16 +89,35 @@ __all__ = [
     "SumAxis",
     "SumProduct",
     "ViterbiSemiring",
+    "cat",
+    "conjoin_hrgs",
     "einsum",
     "einsum_argmax",
+    "entropy",
+    "expected_counts",
     "explain",
+    "factorize_fgg",
+    "factorize_hrg",
+    "factorize_rule",
     "fgg_to_json",
+    "graph_to_dot",
+    "graph_to_tikz",
     "hrg_to_json",
+    "hrg_to_tikz",
     "json_to_fgg",
     "json_to_hrg",
     "json_to_weights",
+    "marginals",
+    "parse_fgg",
     "productAxis",
+    "replace_edge",
+    "sample",
+    "singleton_fgg",
+    "singleton_hrg",
+    "stack",
+    "start_graph",
     "sum_product",
     "sum_products",
     "unitAxis",
+    "viterbi",
 ]

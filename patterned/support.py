@@ -1,6 +1,7 @@
 """Small general tools with no home in any one layer."""
 
 import gc
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -12,8 +13,7 @@ import torch
 
 Value = TypeVar("Value")
 
-#: The number of elements from which `large_empty` pays.
-LARGE = 2**19
+_LARGE = 2**19
 
 
 class PlanCache(Generic[Value]):
@@ -41,11 +41,36 @@ class PlanCache(Generic[Value]):
         return plan
 
 
-def large_empty(shape: Sequence[int], like: torch.Tensor) -> torch.Tensor:
-    """An uninitialised tensor. NumPy asks for huge pages and torch does not, and on a large tensor
-    the faults of small pages can cost more than the arithmetic."""
-    if not like.is_cpu or like.dtype not in (torch.float32, torch.float64):
-        return like.new_empty(shape)
+class DisjointSets:
+    """Sets of the integers from 0, which can be joined."""
+
+    def __init__(self) -> None:
+        self._parent: list[int] = []
+
+    def add(self, count: int) -> range:
+        """Some new members, each in a set of its own."""
+        members = range(len(self._parent), len(self._parent) + count)
+        self._parent += members
+        return members
+
+    def find(self, member: int) -> int:
+        parent = self._parent
+        while parent[member] != member:
+            parent[member] = parent[parent[member]]
+            member = parent[member]
+        return member
+
+    def join(self, a: int, b: int) -> None:
+        self._parent[self.find(b)] = self.find(a)
+
+
+def room_for(shape: Sequence[int], like: torch.Tensor) -> torch.Tensor | None:
+    """An `out=` argument for a large result, or None where torch's own allocation is as good.
+
+    NumPy asks for huge pages and torch does not, and the faults of small pages can cost more than the arithmetic.
+    """
+    if math.prod(shape) < _LARGE or not like.is_cpu or like.dtype not in (torch.float32, torch.float64):
+        return None
     return torch.from_numpy(np.empty(shape, f"f{like.element_size()}"))
 
 

@@ -40,3 +40,4 @@ def either_layout(request, monkeypatch):
     if request.param == "blocks":
         for name in "_PRODUCTS_PER_RULE", "_TINY_BLOCKS", "_HEAVY_COUPLING":
             monkeypatch.setattr(layout, name, 0)
+    return request.param

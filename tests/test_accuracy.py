@@ -203,7 +203,8 @@ def test_running_out_of_steps_is_never_silent(method, kmax):
 )
 def test_viterbi_cycles(there, back, best, dtype):
     logs = {
-        name: torch.tensor(w, dtype=dtype).log().requires_grad_() for name, w in dict(a=there, b=back, c=0.5).items()
+        name: torch.tensor(w, dtype=dtype).log().requires_grad_()
+        for name, w in zip("abc", (there, back, 0.5), strict=True)
     }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pt.CriticalWarning)

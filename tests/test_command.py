@@ -74,18 +74,30 @@ def loop():
         (coin(weights=[0, 3]), ["--semiring", "bool"], "[false, true]"),
         (loop(), ["-w", "tick", "1", "-e"], "10.0\nE[#tick]: 10.0"),
         (loop(), ["-w", "tick", "0", "-e", "-g"], "0.0\ngrad[tick]: 1.0\nE[#tick]: NaN"),
-        (loop(), ["-w", "tick", "1", "-G", "-e"], "10.0\ngrad[p]: 100.0\nE[#p]: 9.0\ngrad[tick_weights]: 100.0\nE[#tick_weights]: 10.0"),
+        (
+            loop(),
+            ["-w", "tick", "1", "-G", "-e"],
+            "10.0\ngrad[p]: 100.0\nE[#p]: 9.0\ngrad[tick_weights]: 100.0\nE[#tick_weights]: 10.0",
+        ),
         (loop(), ["-w", "tick", "1", "--semiring", "log", "-e"], "2.3025851249694824\nE[#tick]: 10.0"),
         (build(["S <- a X", "U <- b S", "X <- b"], {"b": 2, "a": 3}), ["-t"], "3.0\n2.0\n2.0\n6.0\n12.0"),
-        (without_factors(coin()), ["-w", "coin", "[1, 3]", "-n", "coin", "0", "-o", "[0, 16]", "-g"], "[0.25, 0.75]\ngrad[coin]: [-3.0, 1.0]"),
-        (without_factors(coin()), ["-w", "coin", "[1, 3]", "-n", "coin", "0", "-o", "[0, 16]", "-gG"], "[0.25, 0.75]\ngrad[coin]: [0.0, 16.0]"),
+        (
+            without_factors(coin()),
+            ["-w", "coin", "[1, 3]", "-n", "coin", "0", "-o", "[0, 16]", "-g"],
+            "[0.25, 0.75]\ngrad[coin]: [-3.0, 1.0]",
+        ),
+        (
+            without_factors(coin()),
+            ["-w", "coin", "[1, 3]", "-n", "coin", "0", "-o", "[0, 16]", "-gG"],
+            "[0.25, 0.75]\ngrad[coin]: [0.0, 16.0]",
+        ),
         (
             without_factors(coin()),
             ["-w", "coin", '{"physical": 2, "vaxes": [{"before": 1, "term": [], "after": 0}]}', "-g", "-e"],
             "[0.0, 2.0]\ngrad[coin]: [NaN, 1.0]\nE[#coin]: [0.0, 1.0]",
         ),
     ],
-)  # fmt: skip
+)
 def test_output(run, source, flags, expected):
     assert run(source, *flags) == (0, expected + "\n", "")
 
@@ -162,6 +174,11 @@ def test_json_output_is_strict(run):
     assert document == {"value": [0, math.inf], "gradients": {"coin": [None, 1]}, "components": []}
 
 
+def test_tikz_needs_no_weights(run, tmp_path):
+    assert run(without_factors(pt.fgg_to_json(loop())), "--tikz", tmp_path / "g.tex") == (0, "2 processed.\n", "")
+    assert (tmp_path / "g.tex").read_text().count(r"\begin{tikzpicture}") == 2
+
+
 def test_explain_does_not_solve(run):
     status, out, err = run(build(["S <- h", "S <- h S S"], {"h": 0.5}), "--explain")
     assert (status, err) == (0, "")  # solving would warn that this is critical
@@ -233,8 +250,8 @@ def allow_interrupts():
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit "ignore"
 
 
-ODD_VALUES = [None, True, -1, 0, 1, 2, 7, 0.5, 10**12, 10**400, math.inf, math.nan, "", "S", "x", [], [[]], [0, 0], [1, 0], {},
-              {"physical": 1, "expand": [2]}, {"table": [1, 0], "axes": [0], "size": 3}]  # fmt: skip
+ODD_VALUES = [None, True, -1, 0, 1, 2, 7, 0.5, 10**12, 10**400, math.inf, math.nan, "", "S", "x", [], [[]], [0, 0],
+              [1, 0], {}, {"physical": 1, "expand": [2]}, {"table": [1, 0], "axes": [0], "size": 3}]  # fmt: skip
 
 
 def mutate(document, rng):

@@ -13,11 +13,12 @@ import math
 import re
 import sys
 import warnings
+from pathlib import Path
 
 import torch
 
 from ..errors import PatternedError, PatternedWarning, brief
-from ..formats import json_to_fgg, read_json
+from ..formats import hrg_to_tikz, json_to_fgg, read_json
 from ..grammar import FGG, SumProductCall, labels_in_order
 from ..pattern import Pattern
 from ..semiring import BoolSemiring, BuiltinSemiring, LogSemiring, RealSemiring, ViterbiSemiring
@@ -89,6 +90,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="report on each recursive component, on standard error",
     )
     add("--json", action="store_true", help="print one JSON document")
+    add("--tikz", metavar="OUT", help="draw the rules in a LaTeX document, without solving")
     add("--explain", action="store_true", help="print the plan, its cost and its memory, without solving")
 
 
@@ -107,6 +109,10 @@ def _run(arguments: argparse.Namespace) -> int:
     # Weights are read and used in float64 even without -d: rounding 0.99999 first would change its loop's sum.
     fgg = json_to_fgg(read_json(arguments.file), dtype=torch.float64)
     selected = _prepare_weights(fgg, arguments, semiring, differentiate)
+    if arguments.tikz is not None:
+        Path(arguments.tikz).write_text(hrg_to_tikz(fgg), encoding="utf-8")
+        print(f"{len(fgg.all_rules())} processed.")
+        return 0
     objective = PatternedTensor.of(torch.zeros(0, dtype=torch.float64), Pattern.empty(fgg.shape(fgg.start)), 1.0)
     if arguments.objective is not None:
         objective = read_weights(arguments.objective, fgg.shape(fgg.start), "-o")
@@ -156,6 +162,9 @@ def _prepare_weights(
 ) -> Section:
     """Apply -w, -n and --semiring. Returns the weights to differentiate, under the names to print."""
     names = {name: supply(fgg, name, text) for name, text in arguments.weights}
+    for name, x in [(name, factor.weights) for name, factor in fgg.factors.items()]:
+        if x.dtype == torch.bool:
+            fgg.new_finite_factor(name, PatternedTensor.of(x.physical.double(), x.pattern, float(x.default)))
     if arguments.all_gradients:
         names = {name: name for name in fgg.factors}
 

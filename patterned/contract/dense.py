@@ -33,7 +33,7 @@ class _Side:
         return x.reshape(*self.matrices)  # torch parses separate integers faster than a tuple
 
     def restore(self, grad: Tensor) -> Tensor:
-        grad = grad.reshape(self._full)
+        grad = grad.reshape(*self._full or [()])
         if self._missing:
             grad = grad.sum(self._missing)
         return grad if self._order is None else grad.permute(self._inverse)
@@ -73,17 +73,19 @@ class DenseProduct:
         result = semiring.matmul(self._left.arrange(left), self._right.arrange(right))
         return result.reshape(*self.shape or [()])
 
-    def forward(self, left: Tensor, right: Tensor, semiring: BuiltinSemiring) -> tuple[Tensor, Any]:
-        """The product, and a memo for `backward`."""
+    def forward(self, left: Tensor, right: Tensor, semiring: BuiltinSemiring, uneven: bool) -> tuple[Tensor, Any]:
+        """The product, and a memo for `backward`. `uneven` warns that scales vary along the summed letters."""
         a, b = self._left.arrange(left), self._right.arrange(right)
+        if uneven:
+            a, b = semiring.balanced(a, b)
         result, memo = semiring.product(a, b)
-        return result.reshape(self.shape), (a, b, memo)
+        return result.reshape(*self.shape or [()]), (a, b, memo)
 
     def backward(
         self, memo: Any, grad: Tensor, needs: Sequence[bool], semiring: BuiltinSemiring
     ) -> tuple[Tensor | None, Tensor | None]:
         a, b, product_memo = memo
-        left, right = semiring.product_gradients(a, b, product_memo, grad.reshape(self._matrices), needs)
+        left, right = semiring.product_gradients(a, b, product_memo, grad.reshape(*self._matrices), needs)
         return (
             None if left is None else self._left.restore(left),
             None if right is None else self._right.restore(right),

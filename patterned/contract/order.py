@@ -19,8 +19,10 @@ _LISTED_ROW = 2000.0  # listing one product of cells while planning
 _REPEATED_CALL = 3.0  # how much more a step costs if it cannot be done for all levels at once
 _SEARCH = 2e6  # one attempt at an order, per operand
 _MOST_ATTEMPTS = 48
+_HOPELESS = 1e18  # no search would bring this within reach
 _EXHAUSTIVE = 4
 _DYNAMIC = 10
+_MANY_FACTORS = 100
 
 
 class Operand(NamedTuple):
@@ -114,10 +116,25 @@ def best_order(problem: Problem) -> Order:
     attempts = _attempts(problem)
     best = next(attempts)
     for made in range(1, _MOST_ATTEMPTS):
-        if best.cost < made * count * _SEARCH:
+        if not made * count * _SEARCH < best.cost < _HOPELESS:
             break
         best = min(best, next(attempts), key=lambda progress: progress.cost)
-    return best.order
+    return _depth_first(best.order)
+
+
+def _depth_first(order: Order) -> Order:
+    """The same products, each as soon before its use as possible, so that few results are held at once."""
+    count = len(order) + 1
+    held = [0] * count
+    for i, j in order:
+        held.append(max(held[i], held[j]) + (held[i] == held[j]))
+    reverse, stack = [], [len(held) - 1]
+    while stack:
+        if (number := stack.pop()) >= count:
+            reverse.append(number)
+            stack += sorted(order[number - count], key=held.__getitem__, reverse=True)
+    renamed = {old: new for new, old in enumerate(reversed(reverse), count)}
+    return [(renamed.get(i, i), renamed.get(j, j)) for i, j in (order[old - count] for old in renamed)]
 
 
 def _exhaustive(problem: Problem, live: dict[int, Operand], number: int) -> tuple[float, Order]:
@@ -136,8 +153,10 @@ def _exhaustive(problem: Problem, live: dict[int, Operand], number: int) -> tupl
 def _attempts(problem: Problem) -> Iterator[_Progress]:
     sparse = any(operand.density < 1 for operand in problem.operands)
     yield _greedy(problem) if sparse else _by_elimination(problem, None)
-    yield _by_elimination(problem, None) if sparse else _by_opt_einsum(problem)
     noise = random.Random(0)
+    if len(problem.operands) > _MANY_FACTORS:  # opt_einsum's greedy search is slow on these, and seldom wins
+        yield from (_by_elimination(problem, noise) for _ in range(8))
+    yield _by_elimination(problem, None) if sparse else _by_opt_einsum(problem)
     while True:
         yield _by_elimination(problem, noise)
 

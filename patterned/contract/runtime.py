@@ -118,6 +118,8 @@ def _gather(operand: _Operand, letter: int, lookup: _Lookup) -> _Operand | None:
     index = Pattern(shape, tuple(positions[letters[dim]] for dim in dims)).flattened(range(len(dims))).grid(shape)
     rest = pattern.select(dim for dim in range(len(letters)) if dim not in dims)
     rows = storage.permute([*map(pattern.whole_axis, dims), *rest.uses()]).flatten(0, len(dims) - 1)
+    if index.size >= len(rows) // 4:
+        rows = rows.contiguous()  # picking whole rows is much faster than picking strided ones
     picked = rows.index_select(0, torch.from_numpy(index).flatten().to(storage.device)).unflatten(0, shape)
     names = lookup.arguments + tuple(x for dim, x in enumerate(letters) if dim not in dims)
     return _Operand(picked, Pattern.dense(shape).beside(rest.over(rest.uses())), names)

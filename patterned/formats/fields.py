@@ -7,7 +7,14 @@ from typing import Any
 from ..errors import FormatError, LimitError, PatternedError, brief
 
 _REQUIRED: Any = object()
-_KINDS = {dict: "an object", list: "a list", str: "a string", int: "an integer", object: "a value"}
+_KINDS = {
+    dict: "an object",
+    list: "a list",
+    str: "a string",
+    int: "an integer",
+    bool: "true or false",
+    object: "a value",
+}
 
 
 def field(container: Any, key: str, kind: type, default: Any = _REQUIRED) -> Any:

@@ -27,6 +27,8 @@ def json_to_weights(j: Any, *, dtype: torch.dtype | None = None) -> PatternedTen
     if not isinstance(j, dict):
         return PatternedTensor(_read_numbers(j, dtype))
     physical = _read_numbers(field(j, "physical", object), dtype)
+    if boolean := field(j, "boolean", bool, False):
+        physical = physical != 0
     expand = field(j, "expand", list, [])
     lengths = [*expand, *physical.shape]
     if any(isinstance(n, bool) for n in expand):
@@ -37,6 +39,7 @@ def json_to_weights(j: Any, *, dtype: torch.dtype | None = None) -> PatternedTen
             f"'expand' gives {len(lengths)} axes and {math.prod(lengths):.3g} cells; the limits are 64 and 2**60"
         )
     default = _read_number(j.get("default", 0), "'default'")
+    default = bool(default) if boolean else default
     expressions = field(j, "vaxes", list, range(len(paxes)))
     vaxes = [_read_axis(expression, paxes, 0) for expression in expressions]
     return PatternedTensor(physical.expand(lengths) if expand else physical, paxes, vaxes, default)
@@ -56,11 +59,14 @@ def weights_of_shape(j: Any, shape: tuple[int, ...], dtype: torch.dtype | None) 
 def weights_to_json(weights: PatternedTensor) -> Any:
     """JSON for weights, with their pattern and any broadcasting kept."""
     physical, pattern = weights.physical.detach(), weights.pattern
+    flags: dict[str, Any] = {"default": weights.default} if weights.default else {}
+    if physical.dtype == torch.bool:
+        flags["boolean"] = True
     if not pattern.count:
         empty = [{"before": n, "term": 0, "after": 0} for n in pattern.shape]
-        return {"physical": 0, "expand": [0], "vaxes": empty, "default": weights.default}
+        return {"physical": 0, "expand": [0], "vaxes": empty} | flags
     repeated = [axis for axis, stride in enumerate(physical.stride()) if not stride]
-    if pattern.is_dense and not repeated:
+    if pattern.is_dense and not repeated and physical.dtype != torch.bool:
         return physical.reshape(pattern.shape).tolist()
     order = repeated + [axis for axis in range(physical.dim()) if axis not in repeated]
     numbers = {weights.paxes[axis]: number for number, axis in enumerate(order)}
@@ -69,7 +75,7 @@ def weights_to_json(weights: PatternedTensor) -> Any:
         "expand": [physical.shape[axis] for axis in repeated],
         "vaxes": [_write_axis(axis, numbers) for axis in weights.vaxes],
     }
-    return j | {"default": weights.default} if weights.default else j
+    return j | flags
 
 
 def _read_number(j: Any, what: str) -> float:

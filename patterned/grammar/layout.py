@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from math import prod
 
 from ..pattern import Pattern
+from ..support import DisjointSets
 from .normalize import Label, NormalGrammar
 
 # Listing this many products of cells costs about as much as planning one product of blocks.
@@ -20,50 +21,23 @@ _TINY_BLOCKS = 16
 _HEAVY_COUPLING = 256
 
 
-class _Classes:
-    """Disjoint sets of (label, axis)."""
-
-    def __init__(self) -> None:
-        self._first: dict[Label, int] = {}
-        self._parent: list[int] = []
-
-    def axes(self, label: Label, arity: int) -> range:
-        first = self._first.setdefault(label, len(self._parent))
-        if first == len(self._parent):
-            self._parent += range(first, first + arity)
-        return range(first, first + arity)
-
-    def find(self, axis: int) -> int:
-        parent = self._parent
-        while parent[axis] != axis:
-            parent[axis] = parent[parent[axis]]
-            axis = parent[axis]
-        return axis
-
-    def join(self, a: int, b: int) -> None:
-        self._parent[self.find(b)] = self.find(a)
-
-    def of(self, label: Label, arity: int) -> list[int]:
-        return [self.find(axis) for axis in self.axes(label, arity)]
-
-
 def dense_axes(grammar: NormalGrammar, terminals: Mapping[Label, Pattern]) -> dict[Label, list[bool]]:
     """For each label that has any, which of its axes are dense. Axes of size 1 do not count."""
-    classes, arities = _Classes(), {}
+    classes, axes = DisjointSets(), dict[Label, range]()
     rules = []
     for lhs, products in grammar.products.items():
         for product in products:
             met: dict[int, int] = {}
             for label, nodes in (lhs, product.externals), *product.edges:
                 if nodes:
-                    arities[label] = len(nodes)
-                    for node, axis in zip(nodes, classes.axes(label, len(nodes)), strict=True):
+                    own = axes.get(label) or axes.setdefault(label, classes.add(len(nodes)))
+                    for node, axis in zip(nodes, own, strict=True):
                         if met.setdefault(node, axis) != axis:
                             classes.join(met[node], axis)
             if met:
                 rules.append((met, product.sizes))
 
-    by_label = {label: classes.of(label, arity) for label, arity in arities.items()}
+    by_label = {label: list(map(classes.find, own)) for label, own in axes.items()}
     listed = _structured({label: terminals[label] for label in by_label if label in terminals}, by_label)
     dense = {number for numbers in by_label.values() for number in numbers} - listed
     whole, dense_part = [], []

@@ -45,7 +45,7 @@ def absorb_observations(rules: Rules, observed: Mapping[str, tuple[int, ...]]) -
                 ):
                     group, summed = sorted({*group, *sharing}), summed | {node}
             operands, inputs = zip(*(rule.edges[number] for number in group), strict=True)
-            letters = list(dict.fromkeys(node for nodes in inputs for node in nodes))
+            letters = list(dict.fromkeys(node for nodes in (edge[1], *inputs) for node in nodes))
             kept = [node for node in letters if node not in summed]
             equation = Equation(
                 tuple(tuple(map(letters.index, nodes)) for nodes in inputs), tuple(map(letters.index, kept))

@@ -115,7 +115,7 @@ class SumProductCall:
         self.storage = [x.physical for x in weights.values()]
         patterns: list[Pattern | None] = [x.pattern if name in read else None for name, x in weights.items()]
         for number, x in enumerate(weights.values()):
-            if x.default != zero and patterns[number] is not None:
+            if (x.default != zero or x.physical.dtype is torch.bool) and patterns[number] is not None:
                 self.storage[number], patterns[number] = in_semiring(x, semiring)
         self.program: Program = compiled.program(sizes, list(weights), patterns, targets)
         self._memos: Sequence[Any] = ()

@@ -41,6 +41,14 @@ class BuiltinSemiring(Semiring):
     def from_real(self, weights: Tensor) -> Tensor:
         """Plain, non-negative weights as elements of this semiring."""
 
+    def kept_operands(self, a: Tensor, b: Tensor, memo: Any) -> tuple[Tensor, Tensor]:
+        """What autograd must keep alive of a product's operands for `product_gradients`."""
+        return a, b
+
+    def balanced(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        """Operands with the same product and gradients, better suited to terms of very different scales."""
+        return a, b
+
     def from_int(self, n: int | Tensor) -> Tensor:
         counts = torch.as_tensor(n, dtype=torch.float64)
         return self.from_real(counts.clamp(max=1) if self.selective else counts).to(self.device, self.dtype)
@@ -60,7 +68,7 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, semiring: BuiltinSemiring, a: Tensor, b: Tensor) -> Tensor:
         result, ctx.memo = semiring.product(a, b)
         ctx.semiring = semiring
-        ctx.save_for_backward(a, b)
+        ctx.save_for_backward(*semiring.kept_operands(a, b, ctx.memo))
         return result
 
     @staticmethod

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..support import room_for
 from .builtin import BuiltinSemiring, Gradients, add_logs, has_kernel, has_nan
-from .real import RealSemiring, product_like
+from .real import RealSemiring, plain_product, product_like
 
 _REAL = RealSemiring()
 # Entries that are redone term by term are taken this many terms at a time.
 _TERMS_AT_ONCE = 2**19
 _WORTH_COMPILING = 2**23
+_HAS_INFINITIES = object()
 
 
 class _Memo(NamedTuple):
@@ -67,12 +69,21 @@ class LogSemiring(BuiltinSemiring):
         sums = _REAL.scatter(_relative(values, peak[rows]).exp(), rows, count)
         return sums.clamp(min=0.5).log() + peak  # a sum is at least 1 unless its row is empty
 
-    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, _Memo | Tensor | None]:
+    def kept_operands(self, a: Tensor, b: Tensor, memo: Any) -> tuple[Tensor, Tensor]:
+        # The gradient of an outer sum of finite numbers depends on nothing.
+        return (a, b) if memo is not None else (a.new_empty(0, 0, 1), b.new_empty(0, 1, 0))
+
+    def balanced(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        scale = a.amax(1, keepdim=True).nan_to_num_(0, 0, 0)
+        return a - scale, b + scale.mT
+
+    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, Any]:
         if a.shape[2] == 1:
-            return add_logs(a, b, self.zero), None
+            result = torch.add(a, b, out=room_for((*a.shape[:2], b.shape[2]), a))
+            return (result, None) if math.isfinite(result.sum()) else (add_logs(a, b, self.zero), _HAS_INFINITIES)
         (scaled_a, peak_a), (scaled_b, peak_b) = _scaled(a, 2), _scaled(b, 1)
-        sums = torch.bmm(scaled_a, scaled_b)
-        result = sums.log().add_(peak_a).add_(peak_b)
+        sums = plain_product(scaled_a, scaled_b)
+        result = torch.log(sums, out=room_for(sums.shape, sums)).add_(peak_a).add_(peak_b)
         # Terms that underflow are each below `tiny`, so they cannot matter to a sum above this.
         info = torch.finfo(a.dtype)
         safe = a.shape[2] * info.tiny / info.eps
@@ -81,8 +92,7 @@ class LogSemiring(BuiltinSemiring):
         doubtful = ~(sums >= safe)
         sums.masked_fill_(doubtful, math.inf)
         result.masked_fill_(doubtful, self.zero)
-        reached = torch.bmm((a != self.zero).to(a.dtype), (b != self.zero).to(a.dtype)) > 0
-        doubtful &= reached
+        doubtful &= plain_product((a != self.zero).float(), (b != self.zero).float()) > 0
         if _worth_compiling(a, b, int(doubtful.sum())):
             return _wide_product(a, b)
         redone = doubtful.nonzero()
@@ -90,11 +100,9 @@ class LogSemiring(BuiltinSemiring):
             result[at] = terms.logsumexp(1)
         return result, _Memo(scaled_a.nan_to_num_(0), scaled_b.nan_to_num_(0), sums, redone)
 
-    def product_gradients(
-        self, a: Tensor, b: Tensor, memo: _Memo | Tensor | None, grad: Tensor, needs: Sequence[bool]
-    ) -> Gradients:
-        if memo is None:
-            if not math.isfinite(a.detach().sum() + b.detach().sum()):
+    def product_gradients(self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]) -> Gradients:
+        if a.shape[2] == 1:
+            if memo is _HAS_INFINITIES:
                 grad = grad.masked_fill((a == self.zero) | (b == self.zero), 0)
             return _sum_to(grad, 2) if needs[0] else None, _sum_to(grad, 1) if needs[1] else None
         if isinstance(memo, Tensor):
@@ -107,7 +115,7 @@ class LogSemiring(BuiltinSemiring):
         if torch.is_grad_enabled():
             scaled_a, scaled_b = (_relative(x, x.detach().amax(d, keepdim=True)).exp() for x, d in ((a, 2), (b, 1)))
             sums = torch.bmm(scaled_a, scaled_b).masked_fill(sums.isinf(), math.inf)
-        ratio = grad / sums
+        ratio = torch.div(grad, sums, out=None if torch.is_grad_enabled() else room_for(sums.shape, sums))
         if math.isfinite(ratio.detach().sum()):
             grad_a = product_like(a, ratio, scaled_b.mT).mul_(scaled_a) if needs[0] else None
             grad_b = product_like(b, scaled_a.mT, ratio).mul_(scaled_b) if needs[1] else None
@@ -164,7 +172,7 @@ def _relative(x: Tensor, peak: Tensor) -> Tensor:
 
 def _scaled(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     peak = x.amax(dim, keepdim=True)
-    return (x - peak).exp_(), peak
+    return torch.sub(x, peak, out=room_for(x.shape, x) if x.is_contiguous() else None).exp_(), peak
 
 
 def _sum_to(grad: Tensor, dim: int) -> Tensor:

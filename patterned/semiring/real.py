@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..errors import LimitError
-from ..support import LARGE, large_empty
+from ..support import room_for
 from .base import Semiring
 from .builtin import BuiltinSemiring, Gradients, has_nan
 
@@ -85,11 +85,8 @@ def plain_product(a: Tensor, b: Tensor) -> Tensor:
     (batch, rows, depth), columns = a.shape, b.shape[2]
     if columns == 1 < depth and a.stride(1) == 1 < a.stride(2):
         return plain_product(b.mT, a.mT).mT
-    multiply = torch.mul if depth == 1 else torch.bmm
-    shape = batch, rows, columns
-    if math.prod(shape) < LARGE or (torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)):
-        return multiply(a, b)
-    return multiply(a, b, out=large_empty(shape, a))
+    traced = (a.requires_grad or b.requires_grad) and torch.is_grad_enabled()
+    return (torch.mul if depth == 1 else torch.bmm)(a, b, out=None if traced else room_for((batch, rows, columns), a))
 
 
 def product_like(model: Tensor, a: Tensor, b: Tensor, multiply: Any = plain_product) -> Tensor:

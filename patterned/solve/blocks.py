@@ -50,8 +50,13 @@ class BlockProducts:
             letters.append((*(x for x, needed in zip((_OUT, _TERM), varies, strict=True) if needed), *own))
             self.operands.append(Rows(bank, cells.flatten()))
             self._shapes.append(([sizes[x] for x in letters[-1]], (cells.size, *shapes[bank][1:])))
+        self._uneven = all(_TERM in own for own in letters) and bool(signature.left and signature.right)
         kept = (_OUT, *signature.out) if len(slots) > 1 else signature.out
         self._product = _dense_product(*letters, kept, tuple(sizes.items()))
+        if self._product.letters != kept:
+            swapped = _dense_product(*letters[::-1], kept, tuple(sizes.items()))
+            if swapped.letters[-1:] == kept[-1:] != self._product.letters[-1:] or swapped.letters == kept:
+                self._product, self.operands, self._shapes = swapped, self.operands[::-1], self._shapes[::-1]
         order = [self._product.letters.index(letter) for letter in kept]
         self._order = None if order == sorted(order) else order
         self._inverse = [kept.index(letter) for letter in self._product.letters]
@@ -61,7 +66,7 @@ class BlockProducts:
 
     def forward(self, memory: Memory, semiring: BuiltinSemiring) -> Any:
         left, right = self._read(memory)
-        result, memo = self._product.forward(left, right, semiring)
+        result, memo = self._product.forward(left, right, semiring, self._uneven)
         result = self._as_rows(result)
         memory.write(self.out, result if self._first else semiring.add(memory.read(self.out), result))
         return None if self.alone else result, memo
@@ -79,7 +84,7 @@ class BlockProducts:
         found = self._product.backward(product_memo, grad, needs, semiring)
         for rows, (_, stored), operand_grad in zip(self.operands, self._shapes, found, strict=True):
             if operand_grad is not None:
-                gradients.add(rows, operand_grad.reshape(stored), disposable=operand_grad.numel() > grad.numel())
+                gradients.add(rows, operand_grad.reshape(*stored), disposable=operand_grad.numel() > grad.numel())
 
     def replay(self, memory: Memory, semiring: Semiring) -> None:
         """`forward` under autograd."""
@@ -88,10 +93,12 @@ class BlockProducts:
         memory.write(self.out, result if self._first else semiring.add(memory.read(self.out).clone(), result))
 
     def _read(self, memory: Memory) -> list[Tensor]:
-        return [memory.read(rows).view(shape) for rows, (shape, _) in zip(self.operands, self._shapes, strict=True)]
+        return [
+            memory.read(rows).view(*shape or [()]) for rows, (shape, _) in zip(self.operands, self._shapes, strict=True)
+        ]
 
     def _as_rows(self, result: Tensor) -> Tensor:
-        return (result if self._order is None else result.permute(self._order)).view(self._out_shape)
+        return (result if self._order is None else result.permute(self._order)).view(*self._out_shape)
 
 
 def batch_products(

@@ -43,7 +43,8 @@ def read_arguments(arguments: Sequence[Any], semiring: Semiring) -> tuple[Equati
         raise PatternedError("einsum takes an equation and operands, or operands each followed by a list of indices")
     storage, patterns = [], []
     for operand in operands:
-        if type(operand) is Tensor and operand.layout is torch.strided and 1 not in operand.shape:
+        plain = type(operand) is Tensor and operand.layout is torch.strided and operand.dtype is not torch.bool
+        if plain and 1 not in operand.shape:
             physical, pattern = operand, Pattern.dense(operand.shape)
         else:
             physical, pattern = in_semiring(as_patterned(operand), semiring)
@@ -56,8 +57,14 @@ def read_arguments(arguments: Sequence[Any], semiring: Semiring) -> tuple[Equati
 
 
 def in_semiring(x: PatternedTensor, semiring: Semiring) -> tuple[Tensor, Pattern]:
-    """Storage and a pattern outside which `x` is the semiring's zero. Any other default gets stored."""
-    if x.default == semiring.zero or x.pattern.is_full:
-        return x.physical, x.pattern
-    dense = Pattern.dense(x.pattern.shape)
-    return x.stored_on(dense), dense
+    """Storage and a pattern outside which `x` is the semiring's zero. Any other default gets stored.
+
+    True and False stand for the semiring's one and zero.
+    """
+    physical, pattern, boolean = x.physical, x.pattern, x.physical.dtype is torch.bool
+    if x.default != (False if boolean else semiring.zero) and not pattern.is_full:
+        pattern = Pattern.dense(pattern.shape)
+        physical = x.stored_on(pattern)
+    if boolean and (semiring.zero, semiring.one) != (False, True):
+        physical = torch.where(physical, semiring.one, semiring.zero).float()
+    return physical, pattern

@@ -1,0 +1,40 @@
+"""Exact inference in a factor graph in the UAI format, printed in the competition's answer format.
+
+PR is log10 of the total weight that agrees with the evidence, MAR is every variable's distribution, and
+MAP is an assignment of greatest weight.
+
+example:
+  patterned infer model.uai --evidence model.uai.evid --task MAR
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+
+from ..formats.uai import read_evidence, read_uai
+from ..grammar.inference import Inference
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a MARKOV or BAYES file, plain or gzipped; - is standard input")
+    parser.add_argument("--evidence", metavar="FILE", help="observed values; each sample gets a line of the answer")
+    parser.add_argument("--task", type=str.upper, choices=("PR", "MAR", "MAP"), required=True)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model = read_uai(arguments.model)
+    samples = [{}] if arguments.evidence is None else read_evidence(arguments.evidence, model.sizes)
+    answers = [_answer(Inference(model, evidence), arguments.task) for evidence in samples]
+    print(arguments.task, *(" ".join(f"{number:.12g}" for number in answer) for answer in answers), sep="\n")
+    return 0
+
+
+def _answer(inference: Inference, task: str) -> list[float]:
+    if task == "PR":
+        return [inference.log_total() / math.log(10)]
+    if task == "MAP":
+        values = inference.best_assignment()
+        return [len(values), *values]
+    marginals = inference.marginals()
+    return [len(marginals), *(number for marginal in marginals for number in (len(marginal), *marginal))]

@@ -1,0 +1,115 @@
+"""The model and evidence files of the UAI inference competitions."""
+
+from __future__ import annotations
+
+import re
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import FormatError, brief
+from ..grammar.inference import TableModel
+from .text import read_text
+
+_COMMENT = re.compile(r"#.*")
+
+
+def read_uai(path: str) -> TableModel:
+    """A MARKOV or BAYES model."""
+    words = _Words(path)
+    if (kind := words.take(1, "the model's kind")[0]).upper() not in ("MARKOV", "BAYES"):
+        raise words.error(f"the file starts with {brief(kind, 30)}, not MARKOV or BAYES")
+    count = words.integer("the number of variables")
+    sizes = [words.integer(f"the domain size of variable {variable}", least=1) for variable in range(count)]
+    scopes = []
+    for factor in range(words.integer("the number of factors")):
+        length = words.integer(f"the length of factor {factor}'s scope")
+        scopes.append(tuple(words.integer(f"a variable of factor {factor}", below=count) for _ in range(length)))
+    tables = []
+    for factor, scope in enumerate(scopes):
+        shape = [sizes[variable] for variable in scope]
+        if (length := words.integer(f"the length of factor {factor}'s table")) != prod(shape):
+            raise words.error(f"factor {factor} has {length} entries, but its variables have {prod(shape)} assignments")
+        if len(shape) > 64:
+            raise words.error(f"factor {factor} has {len(shape)} variables, and the limit is 64")
+        tables.append(words.weights(length, f"factor {factor}'s table").reshape(shape))
+    words.finish("the last table")
+    return TableModel(sizes, scopes, tables)
+
+
+def read_evidence(path: str, sizes: list[int]) -> list[dict[int, int]]:
+    """The observed values of each sample. A file without a leading sample count has one sample."""
+    words = _Words(path)
+    if not words.all:
+        return [{}]
+    if words.all[0] == str(len(words.all) // 2) and len(words.all) % 2:
+        return [_sample(words, sizes)]
+    count = words.integer("the leading count")
+    try:
+        samples = [_sample(words, sizes) for _ in range(count)]
+        words.finish("the evidence that the leading count announces")
+    except FormatError as error:
+        if count > 1 and len(words.all) <= 2 * count:
+            raise FormatError(
+                f"{path} is truncated: it ends before the {count} observations that it announces"
+            ) from error
+        raise
+    return samples
+
+
+def _sample(words: _Words, sizes: list[int]) -> dict[int, int]:
+    observed: dict[int, int] = {}
+    for _ in range(words.integer("the number of observed variables")):
+        variable = words.integer("an observed variable", below=len(sizes))
+        value = words.integer(f"the value of variable {variable}", below=sizes[variable])
+        if observed.setdefault(variable, value) != value:
+            raise words.error(f"variable {variable} is observed as both {observed[variable]} and {value}")
+    return observed
+
+
+class _Words:
+    """A file as a stream of words."""
+
+    def __init__(self, path: str) -> None:
+        self._name, self._text = "standard input" if path == "-" else path, _COMMENT.sub("", read_text(path))
+        self.all, self._taken = self._text.split(), 0
+
+    def error(self, message: str) -> FormatError:
+        """An error at the last word taken."""
+        seen = np.cumsum([len(line.split()) for line in self._text.splitlines()])
+        return FormatError(f"{self._name}, line {seen.searchsorted(self._taken) + 1}: {message}")
+
+    def take(self, count: int, what: str) -> list[str]:
+        if self._taken + count > len(self.all):
+            raise FormatError(f"{self._name} is truncated: it ends before the end of {what}")
+        self._taken += count
+        return self.all[self._taken - count : self._taken]
+
+    def integer(self, what: str, least: int = 0, below: int | None = None) -> int:
+        (word,) = self.take(1, what)
+        if word.isdecimal() and len(word) < 19 and least <= int(word) and (below is None or int(word) < below):
+            return int(word)
+        bounds = f"of at least {least}" if below is None else f"from {least} to {below - 1}"
+        raise self.error(f"{what} is {brief(word, 30)}, but must be a whole number {bounds}")
+
+    def weights(self, count: int, what: str) -> NDArray[np.float64]:
+        words = self.take(count, what)
+        values = np.fromiter(map(_number, words), np.float64, count)
+        if not (good := (values >= 0) & (values < np.inf)).all():
+            self._taken -= count - 1 - int(good.argmin())
+            raise self.error(
+                f"{what} holds {brief(words[good.argmin()], 30)}, which is not a finite weight of at least 0"
+            )
+        return values
+
+    def finish(self, what: str) -> None:
+        if self._taken < len(self.all):
+            raise self.error(f"{brief(self.take(1, what)[0], 30)} comes after {what}")
+
+
+def _number(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        return np.nan
