@@ -3,7 +3,7 @@
     patterned fit-stats data/ more.xyz --label energy --assign H=-13.6 --format mace > e0s.json
 
 A path is a DeePMD directory, an HDF5 file (or FILE#/GROUP), an LMDB, an extended XYZ file (gzipped
-or not), a store, or a directory to search for those. Under torchrun, the ranks share the reading.
+or not), a directory to search for those, or a store. Under torchrun, the ranks share the reading.
 """
 
 from __future__ import annotations

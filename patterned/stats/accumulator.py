@@ -80,7 +80,7 @@ class ReduStatAccumulator:
     @property
     def observed(self) -> list[Any]:
         """The types that have had at least one atom, as in `Fit.observed`."""
-        squares = self._sums.gram().numerators.diagonal()[: self.ntypes] if self._sums else []
+        squares = self._sums.gram().numerators.diagonal()[: self.ntypes] if self._sums else np.zeros(0)
         types = sorted({*np.flatnonzero(squares).tolist(), *self._atoms})
         return types if self.type_map is None else by_atomic_number(self.type_map[t] for t in types)
 

@@ -76,7 +76,8 @@ class DatasetSource:
             self._dataset, _FETCHED_ITEMS, sampler=indices, collate_fn=_as_is, generator=torch.Generator(), **kept
         )
         items = (item for batch in loader for item in batch)
-        return zip(indices, items if self._extract is None else map(self._extract, items), strict=True)
+        for index, item in zip(indices, items if self._extract is None else map(self._extract, items), strict=True):
+            yield index, item.to_frame() if hasattr(item, "to_frame") else item
 
     def _mapping(self, item: Any, position: int, keys: Sequence[str] | None) -> Mapping[str, Any]:
         if isinstance(item, Mapping):
@@ -158,7 +159,7 @@ def _covered(loader: DataLoader[Any] | None, length: int) -> Sequence[int]:
     """All indices, unless the loader is confined to a list of them, as it is for one side of a split."""
     if loader is None:
         return range(length)
-    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    sampler: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     if loader.batch_sampler is not None and isinstance(sampler, Sequence):
         sampler = [index for batch in sampler for index in batch]
     while hasattr(sampler, "sampler"):

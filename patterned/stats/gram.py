@@ -19,7 +19,7 @@ from ..tensor import PatternedTensor, einsum
 from .counts import Counts
 
 #: The most frames that one call may sum.
-BLOCK_FRAMES = 2**15
+BLOCK_FRAMES = 2**16
 
 _EXACT_BITS = 53
 # Counts below this can be multiplied and summed over a block without being cut up.

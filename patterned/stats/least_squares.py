@@ -6,10 +6,10 @@ digits. Neither matters at 120 digits, and the matrices are only as large as the
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Context, Decimal, localcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _NEGLIGIBLE = Decimal("1e-40")
 _WELL_CONDITIONED = 1e-11
 _MAX_REFINEMENTS = 30
 
-_decimal = np.frompyfunc(Decimal, 1, 1)
+_decimal: Callable[[np.ndarray], Any] = np.frompyfunc(Decimal, 1, 1)
 
 
 class Solution(NamedTuple):
@@ -38,7 +38,10 @@ class Solution(NamedTuple):
 def _precisely(gram: Gram) -> Iterator[np.ndarray]:
     """The matrix in decimals, which depend on its value alone and not on its denominators."""
     with localcontext(_CONTEXT):
-        yield _decimal(gram.numerators) / _decimal(np.outer(gram.denominators, gram.denominators))
+        sums, divided = _decimal(gram.numerators), gram.denominators != 1
+        cells = np.nonzero(divided[:, None] | divided)
+        sums[cells] /= _decimal(gram.denominators[cells[0]] * gram.denominators[cells[1]])
+        yield sums
 
 
 def fit_biases(gram: Gram, assigned: np.ndarray, rcond: float) -> Solution:
@@ -53,7 +56,8 @@ def fit_biases(gram: Gram, assigned: np.ndarray, rcond: float) -> Solution:
         yy, y1, frames = sums.diagonal()[size:-1], sums[size:-1, -1], sums[-1, -1]
         precise, rank, entangled = _decimal(bias[seen]), 0, np.zeros(0, bool)
         if free.any():
-            precise[free], rank, entangled = _least_norm(xx[np.ix_(free, free)], (xy - xx @ precise)[free], rcond)
+            unexplained = xy[free] - xx[np.ix_(free, ~free)] @ precise[~free]
+            precise[free], rank, entangled = _least_norm(xx[np.ix_(free, free)], unexplained, rcond)
         squares = yy + (precise * (xx @ precise - 2 * xy)).sum(0)
         std = _std(squares, y1 - x1 @ precise, frames, yy)
         if free.any():
@@ -85,11 +89,13 @@ def _std(squares: np.ndarray, totals: np.ndarray, count: Decimal, scale: np.ndar
 
 def _least_norm(xx: np.ndarray, xy: np.ndarray, rcond: float) -> tuple[np.ndarray, int, np.ndarray]:
     """The solution, the rank, and which unknowns are left undetermined."""
-    size, scale = len(xx), xx.diagonal().max()
-    xx, xy = xx / scale, xy / scale
-    eigenvalues = np.linalg.eigvalsh(xx.astype(float))
+    size, magnitude = len(xx), xx.diagonal().max().adjusted()
+    if abs(magnitude) > 100:  # Tiny fractional counts would underflow in float64.
+        xx, xy = (x * Decimal(1).scaleb(-magnitude) for x in (xx, xy))
+    rounded = xx.astype(float)
+    eigenvalues = np.linalg.eigvalsh(rounded)
     if eigenvalues[0] > max(_WELL_CONDITIONED, 2 * rcond**2) * eigenvalues[-1]:
-        return _refined(xx, xy), size, np.zeros(size, bool)
+        return _refined(xx, rounded, xy), size, np.zeros(size, bool)
 
     rows, pivots = _cholesky(xx, pivoting=True)
     _, singular_values, directions = np.linalg.svd(rows.astype(float))
@@ -110,16 +116,16 @@ def _least_norm(xx: np.ndarray, xy: np.ndarray, rcond: float) -> tuple[np.ndarra
     return solution, rank, entangled
 
 
-def _refined(xx: np.ndarray, xy: np.ndarray) -> np.ndarray:
+def _refined(xx: np.ndarray, rounded: np.ndarray, xy: np.ndarray) -> np.ndarray:
     """Solve in float64, and again for what the precise residual says is left."""
-    rounded, solution = xx.astype(float), _decimal(np.zeros(xy.shape))
+    solution, residual = _decimal(np.zeros(xy.shape)), xy
     for _ in range(_MAX_REFINEMENTS):
-        residual = xy - xx @ solution
         unit = np.array([largest or Decimal(1) for largest in abs(residual).max(0)])
         step = _decimal(np.linalg.solve(rounded, (residual / unit).astype(float))) * unit
         solution = solution + step
         if (abs(step).max(0) <= _REFINED * abs(solution).max(0)).all():
             return solution
+        residual = xy - xx @ solution
     return _solve(xx, xy)
 
 

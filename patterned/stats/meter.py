@@ -101,11 +101,9 @@ class Meter:
         return self._settled().mean if self.num_seen else None
 
     @property
-    def std_val(self) -> float | None:
+    def std(self) -> float | None:
         """The standard deviation, dividing by the count, or None while empty."""
         return math.sqrt(self._settled().squares / self.num_seen) if self.num_seen else None
-
-    std = std_val
 
     def state_dict(self) -> dict[str, float]:
         """The numbers that the meter keeps."""

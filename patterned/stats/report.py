@@ -11,9 +11,11 @@ from ..errors import PatternedError
 from .accumulator import Fit
 from .elements import ATOMIC_NUMBERS
 from .scanner import Scan
+from .tally import total_key
 
-# DeePMD names these outputs otherwise than their files.
-_DEEPMD_OUTPUTS = {"polarizability": "polar"}
+# Data sets have many names for what DeePMD's models output under one.
+_ENERGIES = "energy", "ref_energy", "free_energy", "dft_energy", "total_energy", "u0"
+_DEEPMD_OUTPUTS = dict.fromkeys(_ENERGIES, "energy") | {"polarizability": "polar"}
 
 
 def as_table(fit: Fit, scan: Scan, label: str) -> str:
@@ -56,8 +58,7 @@ def as_json(fit: Fit, scan: Scan, label: str) -> str:
 
 def as_deepmd(fit: Fit, scan: Scan, label: str) -> str:
     """The two entries that go into the "model" of DeePMD's input."""
-    # Files call the energy REF_energy, dft_energy and so on, but the model's output has one name.
-    output = "energy" if "energy" in label.lower() and fit.bias.ndim == 1 else _DEEPMD_OUTPUTS.get(label, label)
+    output = _DEEPMD_OUTPUTS.get(total_key(label).lower(), total_key(label))
     biases = [None if np.isnan(row).any() else row.tolist() for row in fit.bias]
     return _dumps({"type_map": fit.type_map, "preset_out_bias": {output: biases}})
 

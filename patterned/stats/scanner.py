@@ -248,4 +248,4 @@ def _to_json(scan: Scan) -> dict[str, Any]:
 
 def _from_json(saved: dict[str, Any]) -> Scan:
     meters = {key: Meter.from_state_dict(state) for key, state in saved["meters"].items()}
-    return Scan(**saved | {"accumulator": ReduStatAccumulator.from_state_dict(saved["accumulator"]), "meters": meters})
+    return replace(Scan(**saved), accumulator=ReduStatAccumulator.from_state_dict(saved["accumulator"]), meters=meters)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..errors import LimitError
 from ..limits import check_memory
 from .counts import Counts
 from .gram import BLOCK_FRAMES, Gram, block_gram, composition_gram, dense_gram
 
-_BLOCK_CELLS = 2**22
+_BLOCK_CELLS = 2**23
 _QR_FRAMES = 2048
-# Summing costs a millisecond however few the frames, so smaller batches than this wait for more.
-_WORTH_SUMMING = BLOCK_FRAMES // 2
-_MAX_WAITING = 1024
+# Summing costs milliseconds however few the frames, so smaller batches than this wait for more.
+_WORTH_SUMMING = 2**13
+_MAX_WAITING_FRAMES, _MAX_WAITING_BATCHES = 2**15, 1024
 _BYTES_PER_SUM = 400
 
 
@@ -37,6 +38,8 @@ class FrameSums:
 
     def gram(self) -> Gram:
         self._sum_waiting()
+        if not np.isfinite(self._factor).all():
+            raise LimitError("the labels of the frames with fractional counts are too large for float64; scale them")
         return self._exact + dense_gram(self._factor.T) if len(self._factor) else self._exact
 
     def _add_block(self, counts: Counts, labels: np.ndarray, divisors: np.ndarray | None) -> None:
@@ -47,7 +50,8 @@ class FrameSums:
         elif large and counts.values.dtype.kind != "f":
             self._exact += block_gram(Counts.joined([counts]), self._ntypes, labels, divisors)
         else:
-            if self._waiting_frames + len(labels) > self._block or len(self._waiting) >= _MAX_WAITING:
+            full = self._waiting_frames + len(labels) > min(self._block, _MAX_WAITING_FRAMES)
+            if full or len(self._waiting) >= _MAX_WAITING_BATCHES:
                 self._sum_waiting()
             self._waiting.append((Counts.joined([counts]), labels.copy(), divisors))
             self._waiting_frames += len(labels)
@@ -64,7 +68,9 @@ class FrameSums:
         if fractional.any():
             for rows in np.array_split(np.flatnonzero(fractional), -(-fractional.sum() // _QR_FRAMES)):
                 x = counts.of_frames(rows).columns(self._ntypes) / (1 if divisors is None else divisors[rows])
-                factor = np.linalg.qr(np.block([[factor], [x.T, labels[rows], np.ones((len(rows), 1))]]), "r")
+                factor = np.asarray(
+                    np.linalg.qr(np.block([[factor], [x.T, labels[rows], np.ones((len(rows), 1))]]), "r")
+                )
             rows = np.flatnonzero(~fractional)
             counts, labels = counts.of_frames(rows), labels[rows]
             divisors = None if divisors is None else divisors[rows]

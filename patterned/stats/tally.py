@@ -74,7 +74,7 @@ class Tally:
 
     def add_frames(self, source: str, frames: Iterable[Frame], sample: int | None) -> Iterator[int]:
         """Add per-atom labels, and the frames' totals of the same quantity where they have them."""
-        total_keys = list(map(_total_key, self._options.keys))
+        total_keys = list(map(total_key, self._options.keys))
         for gathered, atom_blocks in self.atom_blocks(source, frames, sample):
             for block in atom_blocks:
                 self._add_atoms(source, block)
@@ -122,10 +122,10 @@ class Tally:
 
     def labels(self, source: str, block: Block) -> list[np.ndarray]:
         """A block's labels, flat and in float64."""
-        found = []
+        found: list[np.ndarray] = []
         for key, label in zip(self._options.keys, block.labels, strict=True):
             label = np.asarray(label)
-            if label.dtype.kind not in "biuf" or not label.size:
+            if label.dtype.kind not in "iuf" or not label.size:
                 raise bad_frame(source, block.positions[0], f"{key} is {brief(label[0].tolist())}, not a number")
             if not found:
                 self.shapes.add(label.shape[1:])
@@ -174,7 +174,7 @@ class Tally:
         for frame in frames:
             found = {key: self._atom_label(source, frame, key) for key in keys}
             arrays = {key: label for key, label in found.items() if label is not None}
-            values = {key: frame.values[key] for key in map(_total_key, keys) if key in frame.values}
+            values = {key: frame.values[key] for key in map(total_key, keys) if key in frame.values}
             if len(arrays) < len(found):
                 arrays = {}
             if not arrays and len(values) < len(found):
@@ -197,7 +197,7 @@ class Tally:
         """A label that is given for some types only. Those that lack it must be the excluded ones."""
         species, values = frame.species, frame.values[name]
         if species is None:
-            species = [dict(enumerate(self.names)).get(t, "") for t in np.ravel(frame.types).tolist()]
+            species = [dict(enumerate(self.names)).get(t, "") for t in np.asarray(frame.types).tolist()]
         has = ~np.isin(species, self._options.exclude)
         if has.all() or not has.any() or values.size % has.sum():
             problem = f"{name} has {values.size} values for {has.sum()} atoms; exclude the types that it leaves out"
@@ -236,7 +236,7 @@ def common_shape(shapes: Sequence[tuple[int, ...]], label: str) -> tuple[int, ..
     return shapes[0] if len(shapes) == 1 else tuple(sizes - {1})
 
 
-def _total_key(key: str) -> str:
+def total_key(key: str) -> str:
     """The per-frame label that goes with a per-atom one."""
     if key in _ATOM_ENERGIES:
         return "energy"

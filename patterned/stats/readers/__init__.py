@@ -24,8 +24,8 @@ _SUFFIXES = ".xyz", ".extxyz", ".xyz.gz", ".extxyz.gz", ".hdf5", ".h5", ".lmdb"
 def find_sources(paths: PathLike | Iterable[PathLike]) -> list[str]:
     """The DeePMD systems, HDF5 groups, LMDBs and XYZ files at or under the paths, each once, in a fixed order."""
     sources: list[str] = []
-    for path in map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        found = list(_sources_at(*_split(path)))
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        found = list(_sources_at(*_split(os.fspath(path))))
         if not found:
             raise FormatError(f"{path} holds no DeePMD system (a type.raw), LMDB (a data.mdb), HDF5 or XYZ file")
         sources += found

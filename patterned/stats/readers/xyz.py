@@ -212,7 +212,7 @@ def _species(chunk: _Chunk, layouts: dict[Any, Layout], of_frames: Sequence[Any]
 
     facts = {key: (layout.species.start, layout.width, layout.declared) for key, layout in layouts.items()}
     if len(facts) == 1:
-        column, width, declared = np.array(*facts.values())
+        column, width, declared = np.array(facts[of_frames[0]])
     else:
         column, width, declared = np.repeat([facts[key] for key in of_frames], chunk.sizes, 0).T
     found = np.diff(first_words)[lines]

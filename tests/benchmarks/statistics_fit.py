@@ -1,0 +1,126 @@
+"""The reduced-statistics fit against a streaming QR in NumPy and against ASE's reader, and its peak memory."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from timing import Figure, best_times, show
+
+from patterned import IndexAxis, PatternedTensor, PhysicalAxis
+from patterned.stats import ReduStatAccumulator, ReduStatScanner
+from patterned.stats.elements import SYMBOLS
+
+FRAMES, ELEMENTS_EACH, BATCH = 1_000_000, 4, 2**16
+XYZ_FRAMES = 20_000
+NTYPES = len(SYMBOLS)
+
+# The high-water mark of the process itself: getrusage would start from its parent's.
+PEAK_MEMORY = """
+import sys
+from patterned.stats import ReduStatScanner
+ReduStatScanner(sys.argv[1], "energy").solve()
+print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+"""
+
+
+def random_frames(frames, most_atoms):
+    """Each frame's distinct types, their counts, and an energy."""
+    random = np.random.default_rng(0)
+    gaps = random.integers(1, NTYPES // ELEMENTS_EACH, (frames, ELEMENTS_EACH))
+    types = (random.integers(0, NTYPES, (frames, 1)) + gaps.cumsum(1)) % NTYPES
+    counts = random.integers(1, most_atoms + 1, types.shape)
+    return types, counts, (counts * random.uniform(-3000, -10, NTYPES)[types]).sum(1) + random.normal(size=frames)
+
+
+def fit(batches):
+    accumulator = ReduStatAccumulator(NTYPES)
+    for counts, energies in batches:
+        accumulator.add(counts, energies)
+    return accumulator.solve().bias
+
+
+def streaming_qr(types, counts, energies, step):
+    factor = np.zeros((NTYPES + 2, NTYPES + 2))
+    for start in range(0, len(energies), step):
+        rows = slice(start, start + step)
+        stacked = np.zeros((len(factor) + len(energies[rows]), NTYPES + 2))
+        stacked[: len(factor)] = factor
+        block = stacked[len(factor) :]
+        np.put_along_axis(block, types[rows], counts[rows], 1)
+        block[:, -2], block[:, -1] = energies[rows], 1
+        factor = np.linalg.qr(stacked, "r")
+    return np.linalg.lstsq(factor[:, :NTYPES], factor[:, NTYPES])[0]
+
+
+def against_qr():
+    types, counts, energies = random_frames(FRAMES, 30)
+    listed = []
+    for start in range(0, FRAMES, BATCH):
+        rows = slice(start, start + BATCH)
+        frame, slot = map(PhysicalAxis, types[rows].shape)
+        column = IndexAxis(types[rows], [frame, slot], NTYPES, runtime=True)
+        listed.append((PatternedTensor(counts[rows], [frame, slot], [frame, column]), energies[rows]))
+
+    steps, few = (512, 1024, 2048, 4096, 16384), slice(16384)
+    trials = [lambda step=step: streaming_qr(types[few], counts[few], energies[few], step) for step in steps]
+    step = steps[np.argmin(best_times(*trials))]
+    np.testing.assert_allclose(fit(listed), streaming_qr(types, counts, energies, step), rtol=1e-9)
+    ours, theirs = best_times(lambda: fit(listed), lambda: streaming_qr(types, counts, energies, step))
+    yield Figure("fit of 1,000,000 frames, 4 of 118 elements each", ours, "s")
+    yield Figure("  against a streaming QR in NumPy, at its best block size", theirs / ours, floor=10, aim=40)
+
+
+def write_xyz(path, most_atoms, copies=1):
+    random = np.random.default_rng(1)
+    columns = [" ".join(f"{x:16.8f}" for x in row) for row in random.normal(size=(64, 6))]
+    lines = []
+    for types, counts, energy in zip(*(x.tolist() for x in random_frames(XYZ_FRAMES, most_atoms)), strict=True):
+        atoms = [SYMBOLS[t] for t, count in zip(types, counts, strict=True) for _ in range(count)]
+        lines.append(str(len(atoms)))
+        lines.append(
+            'Lattice="9.5 0.0 0.0 0.0 9.5 0.0 0.0 0.0 9.5" Properties=species:S:1:pos:R:3:forces:R:3 '
+            f'energy={energy!r} config_type=bulk pbc="T T T"'
+        )
+        lines += [f"{name:<2} {row}" for name, row in zip(atoms, columns, strict=False)]
+    text = "\n".join(lines) + "\n"
+    with path.open("w") as file:
+        for _ in range(copies):
+            file.write(text)
+
+
+def against_ase(path):
+    import ase.io
+
+    ours, theirs = best_times(
+        lambda: ReduStatScanner(path, "energy").solve(),
+        lambda: [(atoms.numbers, atoms.calc.results["energy"]) for atoms in ase.io.iread(path)],
+        least=2,
+    )
+    yield Figure("fit from an XYZ file, 18 atoms with forces to a frame", XYZ_FRAMES / ours / 1000, "k/s")
+    yield Figure("  against only reading it with ASE", theirs / ours, floor=10)
+
+
+def peak_memory(path):
+    root = Path(__file__).resolve().parents[2]
+    return int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, path], cwd=root)) / 1024
+
+
+def measure():
+    yield from against_qr()
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "frames.xyz")
+        write_xyz(path, most_atoms=8)
+        yield from against_ase(path)
+        if sys.platform == "linux":
+            peaks = []
+            for copies in 3, 30:
+                write_xyz(path, most_atoms=2, copies=copies)
+                peaks.append(peak_memory(path))
+            yield Figure(f"peak memory of the fit from {3 * XYZ_FRAMES:,} XYZ frames", peaks[0], "MiB")
+            yield Figure("  at ten times the frames", peaks[1] / peaks[0], floor=1.05, lower_is_better=True)
+
+
+if __name__ == "__main__":
+    show(measure())

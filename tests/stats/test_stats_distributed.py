@@ -1,0 +1,78 @@
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from stats_data import bits, molecules, write_xyz
+from torch.distributed import TCPStore
+
+from patterned.stats import ReduStatScanner
+
+ROOT = Path(__file__).parents[2]
+LOOPBACK = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": LOOPBACK, "OMP_NUM_THREADS": "1"}
+
+
+def run_ranks(size, *argv, **variables):
+    """Each rank's status, output and errors."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    variables |= ENVIRONMENT | {"WORLD_SIZE": str(size)}
+    ranks = [
+        subprocess.Popen([sys.executable, *argv], env=variables | {"RANK": str(n)}, **options) for n in range(size)
+    ]
+    try:
+        outputs = [rank.communicate(timeout=120) for rank in ranks]
+        return [(rank.returncode, *output) for rank, output in zip(ranks, outputs, strict=True)]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+@pytest.fixture(scope="module")
+def directory(tmp_path_factory):
+    directory, (types, _, energies) = tmp_path_factory.mktemp("ranks"), molecules(60)
+    write_xyz(directory / "a.xyz", types[:45], energies[:45])
+    write_xyz(directory / "b.xyz", types[45:], energies[45:])
+    write_xyz(directory / "bad.xyz", types[:2], [1.0, np.nan])
+    return directory
+
+
+@pytest.fixture(scope="module")
+def found(directory):
+    for status, _, err in run_ranks(3, Path(__file__).with_name("stats_rank.py"), directory):
+        assert status == 0, err
+    return [pickle.loads((directory / f"{rank}.pickle").read_bytes()) for rank in range(3)]
+
+
+def test_three_ranks_give_the_bits_of_one_process(directory, found):
+    files = [directory / "a.xyz", directory / "b.xyz"]
+    intensive, plain = (bits(ReduStatScanner(files, intensive=x).solve()) for x in (True, False))
+    for rank in found:  # Two small files leave the third rank empty.
+        assert rank["two files"] == rank["cached"] == rank["shared files"] == intensive
+        assert (rank["dataset"], rank["seen"]) == (plain, 60)
+
+
+def test_meters_combine_though_one_is_empty(found):
+    for rank in found:
+        assert rank["handles"] and rank["meter"] == pytest.approx((3, 1, 6, 3, np.std([1, 2, 6])))
+
+
+def test_a_failure_on_one_rank_is_raised_on_all(found):
+    assert all("bad.xyz, frame 1: energy must be finite" in rank["bad frame"] for rank in found)
+    assert [rank["bad frame"].startswith("rank 1 failed") for rank in found] == [True, False, True]
+    assert all("different data" in rank["other data"] for rank in found)
+
+
+def test_the_command_joins_the_ranks_that_a_launcher_started(directory, command):
+    # Like torchrun, host the place where the ranks meet; but on loopback only.
+    server = socket.create_server(("127.0.0.1", 0))
+    port = server.getsockname()[1]
+    meeting = TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=server.detach())
+    address = {"MASTER_ADDR": meeting.host, "MASTER_PORT": str(port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
+    arguments = directory / "a.xyz", directory / "b.xyz", "--label", "energy", "--format", "json"
+    outcomes = [outcome[:2] for outcome in run_ranks(2, ROOT / "bin/fit_stats.py", *arguments, **address)]
+    assert outcomes == [(0, command("fit-stats", *arguments)[1]), (0, "")]
