@@ -194,7 +194,9 @@ def _arranged(sizes: Points, links: Sequence[Link]) -> Points:
         for _ in range(_ROUNDS):
             offsets = centres[:, None] - centres
             units = np.where(fixed, directions, offsets / np.linalg.norm(offsets, axis=2, keepdims=True).clip(1e-9))
-            centres = inverse @ np.einsum("ij,ijk->ik", weights * distances, units)
+            before, centres = centres, inverse @ np.einsum("ij,ijk->ik", weights * distances, units)
+            if np.abs(centres - before).max() < 0.01:
+                break
         return float((weights[..., None] * (offsets - distances[..., None] * units) ** 2).sum()), centres
 
     # Classical scaling gives a good start, with the long side level. Noise parts the shapes that it leaves together.
@@ -202,8 +204,11 @@ def _arranged(sizes: Points, links: Sequence[Link]) -> Points:
     values, vectors = np.linalg.eigh(-centring @ distances**2 @ centring / 2)
     start = (vectors * values.clip(0) ** 0.5)[:, :-3:-1]
     start *= np.where(start[0] * (1, -1) > 0, -1, 1)
-    tries = [relaxed(start + noise.normal(0, spread, start.shape)) for spread in (3, 40, 80)[: 3 if count < 60 else 1]]
-    return _without_overlaps(min(tries, key=lambda found: round(found[0], 2))[1], sizes)
+    tries = [
+        relaxed(start + noise.normal(0, spread, start.shape)) for spread in (0.2, 40, 80)[: 3 if count < 60 else 1]
+    ]
+    least = min(stress for stress, _ in tries)
+    return _without_overlaps(next(centres for stress, centres in tries if stress <= 1.05 * least + 0.01), sizes)
 
 
 def _without_overlaps(centres: Points, sizes: Points) -> Points:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import string
 import unicodedata
 from collections.abc import Iterator
 from typing import Any
@@ -81,7 +82,8 @@ def notebook_svg(shown: Graph | HRGRule | HRG) -> str | None:
     if not graphs or any(len(graph.nodes()) + len(graph.edges()) > MOST_SHAPES for graph in graphs):
         return None
     pictures = [graph_picture(shown)] if isinstance(shown, Graph) else list(map(rule_picture, rules))
-    elements, width, bottom = [], 16 + max(picture.size[0] for picture in pictures), -16.0
+    elements: list[str] = []
+    width, bottom = 16 + max(picture.size[0] for picture in pictures), -16.0
     for picture in pictures:
         bottom += picture.size[1] + 24
         elements += _svg_elements(picture, bottom)
@@ -106,9 +108,9 @@ def _latex_text(text: str) -> str:
     def escaped(character: str) -> str:
         if character in _LATEX or character.isascii():
             return _LATEX.get(character, character)
-        letter, *marks = unicodedata.normalize("NFD", character)
-        if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-            return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+        parts = unicodedata.normalize("NFD", character)
+        if parts[0] in string.ascii_letters and parts[1:] in _ACCENTS:
+            return f"\\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
         return f"{{\\tiny U+{ord(character):04X}}}"
 
     return "{" + "".join(map(escaped, text)) + "}"

@@ -16,6 +16,7 @@ from ..pattern import Pattern, narrow, place
 from ..semiring import BoolSemiring, LogSemiring, MinPlusSemiring, RealSemiring, Semiring, ViterbiSemiring
 from ..tensor import PatternedTensor, in_semiring
 from .compiled import Compiled
+from .domains import RangeDomain
 from .factors import FiniteFactor
 from .fgg import FGG, FactorGraph
 from .rewrite import singleton_fgg
@@ -73,7 +74,7 @@ class Distribution:
         vars(twin).update(vars(fgg), factors={})  # the same rules, and so the same plans
         unused = {name: nothing(factor.shape) for name, factor in self.fgg.factors.items()}
         for name, logs in {**unused, **self.logs, **(probes or {})}.items():
-            twin.factors[name] = FiniteFactor(twin._domains_of(twin.get_edge_label(name).type), logs)
+            twin.factors[name] = FiniteFactor(map(RangeDomain, logs.pattern.shape), logs)
         call = SumProductCall(twin, targets, self.semiring, **self._options)
         # Whether a system counts as critical depends on how finely its weights were given.
         call.options = replace(call.options, epsilon=torch.finfo(self.dtype).eps)

@@ -22,6 +22,9 @@ from .fgg import FGG, FactorGraph
 from .graph import EdgeLabel, FreshNames, Graph, Node
 from .hrg import HRGRule
 
+# Up to this many examples, a backward pass for each is quicker than one second derivative for all.
+_FEW_EXAMPLES = 32
+
 #: For the plans of a grammar, those of the variant that `marginals` last made from it.
 _probed_plans: WeakKeyDictionary[Compiled, Compiled] = WeakKeyDictionary()
 
@@ -94,7 +97,7 @@ def entropy(
             pairs = zip(run.gradients(total, logs, linked), finite, strict=True)
             return sum(((counts * x).sum() for counts, x in pairs), total.new_zeros(()))
 
-        if not totals.numel() or (totals.numel() > 1 and not run.linked):
+        if not totals.numel() or (totals.numel() > _FEW_EXAMPLES and not run.linked):
             # Differentiating by each example's share gives all the means at once, but uses up the second derivative.
             shares = torch.ones_like(totals, requires_grad=True)
             mean = mean_log_weight((shares * totals).sum(), linked=True)

@@ -90,7 +90,7 @@ class Interpretation(LabelTables):
     def _sharing(self, other: Interpretation) -> Self:
         """Use the very domains and factors of another graph or grammar."""
         self.domains, self.factors = other.domains, other.factors
-        for name in other.factors:
+        for name in filter(other.has_edge_label_name, other.factors):
             self.add_edge_label(other.get_edge_label(name))
         return self
 

@@ -265,8 +265,11 @@ class Graph(LabelTables):
         """Add an edge, and any of its nodes that are missing."""
         if edge.id in self._edges:
             raise PatternedError(f"two edges have the id {brief(edge.id)}")
-        self.add_edge_label(edge.label)
+        label = edge.label
+        if self._edge_labels.get(label.name, label) is not label:
+            self.add_edge_label(label)  # refuses another label of the same name, before anything has changed
         self._include(edge.nodes)
+        self._edge_labels.setdefault(label.name, label)
         self._edges[edge.id], self._skeleton = edge, None
 
     def new_node(self, name: str, id: str | None = None) -> Node:
@@ -330,10 +333,14 @@ class Graph(LabelTables):
         del self._nodes[dropped.id]
 
     def _include(self, nodes: Iterable[Node]) -> None:
+        """Add all the nodes that are missing, or if an id is taken, none."""
+        missing: dict[Id, Node] = {}
         for node in nodes:
-            known = self._nodes.get(node.id)
+            known = self._nodes.get(node.id) or missing.setdefault(node.id, node)
             if known is not node and known != node:
-                self.add_node(node)
+                raise PatternedError(f"two nodes have the id {brief(node.id)}")
+        for node in missing.values():
+            self.add_node(node)
 
 
 def show_type(labels: Iterable[NodeLabel]) -> str:

@@ -44,7 +44,7 @@ def elimination_order(count: int, scopes: Sequence[Collection[int]], kept: Colle
         rest = dict(graph)
         return max([len(eliminate(rest, node)) for node in order], default=0)
 
-    least, noise = max(map(len, [*scopes, kept])) - 1, random.Random(0)
+    least, noise = max(1, len(kept), *map(len, scopes)) - 1, random.Random(0)
     for _ in range(_RESTARTS if width(best) > max(least, 2) else 0):
         best = min(best, min_fill_order(scopes, kept, sizes, noise), key=width)
     while width(best) > least and (better := _order_within(graph, frozenset(kept), width(best) - 1)) is not None:
