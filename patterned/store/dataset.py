@@ -25,6 +25,7 @@ from .shard import Shard, chunk_cache
 from .triangles import lower_triangle
 
 _OPEN_SHARDS = 1024
+_CACHED_CHUNKS = 1024
 
 
 class StoredFrame:
@@ -126,7 +127,7 @@ class Store(Dataset[StoredFrame]):
 
     @cached_property
     def _shard(self) -> Callable[[ShardEntry], Shard]:
-        return lru_cache(_OPEN_SHARDS)(partial(Shard, self.path, cache=chunk_cache()))
+        return lru_cache(_OPEN_SHARDS)(partial(Shard, self.path, cache=chunk_cache(_CACHED_CHUNKS)))
 
     def _locate(self, index: int) -> tuple[Shard, int]:
         index = operator.index(index)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 from operator import and_
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..stats.frames import Block, BlockSource, Frame, bad_frame
-from .columns import ATOMS, MATRICES, ROWS, VALUES
+from .columns import ATOMS, MATRICES, PAIRS, ROWS, VALUES
 from .layout import SHARDS, Location, ShardEntry, read_complete
 from .shard import Shard, chunk_cache
 
@@ -45,7 +45,9 @@ class ShardSource:
 
     def frames(self) -> Iterator[Frame]:
         shard = Shard(self.store, self.entry, chunk_cache())
-        return (shard.frame(number, self.type_map) for number in range(shard.frames))
+        shard.columns = [column for column in shard.columns if column.kind not in (PAIRS, MATRICES)]
+        for number in range(shard.frames):
+            yield replace(shard.frame(number, self.type_map), source=self.name, position=number)
 
     def blocks(self, keys: Sequence[str]) -> Iterator[Block]:
         shard = Shard(self.store, self.entry, chunk_cache())

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -47,11 +49,36 @@ def pack(
 
 @dataclass
 class _Packed:
-    """What the store has from one source."""
+    """What the store has from one source. `places` are shards, each with the source's number there."""
 
     frames: int = 0
     stamp: int = UNKNOWN_STAMP
-    shards: list[ShardEntry] = field(default_factory=list)
+    places: list[tuple[ShardEntry, int]] = field(default_factory=list)
+
+
+class _Ledger(dict[str, _Packed]):
+    """What a store has from each source."""
+
+    def __init__(self, store: Path, root: Root) -> None:
+        self._store, self._type_map, self._open = store, root.type_map, lru_cache(1)(self._opened)
+        for entry in root.shards:
+            shard, owners = self._open(entry)
+            counts, stamps = np.bincount(owners).tolist(), shard.read("origin/stamps").tolist()
+            for number, source in enumerate(shard.sources()):
+                packed = self.setdefault(source, _Packed())
+                packed.frames, packed.stamp = packed.frames + counts[number], stamps[number]
+                packed.places.append((entry, number))
+
+    def frames(self, packed: _Packed) -> Iterator[tuple[Frame, bool]]:
+        """A source's stored frames, and whether each was symmetrized."""
+        for entry, source in packed.places:
+            shard, owners = self._open(entry)
+            for number in np.flatnonzero(owners == source).tolist():
+                yield shard.frame(number, self._type_map), shard.symmetrized
+
+    def _opened(self, entry: ShardEntry) -> tuple[Shard, np.ndarray]:
+        shard = Shard(self._store, entry, chunk_cache())
+        return shard, shard.read("origin/source")
 
 
 class _Packer(StoreWriter):
@@ -59,14 +86,14 @@ class _Packer(StoreWriter):
 
     def pack(self, sources: list[str], parser: Parser | None, append: bool, progress: Progress | None) -> None:
         """Add the frames that the store lacks."""
-        root, packed = self._root, self._ledger()
+        root, packed = self._root, _Ledger(self.path, self._root)
         self._check_sources(set(sources), packed, append)
         # The root remembers only one unfinished source, so that one must be finished before another is begun.
         for source in sorted(sources, key=lambda name: name != root.unfinished_source):
             stamp, before = stamp_of(source, parser), packed.get(source, _Packed())
             if stamp == UNKNOWN_STAMP or stamp != before.stamp:
                 frames = frames_of(source, parser)
-                self._check_unchanged(source, before, frames)
+                self._check_unchanged(source, packed.frames(before), frames)
             elif source == root.unfinished_source:
                 frames = frames_of(source, parser, before.frames)
             else:
@@ -84,7 +111,7 @@ class _Packer(StoreWriter):
             begun = "without" if self._symmetrize else "with"
             raise StoreError(f"{self.path} was begun {begun} --symmetrize; finish it the same way, or use --overwrite")
 
-    def _check_sources(self, sources: set[str], packed: dict[str, _Packed], append: bool) -> None:
+    def _check_sources(self, sources: set[str], packed: _Ledger, append: bool) -> None:
         if (unfinished := self._root.unfinished_source) is not None and unfinished not in sources:
             raise StoreError(
                 f"{self.path} holds an unfinished pack of {unfinished}; give that source again, or use --overwrite"
@@ -92,29 +119,17 @@ class _Packer(StoreWriter):
         if not append and (others := packed.keys() - sources):
             raise self._refusal(f"holds frames from other sources, such as {min(others)!r}")
 
-    def _check_unchanged(self, source: str, before: _Packed, frames: Iterator[Frame]) -> None:
+    def _check_unchanged(
+        self, source: str, stored_frames: Iterable[tuple[Frame, bool]], frames: Iterator[Frame]
+    ) -> None:
         """Take from `frames` those that were packed before. A source may have been touched, or have grown."""
-        for entry in before.shards:
-            shard = Shard(self.path, entry, chunk_cache())
-            for number in np.flatnonzero(shard.read("origin/source") == shard.sources().index(source)).tolist():
-                stored, fresh = shard.frame(number, self._root.type_map), next(frames, None)
-                found = [("", "it is gone")] if fresh is None else differences(stored, fresh, shard.symmetrized)
-                for name, complaint in found:
-                    raise StoreError(
-                        f"{source} has changed since it was packed into {self.path} "
-                        f"({f'frame {stored.position} {name}'.rstrip()}: {complaint}); use --overwrite to start again"
-                    )
-
-    def _ledger(self) -> dict[str, _Packed]:
-        packed: dict[str, _Packed] = {}
-        for entry in self._root.shards:
-            shard = Shard(self.path, entry)
-            counts, stamps = np.bincount(shard.read("origin/source")).tolist(), shard.read("origin/stamps").tolist()
-            for source, count, stamp in zip(shard.sources(), counts, stamps, strict=True):
-                record = packed.setdefault(source, _Packed())
-                record.frames, record.stamp = record.frames + count, stamp
-                record.shards.append(entry)
-        return packed
+        for stored, symmetrized in stored_frames:
+            fresh = next(frames, None)
+            for name, complaint in [("", "it is gone")] if fresh is None else differences(stored, fresh, symmetrized):
+                raise StoreError(
+                    f"{source} has changed since it was packed into {self.path} "
+                    f"({f'frame {stored.position} {name}'.rstrip()}: {complaint}); use --overwrite to start again"
+                )
 
     def _refusal(self, why: str) -> StoreError:
         return StoreError(f"{self.path} {why}; use --append to add to it, or --overwrite to replace it")

@@ -19,11 +19,10 @@ from .layout import METADATA, SHARD_KEY, SHARDS, DamageError, ShardEntry
 
 ChunkCache = Callable[[ChunkedArray, int], np.ndarray]
 
-_CACHED_CHUNKS = 1024
 
-
-def chunk_cache() -> ChunkCache:
-    return lru_cache(_CACHED_CHUNKS)(ChunkedArray.chunk)
+def chunk_cache(chunks: int = 128) -> ChunkCache:
+    """By default, enough for going through frames in order."""
+    return lru_cache(chunks)(ChunkedArray.chunk)
 
 
 class Shard:

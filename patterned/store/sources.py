@@ -12,6 +12,7 @@ from pathlib import Path
 from ..errors import PatternedError
 from ..stats.frames import Frame
 from ..stats.readers import find_sources, open_source, read_frames
+from ..stats.readers.trees import stamp
 from .layout import Location, is_store
 
 Parser = Callable[[str], Iterable[Frame]]
@@ -43,12 +44,11 @@ def frames_of(source: str, parser: Parser | None, start: int = 0) -> Iterator[Fr
 
 
 def stamp_of(source: str, parser: Parser | None) -> int:
-    """A number that changes whenever the source's files do. What a parser reads is known only if it is one file."""
+    """A number that changes whenever the source's files do. A parser's source need not be a path."""
     if parser is None:
         text = open_source(source).fingerprint()
-    elif os.path.isfile(source):
-        status = Path(source).stat()
-        text = repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    elif os.path.exists(source):
+        text = stamp(path for path in (Path(source), *sorted(Path(source).rglob("*"))) if path.is_file())
     else:
         return UNKNOWN_STAMP
     return int.from_bytes(hashlib.blake2b(ascii(text).encode(), digest_size=8).digest())

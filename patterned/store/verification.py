@@ -23,7 +23,7 @@ from .sources import Parser, frames_of
 
 SAMPLE = 30
 
-_SKIPS_PER_PARSE = 64  # the readers pass over about this many frames in the time that they take to parse one
+_SKIPS_PER_PARSE = 16  # the readers pass over about this many frames in the time that they take to parse one
 
 
 class Problem(NamedTuple):
@@ -117,8 +117,9 @@ def verify(
 def _check_shard_list(store: Path, root: Root) -> Iterator[Problem]:
     if not root.complete:
         yield Problem(None, None, None, "it is incomplete: its writer is still running, or stopped before the end")
-    elif not _is_group(store / SHARDS):
-        yield Problem(None, None, None, f"{SHARDS}/{METADATA} is missing or damaged")
+    for group in (".", SHARDS) if root.complete else ():
+        if not _is_group(store / group):
+            yield Problem(None, None, None, f"{Path(group, METADATA)} is not the metadata of a Zarr group")
     for path in unlisted_shards(store, root):
         yield Problem(path.name, None, None, "it is not in the list of shards")
 
@@ -126,7 +127,7 @@ def _check_shard_list(store: Path, root: Root) -> Iterator[Problem]:
 def _is_group(directory: Path) -> bool:
     try:
         metadata = json.loads((directory / METADATA).read_bytes())
-        return (metadata["zarr_format"], metadata["node_type"]) == (3, "group")
+        return (metadata["zarr_format"], metadata["node_type"]) == (3, "group") and "attributes" in metadata
     except (OSError, ValueError, KeyError, TypeError):
         return False
 

@@ -67,6 +67,7 @@ class StoreWriter:
             stack.enter_context(writer_lock(self.path))
             self._root = self._starting_root(append, overwrite)
             self._lock = stack.pop_all()
+        self._written = self._root.frames
         self._builder: ShardBuilder | None = ShardBuilder(self._root.type_map, symmetrize)
 
     def __enter__(self) -> StoreWriter:
@@ -80,7 +81,7 @@ class StoreWriter:
 
     def __len__(self) -> int:
         """The frames in the store, with those that wait for their shard to fill."""
-        return self._root.frames + len(self._builder or ())
+        return self._written + len(self._builder or ())
 
     def add(self, frame: Frame) -> None:
         """Add a copy of a frame. If the frame is rejected, the writer is as it was."""
@@ -110,7 +111,7 @@ class StoreWriter:
             root = Root.read(self.path)
             self._check_continuation(root)
             return root
-        elif not overwrite:
+        elif not overwrite and Root.read(self.path) != Root():  # a store that never got a shard has nothing to lose
             raise StoreError(f"{self.path} is a store already; pass append=True to add to it, or overwrite=True")
         return Root()
 
@@ -154,7 +155,7 @@ class StoreWriter:
 
     def _commit(self, root: Root) -> None:
         root.write(self.path)
-        self._root = root
+        self._root, self._written = root, root.frames
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 from timing import Figure, best_times, show
 
 from patterned.stats import ReduStatScanner
@@ -49,6 +50,7 @@ def run_store(*arguments):
 
 
 def measure():
+    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as directory:
         runs = []
         for frames in FRAMES // 10, FRAMES:

@@ -7,7 +7,7 @@ from store_samples import write, write_xyz
 
 from patterned.errors import PatternedError
 from patterned.stats import ReduStatScanner
-from patterned.store import Frame, Store, StoredFrame, StoreError, fit_sources, pack
+from patterned.store import Frame, Store, StoreError, fit_sources, pack
 
 NAMES = ["H", "C", "O"]
 
@@ -50,7 +50,7 @@ def outcome(data, label, **options):
 def test_the_fit_has_the_bits_of_the_fit_from_the_frames(path, label, options):
     expected = outcome(list(mixed_frames()), label, **options)
     assert outcome(fit_sources(path), label, **options) == expected
-    assert outcome(Store(path), label, extract=StoredFrame.to_frame, **options) == expected
+    assert outcome(Store(path), label, **options) == expected
 
 
 def test_the_fit_agrees_with_dense_least_squares(path):

@@ -78,6 +78,30 @@ def test_a_stopped_writer_leaves_an_incomplete_store_that_can_be_continued(out):
         again.add(tiny(5))
 
 
+def test_a_store_that_never_got_a_shard_needs_no_flag(out):
+    with pytest.raises(ZeroDivisionError):
+        write(out, (tiny(1 // number) for number in (1, 0)))
+    assert len(Store(write(out, [tiny(0)]))) == 1
+
+
+def test_resuming_does_not_parse_finished_sources_again(tmp_path, out):
+    jobs, parsed = [tmp_path / name for name in "xyz"], []
+    for job in jobs:
+        job.mkdir()
+        (job / "energy").write_text("1.5")
+
+    def parser(source):
+        parsed.append(Path(source).name)
+        yield Frame(values={"energy": float(Path(source, "energy").read_text())})
+
+    with pytest.raises(KeyboardInterrupt):
+        pack(jobs, out, parser=parser, shard_frames=2, progress=stop_at(2))
+    assert len(pack(jobs, out, parser=parser)) == 3 and parsed == ["x", "y", "y", "z"]
+    (jobs[0] / "energy").write_text("1.25")
+    with pytest.raises(StoreError, match="has changed"):
+        pack(jobs, out, parser=parser)
+
+
 def test_large_frames_end_a_shard_early(out, monkeypatch):
     monkeypatch.setattr(writer, "SHARD_BYTES", 5000)
     write(out, (Frame(values={"x": [float(number)] * 400}) for number in range(3)))
