@@ -3,6 +3,7 @@
 A case draws operands and arguments, and returns a function that runs on patterned and on dense tensors alike.
 """
 
+import functools
 import math
 import operator
 
@@ -293,6 +294,19 @@ def indexing(draw, kind):
 
 
 @case()
+def assignment(draw):
+    x = draw.tensor(draw.shape(1))
+    chosen = x.stored & torch.tensor(draw.rng.random(x.stored.shape) < 0.7)
+
+    def run(x, values):
+        y = x.clone()
+        y[chosen] = values
+        return y
+
+    return [x, draw.tensor(draw.smaller([int(chosen.sum())]))], run
+
+
+@case()
 def masking(draw):
     shape = draw.shape(1)
     first = draw.integer(0, len(shape) - 1)
@@ -336,6 +350,33 @@ def product(draw, name):
         left, right = draw.one([[j], [i, j], [b, i, j], [1, i, j]]), draw.one([[j], [j, k], [b, j, k]])
         return [draw.tensor(left), draw.tensor(right)], operator.matmul
     return [draw.tensor(shape) for shape in shapes[name]], getattr(torch, name)
+
+
+@case()
+def chain(draw):
+    """Operations make patterns that nobody would write, so feed each one's result to the next."""
+    x = draw.tensor(draw.shape(3, empty=False), [0, 0, 0.5])
+    steps, shape = [], x.dense.shape
+    for _ in range(5):
+        dim, index = draw.dim(shape), tuple(basic_index(draw, n) for n in shape)
+        divisor = draw.one([d for d in range(1, math.prod(shape) + 1) if math.prod(shape) % d == 0])
+        step = draw.one(
+            [
+                lambda y, index=index: y[index][None],
+                lambda y, divisor=divisor: y.reshape(divisor, -1),
+                lambda y, dim=dim: y.transpose(dim, 0),
+                lambda y, dim=dim: y + y.flip(dim),
+                lambda y, dim=dim: y * y.sum(dim, keepdim=True).tanh(),
+                lambda y, dim=dim: y * y.narrow(dim, 0, 1),
+                lambda y, dim=dim: torch.cat([y, y.narrow(dim, 0, 1)], dim),
+                lambda y, dim=dim: y.max(dim, keepdim=True).values.expand(2, *y.shape),
+                lambda y: y @ y.mT,
+            ]
+        )
+        if 0 < (after := step(torch.zeros(shape))).numel() <= 500 and after.dim() > 1:
+            steps.append(step)
+            shape = after.shape
+    return [x], lambda y: functools.reduce(lambda y, step: step(y), steps, y)
 
 
 def assert_well_formed(x):

@@ -80,6 +80,7 @@ ROWS = PT.from_coordinates([[0, 1, 4, 7]], torch.rand(4, 6), (9, 6))
         (PT.from_diagonal(torch.rand(3, 6)), (..., slice(4))),
         (PT.from_diagonal(torch.rand(6), 2), (slice(1, 5), slice(2, None))),
         (PT.block_diagonal(torch.rand(4, 3, 2)), (..., slice(4))),
+        (PT.block_diagonal(torch.rand(4, 3, 2)), slice(1, 8)),
         (ROWS, (..., slice(2))),
         (ROWS, slice(1, 6)),
         (PT.triangular(torch.rand(10)), slice(3)),
@@ -183,6 +184,22 @@ def test_a_leaf_keeps_its_storage():
     assert x.physical is storage and x.tolist() == [[0.5, 0], [0, 1]]
 
 
+def test_a_broadcast_leaf_can_be_trained_by_hand():
+    x = PT.full((2,), 1.0).requires_grad_()
+    (x * torch.tensor([1.0, 2])).sum().backward()
+    with torch.no_grad():
+        x -= x.grad
+    x.data -= x.grad
+    x.grad.zero_()
+    assert (x.tolist(), x.grad.tolist(), x.is_leaf) == ([-1, -3], [0, 0], True)
+
+
+def test_a_plain_tensor_indexed_by_a_patterned_one_stays_plain():
+    plain, best = torch.arange(6.0).view(2, 3), PT.permutation([2, 0, 1]).argmax(1)
+    assert type(plain[:, best]) is torch.Tensor and plain[:, best].equal(plain[:, [2, 0, 1]])
+    assert PT.one_hot(best, 3).equal(PT.permutation(best))
+
+
 def test_scripts_can_treat_a_result_as_a_torch_scalar():
     weight = torch.tensor([0.25, 0.25], requires_grad=True)
     z = PT(weight).sum()
@@ -272,6 +289,7 @@ def test_torch_functions(function):
         (torch.linalg.inv, "torch.linalg.inv"),
         (lambda x: torch.cumsum(x, 0), "torch.cumsum"),
         (lambda x: torch.exp(x, out=torch.empty(3, 3)), "out="),
+        (lambda x: torch.mm(x, mat2=x), "^mm with mat2="),
         (np.asarray, "NumPy"),
     ],
 )

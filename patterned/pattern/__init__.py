@@ -12,7 +12,7 @@ from .axes import (
     productAxis,
     unitAxis,
 )
-from .broadcast import broadcast, broadcast_shape, overlap, read
+from .broadcast import broadcast, broadcast_shape, overlap, read, union
 from .intersect import intersect, restrict
 from .listing import Collapse, collapse, listed, support, unite
 from .pattern import Coordinate, Pattern, Table
@@ -57,6 +57,7 @@ __all__ = [
     "support",
     "take",
     "transfer",
+    "union",
     "unique_rows",
     "unitAxis",
     "unite",

@@ -1,12 +1,15 @@
 """Lining up patterns of different shapes, as an elementwise operation must."""
 
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 from torch import Tensor
 
 from ..errors import PatternedError
+from ..support import PlanCache
 from .access import nothing_of, place, transfer
 from .intersect import intersect
+from .listing import unite
 from .pattern import Pattern, Shape
 from .pieces import gathered, standardized
 
@@ -34,10 +37,28 @@ def broadcast(pattern: Pattern, shape: Shape) -> Pattern:
     return cells.over(cells.standard_order())
 
 
-def overlap(first: Pattern, *others: Pattern) -> Pattern:
+def union(*patterns: Pattern) -> Pattern:
+    """`unite`, remembered: a training loop combines the same patterns at every step."""
+    return _combined(unite, [pattern for pattern in patterns if pattern.count] or patterns[:1])
+
+
+def overlap(*patterns: Pattern) -> Pattern:
     """A pattern that stores exactly the cells that all of the given ones do."""
+    return _combined(_shared, patterns)
+
+
+_combinations: PlanCache[tuple[Pattern, ...]] = PlanCache(lambda held: sum(pattern.nbytes for pattern in held))
+
+
+def _combined(combine: Callable[..., Pattern], patterns: Sequence[Pattern]) -> Pattern:
+    if all(pattern == patterns[0] for pattern in patterns[1:]):
+        return patterns[0]
+    return _combinations.get((combine, *patterns), lambda: (combine(*patterns), *patterns))[0]
+
+
+def _shared(first: Pattern, *others: Pattern) -> Pattern:
     for other in others:
-        if other != first and (shared := intersect(first, other)[0]).count < first.count:
+        if (shared := intersect(first, other)[0]).count < first.count:
             cells = other if shared.count == other.count else first.after(shared)
             first = cells.over(cells.standard_order())
     return first

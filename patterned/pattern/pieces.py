@@ -26,11 +26,20 @@ def gathered(storage: Tensor, reading: Pattern) -> Tensor:
     if not reading.count:
         return nothing_of(storage).reshape(reading.physical_shape)
     gather, shape = Gather(reading), reading.physical_shape
-    values = gather(storage)
+    values = _run_of_rows(gather, storage) if len(gather.looked_up_axes) == 1 else gather(storage)
     repeated = [axis for axis in range(len(shape)) if axis not in gather.axes]  # one element read several times
     if repeated:
         values = values.expand(*(shape[axis] for axis in repeated), *values.shape)
     return values.permute([(repeated + gather.axes).index(axis) for axis in range(len(shape))])
+
+
+def _run_of_rows(gather: Gather, storage: Tensor) -> Tensor:
+    """As the gather, but a view if the rows that it looks up are evenly spaced."""
+    assert gather.index is not None
+    rows = Coordinate.listing(0, gather.index.numpy())
+    if not rows.strides:
+        return gather(storage)
+    return gather.rows(storage)[rows.offset :: rows.strides[0][1]][: len(gather.index)]
 
 
 def take(storage: Tensor, pattern: Pattern, dims: Sequence[int], selector: Pattern) -> Stored:

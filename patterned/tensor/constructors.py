@@ -65,7 +65,7 @@ class Constructors(Core):
 
         The indices count as data, so plans that were made for one batch serve all others of its shape.
         """
-        table = to_tensor(indices)
+        table = _positions(indices, "one-hot indices")
         paxes = [PhysicalAxis(n) for n in table.shape]
         vaxes = [*paxes, IndexAxis(table, paxes, size, runtime=True)]
         return cls(_ones(table.shape, semiring, dtype, indices), paxes, vaxes, _blank(None, semiring))
@@ -84,7 +84,7 @@ class Constructors(Core):
         cls, values: Any, offset: int = 0, *, default: float | None = None, semiring: Semiring | None = None
     ) -> Self:
         """Square matrices with the last axis of `values` on a diagonal; a positive offset is above the main one."""
-        values = _values(values)
+        values = to_tensor(values)
         if not values.dim():
             raise PatternedError("a diagonal needs at least a vector of values, not one number")
         *batch, k = paxes = [PhysicalAxis(n) for n in values.shape]
@@ -97,7 +97,7 @@ class Constructors(Core):
         """Matrices along a diagonal: a list of any sizes and patterns, or one tensor (..., blocks, rows, columns)."""
         blank = _blank(default, semiring)
         if not isinstance(blocks, list | tuple):
-            values = _values(blocks)
+            values = to_tensor(blocks)
             if values.dim() < 3:
                 raise PatternedError(f"blocks need a shape (..., blocks, rows, columns), not {tuple(values.shape)}")
             *batch, block, row, column = paxes = [PhysicalAxis(n) for n in values.shape]
@@ -118,7 +118,7 @@ class Constructors(Core):
         semiring: Semiring | None = None,
     ) -> Self:
         """A matrix with the given diagonals, each a vector or one number. Without a shape, it is square."""
-        bands, offsets = [_values(band) for band in diagonals], integers([list(offsets)])
+        bands, offsets = [to_tensor(band) for band in diagonals], integers([list(offsets)])
         if not bands or len(bands) != len(offsets) or len(set(offsets)) < len(offsets):
             raise PatternedError(f"{len(bands)} diagonals need as many distinct offsets, not {offsets}")
         if shape is None:
@@ -144,7 +144,7 @@ class Constructors(Core):
         cls, values: Any, *, upper: bool = False, default: float | None = None, semiring: Semiring | None = None
     ) -> Self:
         """A triangle with its diagonal: from a vector that packs it row by row, or cut out of matrices."""
-        values, blank = _values(values), _blank(default, semiring)
+        values, blank = to_tensor(values), _blank(default, semiring)
         triangle = np.triu_indices if upper else np.tril_indices
         if values.dim() >= 2:
             *batch, height, width = values.shape
@@ -171,7 +171,7 @@ class Constructors(Core):
 
         Values given for the same cell are added in the semiring.
         """
-        columns, values = _positions(indices, "coordinates"), _values(values)
+        columns, values = _positions(indices, "coordinates"), to_tensor(values)
         if columns.ndim != 2 or not len(columns) or values.shape[:1] != columns.shape[1:]:
             raise PatternedError(
                 f"indices need a shape (axes, n) and values (n, ...), not {columns.shape} and {tuple(values.shape)}"
@@ -239,24 +239,15 @@ def _blank(default: float | None, semiring: Semiring | None) -> float:
 
 def _ones(shape: Sequence[int], semiring: Semiring | None, dtype: torch.dtype | None, near: Any = None) -> Tensor:
     semiring = semiring or _REAL
-    device = near.device if isinstance(near, Tensor) else semiring.device
+    device = near.device if isinstance(near, Tensor | Core) else semiring.device
     return torch.full(shape, semiring.one, dtype=dtype or semiring.dtype, device=device)
-
-
-def _values(values: Any) -> Tensor:
-    """Values to be stored. A patterned tensor can give them if that fills nothing in."""
-    if not isinstance(values, Core):
-        return to_tensor(values)
-    if not values.pattern.is_full:
-        raise PatternedError("these values have a pattern of their own; pass to_dense() to store all their cells")
-    return values.to_dense()
 
 
 def _positions(indices: Any, what: str) -> Indices:
     """A copy that the pattern can keep."""
     if isinstance(indices, list | tuple) and all(isinstance(row, Tensor) for row in indices):
         indices = [row.cpu().numpy() for row in indices]
-    table = to_tensor(indices).detach().cpu().numpy()
+    table = Core._coerce(indices).to_dense().numpy(force=True)
     if table.size and table.dtype.kind not in "iu":
         raise PatternedError(f"{what} must be integers, not {table.dtype}")
     return table.astype(np.int64)

@@ -256,11 +256,15 @@ def same_number(x: Any, y: Any) -> bool:
 
 
 def to_tensor(values: Any) -> Tensor:
-    """A tensor as it is; an array or nested lists as torch would convert them."""
+    """A tensor as it is; an array or nested lists as torch would convert them; a full patterned one."""
     if isinstance(values, Tensor):
         if values.layout != torch.strided:
             raise PatternedError("convert a torch.sparse tensor with PatternedTensor.from_sparse")
         return values
+    if isinstance(values, Core):
+        if not values.pattern.is_full and values.numel() > 1:
+            raise PatternedError("these values have a pattern of their own; pass to_dense() to use all their cells")
+        return values.to_dense()
     try:
         array = np.array(values)
         tensor = torch.from_numpy(array)

@@ -24,6 +24,8 @@ _SYNONYMS = {
     "greater_equal": "ge", "less": "lt", "less_equal": "le", "moveaxis": "movedim", "multiply": "mul",
     "negative": "neg", "not_equal": "ne", "subtract": "sub", "swapaxes": "transpose", "true_divide": "div",
 }  # fmt: skip
+# These take all their values from the first argument, so a plain tensor gives a plain result.
+_OF_THE_FIRST_ALONE = {"__getitem__", "expand_as", "index_select", "to"}
 # Options that torch's Python wrappers pass along even when the caller gave none.
 _UNSET: dict[str, Any] = {"out": None, "dtype": None, "inplace": False}
 
@@ -45,7 +47,9 @@ def dispatch(function: Function, arguments: Sequence[Any], options: Mapping[str,
 
 
 def _unsupported(function: Function, detail: str) -> UnsupportedError:
-    name = torch.overrides.resolve_name(function) or getattr(function, "__name__", repr(function))
+    name, known = getattr(function, "__name__", repr(function)), torch.overrides.resolve_name(function) or ""
+    # Torch may know a function by another of its aliases, which the caller would not recognize.
+    name = known if name.endswith(known.rpartition(".")[2] or ".") else name
     return UnsupportedError(f"{name}{detail} does not support PatternedTensor; call to_dense() on the tensor first")
 
 
@@ -66,6 +70,8 @@ def _method(name: str) -> Function:
         if in_place and is_broadcast(first):
             raise UnsupportedError("cannot write to a broadcast tensor; clone() it first")
         result = method(as_patterned(first), *arguments, **options)
+        if isinstance(first, Tensor) and name in _OF_THE_FIRST_ALONE:
+            return result.to_dense()
         return first if in_place else result
 
     return call

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..errors import PatternedError, brief
 from ..pattern import Coordinate, Indices, Pattern, broadcast_shape, narrow, take, unique_rows
-from .core import Core, OutOfRangeError, to_tensor
+from .core import Core, OutOfRangeError
 from .shaping import Shaping
 
 #: What one entry of an index does to one axis. None adds an axis.
@@ -27,7 +27,7 @@ class Indexing(Shaping):
 
     def __len__(self) -> int:
         if not self.ndim:
-            raise TypeError("a tensor without axes has no length")
+            raise TypeError("a PatternedTensor without axes has no length; to_dense() gives a plain tensor")
         return self.pattern.shape[0]
 
     def __iter__(self) -> Iterator[Self]:
@@ -36,7 +36,7 @@ class Indexing(Shaping):
     def __getitem__(self, index: Any) -> Self:
         entries = self._entries(index)
         if self.pattern.is_dense:
-            return self._from_dense(self.to_dense()[tuple(map(_for_torch, entries))], self.default)
+            return self._from_dense(self.to_dense()[tuple(map(for_torch, entries))], self.default)
         axes = [entry for entry in entries if entry is not None]
         picks = {
             d: range(e, e + 1) if isinstance(e, int) else e for d, e in enumerate(axes) if isinstance(e, int | range)
@@ -105,7 +105,7 @@ class Indexing(Shaping):
 
     def index_select(self, dim: int, index: Any) -> Self:
         """The given positions of an axis."""
-        return self._along(dim, to_tensor(index).reshape(-1))
+        return self._along(dim, self._coerce(index).reshape(-1))
 
     def _along(self, dim: int, part: Any) -> Self:
         return self[(*[slice(None)] * self._dim(dim), part)]
@@ -179,7 +179,8 @@ def _from_the_front(positions: Any, size: int, dim: int) -> int | Indices:
     return positions + size * (positions < 0)
 
 
-def _for_torch(entry: Entry) -> Any:
+def for_torch(entry: Entry) -> Any:
+    """An entry as a part of a plain tensor's index."""
     if isinstance(entry, range):
         return slice(entry.start, entry.stop, entry.step)
     return torch.from_numpy(entry) if isinstance(entry, np.ndarray) else entry

@@ -8,11 +8,11 @@ from typing import Any, Self
 import torch
 
 from ..errors import PatternedError, brief
-from ..pattern import unite
+from ..pattern import union
 from .binary import Binary
 from .conversion import Conversion
 from .core import is_broadcast
-from .indexing import Indexing
+from .indexing import Indexing, for_torch
 from .unary import Unary
 
 
@@ -27,7 +27,7 @@ class InPlace(Unary, Binary, Indexing, Conversion):
     def copy_(self, src: Any) -> Self:
         """Take the values of a tensor that broadcasts to this one's shape."""
         source = self._coerce(self._as_tensor(src)).to(self.device, self.dtype).expand(self.shape)
-        if unite(self.pattern, source.pattern).count == self.pattern.count:
+        if union(self.pattern, source.pattern).count == self.pattern.count:
             values = source.stored_on(self.pattern)
             self._make_writable()
             aliased = values.untyped_storage().data_ptr() == self.physical.untyped_storage().data_ptr()
@@ -43,8 +43,24 @@ class InPlace(Unary, Binary, Indexing, Conversion):
         self.default = source.default if not source.pattern.is_full else self.default
         return self
 
+    @property
+    def data(self) -> Self:
+        """The same storage, outside autograd. Assigning to it copies values in."""
+        return self.detach()
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        with torch.no_grad():
+            self.copy_(values)
+
     def __setitem__(self, index: Any, value: Any) -> None:
         """Write to cells that the pattern stores."""
+        values = self._coerce(self._as_tensor(value)).to(self.device, self.dtype).clone()
+        if self.pattern.is_dense:
+            entries = tuple(map(for_torch, self._entries(index)))
+            self._make_writable()
+            self.to_dense()[entries] = values.to_dense()
+            return
         places = torch.arange(self.pattern.count, device=self.device).view(self.pattern.physical_shape)
         chosen = self.of(places, self.pattern)[index]
         if not chosen.pattern.is_full:
@@ -52,16 +68,19 @@ class InPlace(Unary, Binary, Indexing, Conversion):
                 f"index {brief(index)} reaches cells that the pattern does not store; "
                 "use where or masked_fill, or write to to_dense()"
             )
-        values = self._coerce(self._as_tensor(value)).to(self.device, self.dtype).expand(chosen.shape).clone()
         self._make_writable()
-        self.physical.put_(chosen.to_dense(), values.to_dense())
+        self.physical.put_(chosen.to_dense(), values.expand(chosen.shape).to_dense())
 
     def _make_writable(self) -> None:
         """Give broadcast cells a place each."""
-        if is_broadcast(self.physical):
-            gathers_gradient = self.requires_grad and self.is_leaf
-            copied = (self.detach() if gathers_gradient else self).clone()
-            self.replace_storage(copied.physical.requires_grad_() if gathers_gradient else copied.physical)
+        if not is_broadcast(self.physical):
+            return
+        if self.requires_grad and self.is_leaf:
+            grad = self.grad
+            self.replace_storage(self.detach().clone().physical.requires_grad_())
+            self.grad = grad
+        else:
+            self.replace_storage(self.clone().physical)
 
     def _update(self, operation: Callable[..., Self], *arguments: Any, **options: Any) -> Self:
         recorded = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in (self, *arguments))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..pattern import Pattern, broadcast, broadcast_shape, overlap, read, unite
+from ..pattern import Pattern, broadcast, broadcast_shape, overlap, read, union
 from .core import Core, check_room
 
 Patterned = TypeVar("Patterned", bound=Core)
@@ -52,7 +52,7 @@ class Operands(Generic[Patterned]):
 
     def union(self, *numbers: int) -> Pattern:
         """The cells that any of some operands stores."""
-        return unite(*map(self.pattern, numbers))
+        return union(*map(self.pattern, numbers))
 
     def apply(self, function: Function, pattern: Pattern | None = None, default: Tensor | None = None) -> Patterned:
         """The result on a pattern outside which it is `default`.
