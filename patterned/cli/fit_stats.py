@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import torch.distributed as dist
 from tqdm import tqdm
 
@@ -54,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     assigned = _assigned(arguments.assign, arguments.type_map)
     if assigned and arguments.type_blind:
         _warn("--assign has no effect on a type-blind fit")
-    with _process_group() as rank:
+    with _one_thread(), _process_group() as rank:
         figure = plot.new_figure(arguments.plot) if arguments.plot and rank == 0 else None
         with tqdm(
             desc="reading", unit=" frames", unit_scale=True, delay=_PATIENCE, leave=False, disable=rank > 0 or None
@@ -88,6 +89,17 @@ def run(arguments: argparse.Namespace) -> int:
 def _sources(paths: Sequence[str]) -> Iterator[Any]:
     for path in {os.path.realpath(path): path for path in paths}.values():
         yield from store.fit_sources(path) if store.is_store(path) else [path]
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The sums are many short steps, and on a busy machine each would wait milliseconds for its other threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager

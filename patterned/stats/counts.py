@@ -34,18 +34,18 @@ class Counts(NamedTuple):
     values: np.ndarray
 
     @staticmethod
-    def dense(matrix: np.ndarray, columns: np.ndarray | None = None) -> Counts:
-        """From a matrix (frames, types), whose columns may stand for other types than their own numbers."""
+    def dense(matrix: np.ndarray) -> Counts:
+        """From a matrix (frames, types)."""
         frames, width = matrix.shape
-        columns = np.arange(width) if columns is None else columns
         if frames and not matrix.strides[0]:
             used = np.flatnonzero(matrix[0])
             shape = len(used), frames
-            return Counts(np.broadcast_to(columns[used, None], shape), np.broadcast_to(matrix[0, used, None], shape))
+            return Counts(np.broadcast_to(used[:, None], shape), np.broadcast_to(matrix[0, used, None], shape))
         if width <= _FEW_TYPES:
-            return Counts(np.broadcast_to(columns[:, None], (width, frames)), matrix.T)
-        rows, types = np.divmod(np.flatnonzero(matrix != 0), width)
-        return Counts.of_cells(rows, columns[types], matrix[rows, types], frames)
+            return Counts(np.broadcast_to(np.arange(width)[:, None], (width, frames)), matrix.T)
+        cells = np.flatnonzero(matrix != 0)
+        rows = cells // width
+        return Counts.of_cells(rows, cells - rows * width, matrix.take(cells), frames)
 
     @staticmethod
     def of_cells(rows: np.ndarray, types: np.ndarray, values: np.ndarray, frames: int) -> Counts:
@@ -53,8 +53,8 @@ class Counts(NamedTuple):
         sizes = np.bincount(rows, minlength=frames)
         slots = np.arange(len(rows)) - (sizes.cumsum() - sizes)[rows]
         shape = sizes.max(initial=0), frames
-        counts = Counts(np.zeros(shape, np.int64), np.zeros(shape, values.dtype))
-        counts.types[slots, rows], counts.values[slots, rows] = types, values
+        counts, places = Counts(np.zeros(shape, np.int64), np.zeros(shape, values.dtype)), slots * frames + rows
+        counts.types.reshape(-1)[places], counts.values.reshape(-1)[places] = types, values
         return counts
 
     @staticmethod

@@ -6,7 +6,7 @@ from stats_data import NAMES, bits, molecules, write_hdf5, write_lmdb, write_sys
 
 import patterned as pt
 from patterned.stats import ReduStatAccumulator, ReduStatScanner, find_sources, read_frames
-from patterned.stats.readers import deepmd, open_source, xyz, xyz_text
+from patterned.stats.readers import deepmd, open_source, read_frames_at, xyz, xyz_text
 
 WRITERS = {
     "a.xyz": write_xyz,
@@ -50,6 +50,8 @@ def test_every_format_gives_the_same_frames_and_the_same_bits(tmp_path, name):
     if name != "a.hdf5":
         assert [(f.position, f.values["energy"]) for f in frames_of(tmp_path, 17)] == list(enumerate(energies))[17:]
         source = open_source(*find_sources(tmp_path))
+        picked = read_frames_at(source.name, [0, 1, 18, 29, 30])
+        assert [frame.values["energy"] for frame in picked] == energies[[0, 1, 18, 29]].tolist()
         parts = [[row[0] for row in rows_of(source.shared_blocks(["energy"], part, 3))] for part in range(3)]
         assert all(parts) and sorted(sum(parts, [])) == list(range(30))
 
@@ -109,6 +111,15 @@ def test_deepmd_fields_keep_their_dtype_and_lose_their_padding(tmp_path):
 def test_a_set_of_one_flat_frame(tmp_path):
     path = write_system(tmp_path / "a", [0], coord=np.zeros(3), dipole=[1.0, 2.0, 3.0])
     assert ReduStatScanner(path, "dipole").solve().bias.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_raw_text_as_editors_save_it(tmp_path, encoding, newline):
+    path, mark = write_system(tmp_path / "a", [0], sets=0), "\ufeff" * encoding.endswith("be")
+    text = mark + "# eV\n" + "".join(f"{n}.0D0\n\n" for n in range(11))
+    (path / "energy.raw").write_text(text, encoding, newline=newline)
+    assert [frame.values["energy"].tolist() for frame in frames_of(path)] == list(range(11))
 
 
 def cut_short(path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from ...errors import FormatError
@@ -14,7 +15,7 @@ from .lmdb import LmdbFile
 from .trees import GROUP_MARK, hdf5_systems, is_hdf5
 from .xyz import XyzFile
 
-__all__ = ["find_sources", "open_source", "read_frames"]
+__all__ = ["find_sources", "open_source", "read_frames", "read_frames_at"]
 
 PathLike = str | os.PathLike[str]
 
@@ -47,6 +48,14 @@ def open_source(source: str) -> DeepmdSystem | LmdbFile | XyzFile:
 def read_frames(source: str, start: int = 0) -> Iterator[Frame]:
     """The frames of a source, with all their fields, from position `start` on."""
     return open_source(source).frames(start)
+
+
+def read_frames_at(source: str, positions: Iterable[int]) -> Iterator[Frame]:
+    """The frames at rising positions, as far as the source goes. An XYZ file is passed over only once."""
+    opened = open_source(source)
+    if isinstance(opened, XyzFile):
+        return opened.frames_at(positions)
+    return (frame for position in positions for frame in islice(opened.frames(position), 1))
 
 
 def _split(address: str) -> tuple[Path, str | None]:

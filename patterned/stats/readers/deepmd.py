@@ -78,7 +78,7 @@ class _Contents:
         entries, self._name = tree.entries(), name
         if "type.raw" not in entries:
             raise FormatError(f"{name} has no type.raw")
-        self.names = tree.words("type_map.raw") if "type_map.raw" in entries else None
+        self.names = (tree.words("type_map.raw") or None) if "type_map.raw" in entries else None
         self.nopbc = "nopbc" in entries and tree.words("nopbc") != ["False"]
         folders = [entry for entry in entries if entry.startswith("set.") and tree.entries(entry)]
         self.sets = [_Set(tree, name, folder) for folder in folders or [""]]

@@ -56,7 +56,7 @@ def check_types(types: np.ndarray, ntypes: int | None, source: str, first: int) 
     if bad.any():
         row, atom = np.argwhere(bad)[0]
         allowed = "an index" if ntypes is None else f"an index into the type map's {ntypes} names"
-        raise bad_frame(source, first + row, f"atom {atom} has type {types[row, atom]}, which is not -1 or {allowed}")
+        raise bad_frame(source, first + row, f"atom {atom} has type {types[row, atom]:g}, which is not -1 or {allowed}")
     return types if types.dtype.kind == "i" else types.astype(np.int64)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from ..frames import bad_frame
 GROUP_MARK = "#"
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _INTEGER_TEXT = "real_atom_types", "numb_copy"
 
 
@@ -48,35 +47,41 @@ class TextArray:
 
     def __init__(self, path: Path) -> None:
         self._path, self._row, self._offset = path, 0, 0
-        with path.open("rb") as file:
+        with _open_text(path) as file:
             lines = _lines(file)
-            width = len(next(lines, b"").split())
+            width = len(next(lines, "").split())
             self.shape: tuple[int, ...] = (bool(width) + sum(1 for _ in lines), width)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(self.shape[0])
         if start < self._row:
             self._row = self._offset = 0
-        with self._path.open("rb") as file:
+        with _open_text(self._path) as file:
             file.seek(self._offset)
             lines = list(islice(_lines(file), start - self._row, stop - self._row))
             self._row, self._offset = stop, file.tell()
         values = np.empty((len(lines), self.shape[1]))
         for row, line in enumerate(lines):
-            words = line.replace(b"D", b"e").replace(b"d", b"e").split()
+            words = line.replace("D", "e").replace("d", "e").split()
             if len(words) != self.shape[1]:
                 raise bad_frame(str(self._path), start + row, f"{len(words)} values, but frame 0 has {self.shape[1]}")
             try:
                 values[row] = list(map(float, words))
             except ValueError:
-                text = brief(line.decode(errors="replace").strip())
-                raise bad_frame(str(self._path), start + row, f"expected numbers, not {text}") from None
+                raise bad_frame(str(self._path), start + row, f"expected numbers, not {brief(line)}") from None
         whole = self._path.stem in _INTEGER_TEXT and np.isfinite(values).all() and not (values % 1).any()
         return values.astype(np.int64) if whole else values
 
 
-def _lines(file: Iterable[bytes]) -> Iterator[bytes]:
-    return filter(None, (line.removeprefix(_BYTE_ORDER_MARK).partition(b"#")[0].strip() for line in file))
+def _open_text(path: Path) -> TextIO:
+    with path.open("rb") as file:
+        wide = file.read(2) in (b"\xff\xfe", b"\xfe\xff")
+    return path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace")
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    """The lines that hold more than a comment. Iterating over the file itself would disable `tell`."""
+    return filter(None, (line.partition("#")[0].strip() for line in iter(file.readline, "")))
 
 
 class Directory:
@@ -88,9 +93,8 @@ class Directory:
         return sorted(name for name in os.listdir(path) if name[0] != ".") if path.is_dir() else []
 
     def words(self, name: str) -> list[str]:
-        data = (self._path / name).read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
-        return [word for line in text.splitlines() for word in line.partition("#")[0].split()]
+        with _open_text(self._path / name) as file:
+            return " ".join(_lines(file)).split()
 
     def array(self, name: str) -> Any:
         return (NpyArray if name.endswith(".npy") else TextArray)(self._path / name)

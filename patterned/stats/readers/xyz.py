@@ -5,9 +5,9 @@ from __future__ import annotations
 import gzip
 import io
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from itertools import groupby, islice
+from itertools import count, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,9 +59,17 @@ class XyzFile:
         return found - {PROPERTIES, "species"}
 
     def frames(self, start: int = 0) -> Iterator[Frame]:
-        for chunk in self._chunks():
-            for number in range(max(start - chunk.first, 0), len(chunk.heads)):
-                yield self._frame(chunk, number)
+        return self.frames_at(count(start))
+
+    def frames_at(self, positions: Iterable[int]) -> Iterator[Frame]:
+        chunks, end = self._chunks(), 0
+        for position in positions:
+            while position >= end:
+                if (chunk := next(chunks, None)) is None:
+                    return
+                end = chunk.first + len(chunk.heads)
+            assert chunk is not None
+            yield self._frame(chunk, position - chunk.first)
 
     def blocks(self, keys: Sequence[str]) -> Iterator[Block]:
         return self.shared_blocks(keys, 0, 1)
