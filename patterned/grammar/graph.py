@@ -332,12 +332,16 @@ class Graph(LabelTables):
         self.ext = [kept if node == dropped else node for node in self._ext]
         del self._nodes[dropped.id]
 
-    def _include(self, nodes: Iterable[Node]) -> None:
+    def _include(self, nodes: tuple[Node, ...]) -> None:
         """Add all the nodes that are missing, or if an id is taken, none."""
+        for node in nodes:
+            if self._nodes.get(node.id) is not node:
+                break
+        else:
+            return
         missing: dict[Id, Node] = {}
         for node in nodes:
-            known = self._nodes.get(node.id) or missing.setdefault(node.id, node)
-            if known is not node and known != node:
+            if (self._nodes.get(node.id) or missing.setdefault(node.id, node)) != node:
                 raise PatternedError(f"two nodes have the id {brief(node.id)}")
         for node in missing.values():
             self.add_node(node)
