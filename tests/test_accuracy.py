@@ -274,3 +274,17 @@ def test_matrix_free_solves_agree_with_elimination(semiring, either_layout, monk
 def test_refusals(weights, options, words):
     with pytest.raises(pt.PatternedError, match=words):
         pt.sum_product(build(QUADRATIC, weights), **options)
+
+
+@pytest.mark.parametrize("size", [5, 40])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_many_right_hand_sides_share_one_factorisation(size, sparse):
+    generator = torch.Generator().manual_seed(size)
+    a, b = (torch.rand(size, n, dtype=torch.float64, generator=generator).requires_grad_() for n in (size, 300))
+    weights = a / size
+    if sparse:
+        weights = pt.PatternedTensor.from_sparse((weights * (a > 0.7)).to_sparse())
+    call = pt.SumProduct.prepare(pt.parse_fgg("X[i,c] += b[i,c] + a[i,j] * X[j,c]", a=weights, b=b))
+    results = call.run()[0].to_dense(), torch.linalg.solve(torch.eye(size) - a / size * (a > 0.7 * sparse), b)
+    torch.testing.assert_close(*[(x, *torch.autograd.grad(x.square().sum(), (a, b))) for x in results])
+    assert call.reports()[0].method == "linear (dense)"

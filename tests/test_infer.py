@@ -63,7 +63,6 @@ def infer(command, tmp_path):
         ("1 1 0", "PR", "-0.698970004336"),
         ("0", "MAP", "2 1 2"),
         ("1\n0", "MAP", "2 1 2"),
-        ("", "MAP", "2 1 2"),
         ("2\n1 1 0\n1 1 2", "MAP", "2 0 0\n2 1 2"),
     ],
 )
@@ -72,7 +71,7 @@ def test_answers(infer, evidence, task, answer):
 
 
 def test_a_total_beyond_float64(infer):
-    assert infer("MARKOV 1 2 3 1 0 1 0 1 0" + " 2 1e200 0" * 3, "", "PR")[1] == "PR\n600\n"
+    assert infer("MARKOV 1 2 3 1 0 1 0 1 0" + " 2 1e200 0" * 3, "0", "PR")[1] == "PR\n600\n"
 
 
 def clique(size):
@@ -88,15 +87,16 @@ def clique(size):
     ("model", "evidence", "words"),
     [
         (RAIN, "2 0 0 1 2", "probability zero"),
-        (RAIN[:-8], "", "truncated: it ends before the end of factor 1's table"),
+        (RAIN[:-8], "0", "truncated: it ends before the end of factor 1's table"),
         (RAIN, "2 0 0 1", "truncated"),
+        (RAIN, "", "is empty"),
         (RAIN, "1 1 3", "the value of variable 1 is '3'"),
         (RAIN, "2 0 0 0 1", "both 0 and 1"),
-        (RAIN + "7", "", "line 14: '7' comes after"),
-        (RAIN.replace("0.5 0.5", "0,5 0,5"), "", "line 12: factor 1's table holds '0,5'"),
-        (RAIN.replace("\n6\n", "\n5\n"), "", "5 entries"),
-        ("GRAPH 1", "", "not MARKOV or BAYES"),
-        pytest.param(clique(45), "", "too wide", id="clique"),
+        (RAIN + "7", "0", "line 14: '7' comes after"),
+        (RAIN.replace("0.5 0.5", "0,5 0,5"), "0", "line 12: factor 1's table holds '0,5'"),
+        (RAIN.replace("\n6\n", "\n5\n"), "0", "5 entries"),
+        ("GRAPH 1", "0", "not MARKOV or BAYES"),
+        pytest.param(clique(45), "0", "too wide", id="clique"),
     ],
 )
 def test_refusals(infer, model, evidence, words):

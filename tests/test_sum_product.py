@@ -134,3 +134,10 @@ def test_parameters_give_broadcast_weights_storage_of_their_own():
     pt.sum_product(fgg).backward()
     optimizer.step()
     assert fgg.factors["x"].weights.tolist() == [0.75, 0.5]
+
+
+def test_one_diagonal_does_not_make_a_wide_dense_rule_be_listed():
+    pairs = [f"m[x{i},x{j}]" for i in range(14) for j in range(i)]
+    fgg = pt.parse_fgg(f"S += m[x0,x0] * {' * '.join(pairs)}", m=torch.ones(2, 2))
+    assert pt.sum_product(fgg).item() == 2**14
+    assert pt.SumProduct.prepare(fgg).program.schedule.products < 200

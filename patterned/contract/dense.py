@@ -22,7 +22,7 @@ class _Side:
         self._inverse = sorted(range(len(order)), key=order.__getitem__)
         self._missing = [dim for dim, letter in enumerate(wanted) if letter not in letters]
         self._own = [sizes[letter] if letter in letters else 1 for letter in wanted]
-        self._full = [sizes[letter] for letter in wanted]
+        self._full = tuple(sizes[letter] for letter in wanted)
         self.matrices = tuple(prod(sizes[letter] for letter in group) for group in groups)
 
     def arrange(self, x: Tensor) -> Tensor:

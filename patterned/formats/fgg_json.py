@@ -140,6 +140,8 @@ def _nodes_at(positions: Sequence[Any], nodes: Sequence[Node], edge: str | None)
     for position in positions:
         if type(position) is not int or not 0 <= position < len(nodes):
             what = "an external" if edge is None else f"an attachment of edge {brief(edge)}"
+            if type(position) is not int:
+                raise FormatError(f"{what} is {show(position)}, but must be written as an integer")
             raise FormatError(f"{what} is {show(position)}, but the rule has {len(nodes)} nodes, numbered from 0")
     return [nodes[position] for position in positions]
 

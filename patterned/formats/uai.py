@@ -42,7 +42,7 @@ def read_evidence(path: str, sizes: list[int]) -> list[dict[int, int]]:
     """The observed values of each sample. A file without a leading sample count has one sample."""
     words = _Words(path)
     if not words.all:
-        return [{}]
+        raise FormatError(f"{path} is empty; an evidence file that observes nothing holds 0")
     if words.all[0] == str(len(words.all) // 2) and len(words.all) % 2:
         return [_sample(words, sizes)]
     count = words.integer("the leading count")

@@ -5,7 +5,7 @@ Axes that meet at a node must be treated alike, so the choice is made for whole 
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from math import prod
 
@@ -17,7 +17,7 @@ from .normalize import Label, NormalGrammar
 _PRODUCTS_PER_RULE = 64
 # Blocks whose products have no more terms than this gain nothing from BLAS.
 _TINY_BLOCKS = 16
-# A table that ties a class to itself densely leaves no sparsity to find, once it is this large.
+# Tables that tie a class to itself densely leave no sparsity to find, once one rule has this many entries.
 _HEAVY_COUPLING = 256
 
 
@@ -38,7 +38,7 @@ def dense_axes(grammar: NormalGrammar, terminals: Mapping[Label, Pattern]) -> di
                 rules.append((met, product.sizes))
 
     by_label = {label: list(map(classes.find, own)) for label, own in axes.items()}
-    listed = _structured({label: terminals[label] for label in by_label if label in terminals}, by_label)
+    listed = _structured({label: terminals[label] for label in by_label if label in terminals}, by_label, grammar)
     dense = {number for numbers in by_label.values() for number in numbers} - listed
     whole, dense_part = [], []
     for met, sizes in rules if dense else ():
@@ -52,12 +52,15 @@ def dense_axes(grammar: NormalGrammar, terminals: Mapping[Label, Pattern]) -> di
     }
 
 
-def _structured(terminals: Mapping[Label, Pattern], classes: Mapping[Label, list[int]]) -> set[int]:
+def _structured(
+    terminals: Mapping[Label, Pattern], classes: Mapping[Label, list[int]], grammar: NormalGrammar
+) -> set[int]:
     """The classes whose structure is worth following cell by cell."""
     listed: set[int] = set()
-    # By class: the largest table that is dense on it, that ties it to itself densely, that has
-    # structure on it alone, and that ties it to itself with structure. Sizes are as if dense on it.
-    plain, coupling, partial, related = (defaultdict[int, int](int) for _ in range(4))
+    # By class: the largest table that is dense on it, that has structure on it alone, and that ties it
+    # to itself with structure. Sizes are as if the table were dense on it.
+    plain, partial, related = (defaultdict[int, int](int) for _ in range(3))
+    couplings: dict[Label, dict[int, int]] = defaultdict(dict)
     for label, pattern in terminals.items():
         dims = [dim for dim, size in enumerate(pattern.shape) if size != 1]
         numbers = dict(zip(dims, classes[label], strict=True))
@@ -66,8 +69,9 @@ def _structured(terminals: Mapping[Label, Pattern], classes: Mapping[Label, list
         whole = dims if pattern.is_full else [dim for dim in dims if dim in pattern.plain_dims]
         for dim, number in numbers.items():
             if dim in whole:
-                table = coupling if sum(numbers[other] == number for other in whole) > 1 else plain
-                table[number] = max(table[number], pattern.count)
+                plain[number] = max(plain[number], pattern.count)
+                if sum(numbers[other] == number for other in whole) > 1:
+                    couplings[label][number] = pattern.count
                 continue
             group, axes = pattern.linked(pattern.axes[dim].uses)
             if any(numbers.get(other, number) != number for other in group):
@@ -76,10 +80,10 @@ def _structured(terminals: Mapping[Label, Pattern], classes: Mapping[Label, list
                 table = related if len(group) > 1 else partial
                 rest = pattern.count // max(1, prod(pattern.physical_shape[axis] for axis in axes))
                 table[number] = max(table[number], rest * prod(pattern.shape[d] for d in group or [dim]))
-    for number, size in related.items():
-        if coupling[number] < max(_HEAVY_COUPLING, size // 4):
-            listed.add(number)
-    for number, size in partial.items():
-        if max(plain[number], coupling[number]) < size // 4 or not (plain[number] or coupling[number]):
-            listed.add(number)
+    heaviest: Counter[int] = Counter()
+    for products in grammar.products.values() if couplings and related else ():
+        for product in products:
+            heaviest |= sum((Counter(couplings[label]) for label, _ in product.edges if label in couplings), Counter())
+    listed.update(number for number, size in related.items() if heaviest[number] < max(_HEAVY_COUPLING, size // 4))
+    listed.update(number for number, size in partial.items() if plain[number] < max(1, size // 4))
     return listed

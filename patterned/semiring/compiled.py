@@ -43,25 +43,25 @@ def _run(a: Tensor, b: Tensor, argument: bool) -> list[Tensor]:
     if b.shape[2] < min(width, a.shape[1]):
         return [result.mT for result in _run(b.mT, a.mT, argument)]
     results = [a.new_empty((a.shape[0], a.shape[1], b.shape[2])) for _ in range(1 + argument)]
-    arrays = [x.detach().contiguous().numpy() for x in (a, b, results[0], results[-1])]
-    _in_threads(partial(_panels, *arrays, argument, width), len(a) * -(-b.shape[2] // width), a, b)
+    _in_threads(_panels, (a, b, results[0], results[-1]), (argument, width), len(a) * -(-b.shape[2] // width))
     return results
 
 
 def sum_of_exponentials(weights: Tensor, a: Tensor, b: Tensor, shift: Tensor) -> Tensor:
     """Σ over k of weights[:, m, k] · exp(a[:, m, k] + b[:, k, n] + shift[:, m, n]), for exponents below 80."""
     result = shift.new_zeros(shift.shape)
-    arrays = [x.detach().contiguous().numpy() for x in (weights, a, b, shift, result)]
-    real, degree = arrays[0].dtype.type, 6 if a.dtype == torch.float32 else 12
+    real, degree = (np.float32, 6) if a.dtype == torch.float32 else (np.float64, 12)
     series = tuple(real(math.log(2) ** n / math.factorial(n)) for n in range(degree, -1, -1))
-    constants = real(1 / math.log(2)), real(np.finfo(real).minexp + 1), real(0)
-    _in_threads(partial(_exponential_rows, *arrays, series, *constants), a.shape[0] * a.shape[1], a, b)
+    constants = series, real(1 / math.log(2)), real(np.finfo(real).minexp + 1), real(0)
+    _in_threads(_exponential_rows, (a, b, weights, shift, result), constants, a.shape[0] * a.shape[1])
     return result
 
 
-def _in_threads(work: Callable[[int, int], None], count: int, a: Tensor, b: Tensor) -> None:
-    """Share out `range(count)` among as many of torch's threads as the product of a and b can use."""
-    threads = max(1, min(torch.get_num_threads(), count, a.numel() * b.shape[2] // _TERMS_PER_THREAD))
+def _in_threads(kernel: Any, tensors: tuple[Tensor, ...], constants: tuple[Any, ...], count: int) -> None:
+    """Share out `range(count)` among as many of torch's threads as the product of the first two tensors can use."""
+    work = partial(kernel, *(x.detach().contiguous().numpy() for x in tensors), *constants)
+    terms = tensors[0].numel() * tensors[1].shape[2]
+    threads = max(1, min(torch.get_num_threads(), count, terms // _TERMS_PER_THREAD))
     bounds = [count * thread // threads for thread in range(threads + 1)]
     if threads == 1:
         work(0, count)
@@ -165,8 +165,7 @@ def _copy(source: Array, target: Array, count: int) -> None:
         target[i] = source[i]
 
 
-@intrinsic
-def _power_of_two(typing_context: Any, exponent: Any) -> Any:
+def _power_of_two_code(typing_context: Any, exponent: Any) -> Any:
     """2 to a whole power, made from its bits: a call to the C library would stop the loop vectorising."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -177,11 +176,14 @@ def _power_of_two(typing_context: Any, exponent: Any) -> Any:
     return exponent(exponent), generate
 
 
+_power_of_two: Any = intrinsic(_power_of_two_code)
+
+
 @numba.njit(cache=True, nogil=True, fastmath={"contract"})
 def _exponential_rows(
-    weights: Array,
     a: Array,
     b: Array,
+    weights: Array,
     shift: Array,
     out: Array,
     series: tuple[float, ...],

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from fractions import Fraction
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ..pattern import Indices
 from ..semiring import BuiltinSemiring, LogSemiring
-from .linear import Krylov, Matrix, Solver
+from .linear import Krylov, Matrix, Repeated, Solver
 from .memory import Array, Memory
 from .system import System
 
@@ -82,7 +83,7 @@ class Equations:
         self.store(x)
         if not np.isfinite(factors := self.memory.scalars[monomials.factors]).all():
             return None
-        exact = np.frompyfunc(Fraction, 1, 1)
+        exact: Any = np.frompyfunc(Fraction, 1, 1)
         sums = np.add.reduceat(np.multiply.reduceat(exact(factors), monomials.starts), monomials.sum_starts)
         return (sums - exact(x)).astype(np.float64)
 
@@ -91,6 +92,11 @@ class Equations:
 
     def solver(self, shift: float = 0.0) -> Solver | None:
         """A solver for (1 + shift) I − J by the cheapest means, or None if the series in J diverges."""
+        copies = self.system.copies if self.semiring.zero == 0 else None  # in logs, each copy has its own units
+        if copies is not None and len(copies.numbers) <= KRYLOV_UNKNOWNS:
+            values = [paths.derivatives(self.memory, self.semiring, copies.dims) for paths in self.system.paths]
+            one = Matrix(copies.sparsity, np.concatenate(values)).factor(shift)
+            return None if one is None else Repeated(one, copies.numbers)
         if self.system.size <= KRYLOV_UNKNOWNS or shift:
             return self.jacobian().factor(shift)
         from scipy.sparse import csr_array
@@ -98,8 +104,8 @@ class Equations:
         rows, columns, stored = self.system.scalar_derivatives(self.memory, self.semiring)
         inside = rows >= 0
         rows, columns, stored = rows[inside], columns[inside], stored[inside]
-        values = self.decode(self.semiring.times(stored, self.encode(np.ones(len(rows)), columns)), rows)
-        scalars = csr_array((values, (rows, columns)), (self.system.size,) * 2)
+        scaled = self.decode(self.semiring.times(stored, self.encode(np.ones(len(rows)), columns)), rows)
+        scalars = csr_array((scaled, (rows, columns)), (self.system.size,) * 2)
         return Krylov.of(self.system.size, partial(self._times, scalars), lambda: self.jacobian().factor())
 
     def _times(self, scalars: Array, vector: Array, transposed: bool) -> Array:

@@ -54,15 +54,28 @@ class Paths:
             found.append((bank, (slots[:, None] * size + np.arange(size)).reshape(-1, *self._shape(letters))))
         return found
 
-    def spread(self, rows: Indices, columns: Indices) -> list[Indices]:
+    def spread(self, rows: Indices, columns: Indices, skipped: Sequence[int] = ()) -> list[Indices]:
         """Arrays shaped as `addresses`, repeated to match `derivatives`."""
-        ends = (rows, self._target), (columns, self._source)
-        return [
-            self._broadcast(torch.from_numpy(x), (_ROW, *end.letters), self._letters).numpy().ravel() for x, end in ends
-        ]
+        letters, spread = self._letters_without(skipped), []
+        for array, end in (rows, self._target), (columns, self._source):
+            own = (_ROW, *end.letters)
+            first = array[tuple(slice(None) if letter in letters else 0 for letter in own)]
+            kept = tuple(letter for letter in own if letter in letters)
+            spread.append(self._broadcast(torch.from_numpy(first), kept, letters).numpy().ravel())
+        return spread
 
-    def derivatives(self, memory: Memory, semiring: Semiring) -> Array:
-        return self._contract(memory, semiring, [], self._letters).cpu().numpy().ravel()
+    def derivatives(self, memory: Memory, semiring: Semiring, skipped: Sequence[int] = ()) -> Array:
+        """The entries of the Jacobian, for just the first position on the `skipped` idle dimensions."""
+        return self._contract(memory, semiring, [], self._letters_without(skipped)).cpu().numpy().ravel()
+
+    def idle_dims(self) -> set[int]:
+        """The dimensions of the block that pass from unknown to result without meeting any operand."""
+        met = {letter for _, letters in self._siblings for letter in letters}
+        pairs = zip(self._source.letters, self._target.letters, strict=False)
+        return {dim for dim, (ours, theirs) in enumerate(pairs) if ours == theirs and ours not in met}
+
+    def _letters_without(self, dims: Sequence[int]) -> Letters:
+        return tuple(x for x in self._letters if all(x != self._source.letters[dim] for dim in dims))
 
     def apply(self, memory: Memory, semiring: Semiring, vector: Array, transposed: bool) -> Array:
         """The derivatives times a vector shaped as `addresses`, without forming them."""

@@ -100,7 +100,7 @@ class _Inverse(NamedTuple):
         return _Inverse(np.array(rows))
 
     def solve(self, b: Array, transposed: bool = False) -> Array:
-        return b.dot(self.matrix) if transposed else self.matrix.dot(b)
+        return (self.matrix.T if transposed else self.matrix).dot(b)
 
 
 class _DenseLU:
@@ -110,8 +110,9 @@ class _DenseLU:
         self._packed, self._pivots = packed, torch.arange(1, len(packed) + 1, dtype=torch.int32)
 
     def solve(self, b: Array, transposed: bool = False) -> Array:
-        column = torch.from_numpy(b[:, None])
-        return torch.linalg.lu_solve(self._packed, self._pivots, column, adjoint=not transposed).numpy()[:, 0]
+        columns = torch.from_numpy(b.reshape(len(b), -1))
+        solved = torch.linalg.lu_solve(self._packed, self._pivots, columns, adjoint=not transposed)
+        return solved.numpy().reshape(b.shape)
 
 
 def _eliminate(matrix: Tensor) -> Tensor | None:
@@ -163,6 +164,22 @@ class _SparseLU(NamedTuple):
 
     def solve(self, b: Array, transposed: bool = False) -> Array:
         return self.run(b, "T" if transposed else "N")
+
+
+class Repeated(NamedTuple):
+    """One factorisation that serves each column of `numbers`."""
+
+    solver: Solver
+    numbers: Indices
+
+    @property
+    def kind(self) -> str:
+        return self.solver.kind
+
+    def solve(self, b: Array, transposed: bool = False) -> Array:
+        result = np.empty_like(b)
+        result[self.numbers] = self.solver.solve(b[self.numbers], transposed)
+        return result
 
 
 class Krylov:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,14 @@ class Unknowns(NamedTuple):
     addresses: Indices
     twins: Indices
     owners: Indices
+
+
+class Copies(NamedTuple):
+    """Each column of `numbers` lists the unknowns of one copy of a matrix with the given sparsity."""
+
+    dims: list[int]
+    numbers: Indices
+    sparsity: Sparsity
 
 
 class System:
@@ -128,6 +137,21 @@ class System:
             parts.insert(0, self.scalar_derivatives(memory, semiring, dtype)[2])
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return sparsity, values if kept is None else values[kept]
+
+    @cached_property
+    def copies(self) -> Copies | None:
+        """The Jacobian as one matrix repeated along idle dimensions, as for x = a·x + b with a matrix b."""
+        if len(self._entries) or len(self.groups) > 1 or not self.paths:
+            return None
+        dims = sorted(set.intersection(*(paths.idle_dims() for paths in self.paths)))
+        block = self.path_unknowns[0][0].shape[1:]
+        if not dims or self.size % prod(block) or min(x.min() for ends in self.path_unknowns for x in ends) < 0:
+            return None
+        numbers = np.moveaxis(np.arange(self.size).reshape(-1, *block), [dim + 1 for dim in dims], range(-len(dims), 0))
+        numbers = numbers.reshape(-1, prod(block[dim] for dim in dims))
+        spread = [paths.spread(*ends, dims) for paths, ends in zip(self.paths, self.path_unknowns, strict=True)]
+        rows, columns = (numbers[:, 0].searchsorted(np.concatenate(cells)) for cells in zip(*spread, strict=True))
+        return Copies(dims, numbers, Sparsity(len(numbers), rows, columns))
 
     def scalar_derivatives(
         self, memory: Memory, semiring: BuiltinSemiring, dtype: type | None = None
