@@ -21,6 +21,8 @@ from .shard import Shard
 # A field, a frame of the shard, and what is wrong there.
 Finding = tuple[str | None, int | None, str]
 
+_CHUNKS_AT_ONCE = 16  # zarr holds several copies of what it is reading
+
 
 def audit(shard: Shard, root: Root) -> list[Finding]:
     """Everything that is wrong with a shard."""
@@ -124,4 +126,7 @@ def _read_with_zarr(array: ChunkedArray) -> np.ndarray:
         raise ValueError(f"it is {opened.dtype} {opened.shape}, and {array.dtype} {tuple(array.shape)} was written")
     if array.checksums and not os.path.isfile(array.file):
         raise ValueError("it would read fill values")
-    return opened[...]
+    values, step = np.empty(opened.shape, opened.dtype), array.chunk_rows * _CHUNKS_AT_ONCE
+    for start in range(0, len(values), step):
+        values[start : start + step] = opened[start : start + step]
+    return values

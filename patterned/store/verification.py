@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import PatternedError
 from ..stats.frames import Frame
+from ..stats.readers import read_frames_at
 from .audit import audit
 from .compare import differences
 from .layout import METADATA, SHARDS, DamageError, Location, Root, ShardEntry, unlisted_shards
@@ -22,8 +22,6 @@ from .shard import Shard, chunk_cache
 from .sources import Parser, frames_of
 
 SAMPLE = 30
-
-_SKIPS_PER_PARSE = 16  # the readers pass over about this many frames in the time that they take to parse one
 
 
 class Problem(NamedTuple):
@@ -164,7 +162,7 @@ def _read_again(source: str, picks: list[_Pick], parser: Parser | None) -> Itera
     try:
         if not source:
             raise PatternedError("none was recorded; verify with a sample of 0")
-        for frame in _seek(source, list(waiting)) if parser is None else frames_of(source, parser):
+        for frame in read_frames_at(source, list(waiting)) if parser is None else frames_of(source, parser):
             yield from ((pick, frame) for pick in waiting.pop(frame.position, ()))
             if not waiting:
                 return
@@ -175,13 +173,3 @@ def _read_again(source: str, picks: list[_Pick], parser: Parser | None) -> Itera
     except Exception as error:  # the user's parser may raise anything
         reason = f"the source cannot be read: {error if isinstance(error, PatternedError) else repr(error)}"
     yield from ((pick, reason) for alike in waiting.values() for pick in alike)
-
-
-def _seek(source: str, positions: list[int]) -> Iterator[Frame]:
-    """Frames that include those at some rising positions. Over a long gap, it is quicker to start again."""
-    frames, following = None, 0
-    for position in positions:
-        if frames is None or position - following > position // _SKIPS_PER_PARSE + _SKIPS_PER_PARSE:
-            frames, following = frames_of(source, None, position), position
-        yield from islice(frames, position + 1 - following)
-        following = position + 1

@@ -1,6 +1,5 @@
 """A store of 1,000,000 frames: the fit from it against the fit from XYZ, and the memory of pack and verify."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,13 @@ FRAMES = 1_000_000
 SCRIPT = Path(__file__).resolve().parents[2] / "bin" / "store.py"
 
 _BATCH = 10_000
+# A child's peak memory starts at its parent's, so a small process stands between this one and the command.
+_WATCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_maxrss, usage.ru_utime + usage.ru_stime)
+"""
 
 
 def write_xyz(path, frames):
@@ -41,12 +47,8 @@ def write_xyz(path, frames):
 
 def run_store(*arguments):
     """The command's peak memory, in the system's unit, and its CPU seconds."""
-    process = subprocess.Popen([sys.executable, SCRIPT, *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise RuntimeError(f"store {arguments[0]} ended with status {process.returncode}")
-    return usage.ru_maxrss, usage.ru_utime + usage.ru_stime
+    command = [sys.executable, "-c", _WATCHER, sys.executable, SCRIPT, *arguments]
+    return [float(word) for word in subprocess.check_output(command).split()]
 
 
 def measure():
