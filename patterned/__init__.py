@@ -23,6 +23,7 @@ from .grammar import (
     FGGDerivation,
     FiniteDomain,
     FiniteFactor,
+    GrammarModule,
     Graph,
     HRGRule,
     Node,
@@ -36,6 +37,7 @@ from .grammar import (
     factorize_hrg,
     factorize_rule,
     marginals,
+    parse_fgg,
     replace_edge,
     sample,
     singleton_fgg,
@@ -45,8 +47,6 @@ from .grammar import (
     sum_products,
     viterbi,
 )
-from .grammar.module import GrammarModule
-from .grammar.notation import parse_fgg
 from .pattern import Axis, IndexAxis, PhysicalAxis, ProductAxis, SumAxis, productAxis, unitAxis
 from .semiring import BoolSemiring, LogSemiring, MinPlusSemiring, RealSemiring, Semiring, ViterbiSemiring
 from .tensor import PatternedTensor, cat, einsum, einsum_argmax, explain, stack

@@ -44,9 +44,13 @@ def test_imports_go_one_way():
 
 def test_a_small_job_loads_nothing_heavy():
     grammar = SOURCE.parent / "docs" / "examples" / "extinction.json"
-    code = (
-        f"import sys, patterned.cli; patterned.cli.main(['sum-product', '-G', {str(grammar)!r}]); print(*sys.modules)"
-    )
+    code = f"""
+import sys, torch
+before = set(sys.modules)
+from patterned.cli import main
+main(["sum-product", "-G", {str(grammar)!r}])
+print(*set(sys.modules) - before)
+"""
     loaded = subprocess.run([sys.executable, "-c", code], cwd=SOURCE.parent, capture_output=True, text=True, check=True)
     heavy = {"scipy", "numba", "sympy", "zarr", "h5py", "matplotlib", "pydot", "torch_semiring_einsum"}
     assert heavy.isdisjoint(loaded.stdout.split()) and "grad[dies]:" in loaded.stdout

@@ -141,3 +141,11 @@ def test_one_diagonal_does_not_make_a_wide_dense_rule_be_listed():
     fgg = pt.parse_fgg(f"S += m[x0,x0] * {' * '.join(pairs)}", m=torch.ones(2, 2))
     assert pt.sum_product(fgg).item() == 2**14
     assert pt.SumProduct.prepare(fgg).program.schedule.products < 200
+
+
+def test_a_domain_that_no_longer_fits_its_factor_is_refused():
+    fgg = build(["S <- v:i"], {"v": [2, 3]}, {"D": 2})
+    pt.sum_product(fgg)
+    fgg.domains["D"] = pt.RangeDomain(3)
+    with pytest.raises(pt.PatternedError, match=r"'v' has shape \(2,\), but its domains give \(3,\)"):
+        pt.sum_product(fgg)

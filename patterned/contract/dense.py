@@ -21,19 +21,23 @@ class _Side:
         self._order = order if order != sorted(order) else None
         self._inverse = sorted(range(len(order)), key=order.__getitem__)
         self._missing = [dim for dim, letter in enumerate(wanted) if letter not in letters]
+        self._shape = [sizes[letter] for letter in letters]
         self._own = [sizes[letter] if letter in letters else 1 for letter in wanted]
         self._full = tuple(sizes[letter] for letter in wanted)
         self.matrices = tuple(prod(sizes[letter] for letter in group) for group in groups)
 
     def arrange(self, x: Tensor) -> Tensor:
+        """`x` may have any shape that reshapes to that of its letters."""
         if self._order is not None:
-            x = x.permute(self._order)
+            x = x.reshape(*self._shape).permute(self._order)
         if self._missing:
             x = x.reshape(self._own).expand(self._full)
         return x.reshape(*self.matrices)  # torch parses separate integers faster than a tuple
 
     def restore(self, grad: Tensor) -> Tensor:
-        grad = grad.reshape(*self._full or [()])
+        """A gradient that reshapes to the operand."""
+        if self._missing or self._order is not None:
+            grad = grad.reshape(*self._full)
         if self._missing:
             grad = grad.sum(self._missing)
         return grad if self._order is None else grad.permute(self._inverse)
@@ -74,12 +78,15 @@ class DenseProduct:
         return result.reshape(*self.shape or [()])
 
     def forward(self, left: Tensor, right: Tensor, semiring: BuiltinSemiring, uneven: bool) -> tuple[Tensor, Any]:
-        """The product, and a memo for `backward`. `uneven` warns that scales vary along the summed letters."""
+        """The product, not yet reshaped to `shape`, and a memo for `backward`.
+
+        `uneven` warns that scales vary along the summed letters.
+        """
         a, b = self._left.arrange(left), self._right.arrange(right)
         if uneven:
             a, b = semiring.balanced(a, b)
         result, memo = semiring.product(a, b)
-        return result.reshape(*self.shape or [()]), (a, b, memo)
+        return result, (a, b, memo)
 
     def backward(
         self, memo: Any, grad: Tensor, needs: Sequence[bool], semiring: BuiltinSemiring

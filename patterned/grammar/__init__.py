@@ -11,6 +11,8 @@ from .fgg import FGG, FactorGraph
 from .graph import Edge, EdgeLabel, Graph, Node, NodeLabel
 from .hrg import HRG, HRGRule
 from .linear import solve_linear
+from .module import GrammarModule
+from .notation import parse_fgg
 from .rewrite import replace_edge, singleton_fgg, singleton_hrg, start_graph
 from .sum_product import SumProduct, SumProductCall, labels_in_order, sum_product, sum_products
 
@@ -27,6 +29,7 @@ __all__ = [
     "FactorGraph",
     "FiniteDomain",
     "FiniteFactor",
+    "GrammarModule",
     "Graph",
     "HRGRule",
     "Node",
@@ -42,6 +45,7 @@ __all__ = [
     "factorize_rule",
     "labels_in_order",
     "marginals",
+    "parse_fgg",
     "replace_edge",
     "sample",
     "singleton_fgg",

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import PatternedError, brief
 from ..pattern import Pattern
 from ..support import collector_paused
+from .domains import Domain
+from .factors import FiniteFactor
 from .fgg import FGG
 from .graph import EdgeLabel
+from .hrg import HRG
 from .observations import Derived, absorb_observations
 from .program import Program
 from .structure import Rules, Structure
@@ -64,3 +68,16 @@ class Compiled:
             program = Program(self.structure, sizes, names, patterns, targets)
         self._programs = [(key, program), *self._programs[: _PROGRAMS_KEPT - 1]]
         return program
+
+
+def with_weights(template: FGG, domains: Mapping[str, Domain], weights: Mapping[str, Any], own_rules: bool) -> FGG:
+    """A grammar that shares the template's plans. Without `own_rules` it shares the rules too, which is quicker."""
+    compiled = Compiled.of(template)
+    fgg = HRG.copy(template) if own_rules else copy.copy(template)
+    fgg.compiled, fgg.domains, fgg.factors = compiled, dict(domains), {}
+    for name, x in weights.items():
+        try:
+            fgg.factors[name] = FiniteFactor([domains[label.name] for label in fgg.get_edge_label(name).type], x)
+        except PatternedError as error:
+            raise PatternedError(f"factor {brief(name)}: {error}") from None
+    return fgg

@@ -10,7 +10,7 @@ import torch
 
 from ..errors import PatternedError
 from ..pattern import narrow, place, unite
-from ..tensor import PatternedTensor, as_patterned, to_tensor
+from ..tensor import PatternedTensor, to_tensor
 from .domains import Domain
 
 
@@ -35,10 +35,12 @@ class Factor(ABC):
 
     @property
     def arity(self) -> int:
+        """The number of domains."""
         return len(self.domains)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The sizes of the domains."""
         return tuple([domain.size() for domain in self.domains])
 
     @property
@@ -78,7 +80,7 @@ class FiniteFactor(Factor):
 
     @weights.setter
     def weights(self, weights: Any) -> None:
-        tensor = as_patterned(weights if isinstance(weights, PatternedTensor) else _as_weights(weights))
+        tensor = as_weights(weights)
         shape = self.shape
         if tensor.pattern.shape != shape:
             if 0 not in shape or tensor.pattern.shape != shape[: shape.index(0) + 1]:
@@ -100,11 +102,12 @@ class ConstantFactor(Factor):
 
     @property
     def weight(self) -> Any:
+        """The one weight."""
         return self._weight
 
     @weight.setter
     def weight(self, weight: Any) -> None:
-        tensor = _as_weights(weight)
+        tensor = _as_plain_weights(weight)
         if tensor.dim():
             raise PatternedError(f"a constant factor takes one number, not shape {tuple(tensor.shape)}")
         self._weight, self._weights = weight, PatternedTensor(tensor.expand(self.shape))
@@ -118,7 +121,12 @@ class ConstantFactor(Factor):
         return twin
 
 
-def _as_weights(values: Any) -> torch.Tensor:
+def as_weights(values: Any) -> PatternedTensor:
+    """Lists, a tensor or a patterned tensor as weights. Integers typed in lists become floats."""
+    return values if isinstance(values, PatternedTensor) else PatternedTensor(_as_plain_weights(values))
+
+
+def _as_plain_weights(values: Any) -> torch.Tensor:
     tensor = to_tensor(values)
     typed_as_integers = tensor is not values and tensor.dtype == torch.int64
     return tensor.to(torch.get_default_dtype()) if typed_as_integers else tensor

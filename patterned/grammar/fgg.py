@@ -23,6 +23,7 @@ class Interpretation(LabelTables):
         self.factors: dict[str, Factor] = {}
 
     def add_domain(self, label: NodeLabel, domain: Domain) -> None:
+        """Give a node label its domain, which cannot be changed afterwards."""
         if self.domains.setdefault(label.name, domain) != domain:
             raise PatternedError(f"node label {brief(label.name)} has another domain already")
         self.add_node_label(label)
@@ -37,6 +38,7 @@ class Interpretation(LabelTables):
         self.factors[label.name] = factor
 
     def new_finite_domain(self, name: str, values: Iterable[Hashable]) -> FiniteDomain:
+        """Add and return a domain of named values."""
         self.add_domain(NodeLabel(name), domain := FiniteDomain(values))
         return domain
 

@@ -52,14 +52,17 @@ class EdgeLabel:
 
     @property
     def is_nonterminal(self) -> bool:
+        """Whether rules define the tensor, rather than a factor."""
         return not self.is_terminal
 
     @property
     def type(self) -> tuple[NodeLabel, ...]:
+        """The node label of each axis."""
         return self.node_labels
 
     @property
     def arity(self) -> int:
+        """The number of axes."""
         return len(self.node_labels)
 
 
@@ -81,6 +84,7 @@ class Node:
 
     @property
     def persist_id(self) -> bool:
+        """Whether the id was given, and so is saved."""
         return isinstance(self.id, str)
 
 
@@ -108,6 +112,7 @@ class Edge:
 
     @property
     def persist_id(self) -> bool:
+        """Whether the id was given, and so is saved."""
         return isinstance(self.id, str)
 
 
@@ -154,18 +159,23 @@ class LabelTables:
         self._edge_labels: dict[str, EdgeLabel] = {}
 
     def add_node_label(self, label: NodeLabel) -> None:
+        """Declare a node label."""
         self._node_labels.setdefault(label.name, label)
 
     def has_node_label_name(self, name: str) -> bool:
+        """Whether a node label has this name."""
         return name in self._node_labels
 
     def get_node_label(self, name: str) -> NodeLabel:
+        """The node label with this name, or a KeyError."""
         return self._node_labels[name]
 
     def node_labels(self) -> list[NodeLabel]:
+        """The declared node labels."""
         return list(self._node_labels.values())
 
     def add_edge_label(self, label: EdgeLabel) -> None:
+        """Declare an edge label and its node labels. A name cannot have two meanings."""
         known = self._edge_labels.get(label.name)
         if known is None:
             self._edge_labels[label.name] = label
@@ -175,18 +185,23 @@ class LabelTables:
             raise PatternedError(f"{brief(label.name)} is both a {_describe(known)} and a {_describe(label)}")
 
     def has_edge_label_name(self, name: str) -> bool:
+        """Whether an edge label has this name."""
         return name in self._edge_labels
 
     def get_edge_label(self, name: str) -> EdgeLabel:
+        """The edge label with this name, or a KeyError."""
         return self._edge_labels[name]
 
     def edge_labels(self) -> list[EdgeLabel]:
+        """The declared terminals and nonterminals."""
         return list(self._edge_labels.values())
 
     def terminals(self) -> list[EdgeLabel]:
+        """The declared terminals."""
         return [label for label in self._edge_labels.values() if label.is_terminal]
 
     def nonterminals(self) -> list[EdgeLabel]:
+        """The declared nonterminals."""
         return [label for label in self._edge_labels.values() if not label.is_terminal]
 
     def _adopt_labels(self, other: LabelTables) -> None:
@@ -225,9 +240,11 @@ class Graph(LabelTables):
         return notebook_svg(self)
 
     def nodes(self) -> list[Node]:
+        """The nodes, in the order they were added."""
         return list(self._nodes.values())
 
     def edges(self) -> list[Edge]:
+        """The edges, in the order they were added."""
         return list(self._edges.values())
 
     @property
@@ -243,19 +260,24 @@ class Graph(LabelTables):
 
     @property
     def arity(self) -> int:
+        """The number of external nodes."""
         return len(self._ext)
 
     @property
     def type(self) -> tuple[NodeLabel, ...]:
+        """The labels of the external nodes."""
         return tuple([node.label for node in self._ext])
 
     def has_node_id(self, id: Id) -> bool:
+        """Whether some node has this id."""
         return id in self._nodes
 
     def has_edge_id(self, id: Id) -> bool:
+        """Whether some edge has this id."""
         return id in self._edges
 
     def add_node(self, node: Node) -> None:
+        """Add a node whose id is new to the graph."""
         if node.id in self._nodes:
             raise PatternedError(f"two nodes have the id {brief(node.id)}")
         self._node_labels.setdefault(node.label.name, node.label)
@@ -302,12 +324,14 @@ class Graph(LabelTables):
         self._skeleton = None
 
     def remove_edge(self, edge: Edge) -> None:
+        """Remove an edge, but not its nodes."""
         if self._edges.get(edge.id) != edge:
             raise PatternedError(f"edge {brief(edge.id)} is not in the graph")
         del self._edges[edge.id]
         self._skeleton = None
 
     def copy(self) -> Self:
+        """A graph that can be changed apart from this one."""
         return self._shallow_copy()
 
     def skeleton(self) -> Skeleton:

@@ -33,6 +33,7 @@ class HRGRule:
         return notebook_svg(self)
 
     def copy(self) -> HRGRule:
+        """A rule with its own copy of the right side."""
         return HRGRule(self.lhs, self.rhs.copy())
 
 
@@ -79,6 +80,7 @@ class HRG(LabelTables):
         self._start = start
 
     def add_rule(self, rule: HRGRule) -> None:
+        """Add a rule, and declare its labels."""
         self.add_edge_label(rule.lhs)
         self._adopt_labels(rule.rhs)
         self._rules.setdefault(rule.lhs.name, []).append(rule)
@@ -97,6 +99,7 @@ class HRG(LabelTables):
         return [rule for rules in self._rules.values() for rule in rules]
 
     def copy(self) -> Self:
+        """A grammar with its own copies of the rules."""
         twin = self._shallow_copy()
         twin._rules = {lhs: [rule.copy() for rule in rules] for lhs, rules in self._rules.items()}
         return twin

@@ -45,14 +45,9 @@ class Inference:
         scopes = [*model.scopes, *((variable,) for variable in loose), ()]
         tables = self._narrow(scopes, [*model.tables, *(np.ones(model.sizes[v]) for v in loose), np.ones(())])
 
-        # Factors over the same variables are merged here, where that costs far less than a planned step.
-        self._logs: dict[tuple[int, ...], Table] = {}
+        free = [[variable for variable in scope if len(self._values[variable]) > 1] for scope in scopes]
         with np.errstate(divide="ignore"):
-            for scope, table in zip(scopes, tables, strict=True):
-                free = [variable for variable in scope if len(self._values[variable]) > 1]
-                key = tuple(sorted(set(free)))
-                logs = np.einsum(np.log(table).squeeze(), list(map(key.index, free)), list(range(len(key))))
-                self._logs[key] = self._logs.get(key, 0) + logs
+            self._logs = _merged(free, [np.log(table).squeeze() for table in tables])
 
     def log_total(self) -> float:
         """The natural logarithm of the total weight."""
@@ -120,6 +115,23 @@ class Inference:
 
     def _by_variable(self, sums: Mapping[int, Table]) -> list[Table]:
         return [_spread(sums.get(v, np.ones(1)), self._values[v], size) for v, size in enumerate(self._sizes)]
+
+
+def _merged(scopes: list[list[int]], logs: list[Table]) -> dict[tuple[int, ...], Table]:
+    """Add each table into one that has all its variables, which costs far less than a planned step."""
+    merged: dict[tuple[int, ...], Table] = {}
+    holders: dict[int, list[tuple[int, ...]]] = defaultdict(list)
+    for scope, table in sorted(zip(scopes, logs, strict=True), key=lambda pair: -len(set(pair[0]))):
+        own = tuple(sorted(set(scope)))
+        table = np.einsum(table, list(map(own.index, scope)), list(range(len(own))))
+        candidates = min((holders[variable] for variable in own), key=len, default=[])
+        home = next((other for other in candidates if set(own).issubset(other)), own)
+        if home not in merged:
+            for variable in own:
+                holders[variable].append(own)
+        spread = table[tuple(slice(None) if variable in own else None for variable in home)]
+        merged[home] = merged.get(home, 0) + spread
+    return merged
 
 
 def _spread(weights: Table, values: Indices, size: int) -> Table:

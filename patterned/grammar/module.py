@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,10 +10,10 @@ from torch import nn
 from ..errors import PatternedError, brief
 from ..semiring import Semiring
 from ..tensor import Nonphysical, PatternedTensor
-from .compiled import Compiled
-from .factors import FiniteFactor
+from .compiled import with_weights
+from .factors import as_weights
 from .fgg import FGG
-from .notation import as_weights, notation
+from .notation import notation
 from .sum_product import sum_product
 
 
@@ -73,13 +72,7 @@ class GrammarModule(nn.Module):
         if isinstance(self._rules, str):
             return notation(self._rules).bind(weights, self.sizes, own_rules)
         self._check_names(list(given))
-        fgg = self._rules.copy() if own_rules else copy.copy(self._rules)
-        fgg.compiled = Compiled.of(self._rules)
-        fgg.factors = {
-            name: FiniteFactor([fgg.domains[label.name] for label in fgg.get_edge_label(name).type], x)
-            for name, x in weights.items()
-        }
-        return fgg
+        return with_weights(self._rules, self._rules.domains, weights, own_rules)
 
     def _check_names(self, names: list[str]) -> None:
         rules = self._rules

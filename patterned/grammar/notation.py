@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from functools import lru_cache, reduce
 from typing import Any
@@ -13,9 +12,9 @@ from ..errors import FormatError
 from ..pattern import Coordinate, Pattern
 from ..support import DisjointSets
 from ..tensor import PatternedTensor
-from .compiled import Compiled
+from .compiled import with_weights
 from .domains import RangeDomain
-from .factors import FiniteFactor, _as_weights
+from .factors import as_weights
 from .fgg import FGG
 from .graph import Graph, Node
 from .syntax import Index, Place, Reference, WrittenRule, parse_rules
@@ -67,14 +66,8 @@ class Notation:
             if index.variable is None and not -sizes[domain] <= index.offset < sizes[domain]:
                 raise index.place.error(f"index {index.offset} is outside an axis of length {sizes[domain]}")
             tensors[name] = _indicator(sizes[domain], index.offset, index.variable is not None)
-        fgg = self._template.copy() if own_rules else copy.copy(self._template)
-        fgg.compiled = Compiled.of(self._template)
-        fgg.domains = {domain: RangeDomain(size) for domain, size in sizes.items()}
-        fgg.factors = {
-            name: FiniteFactor([fgg.domains[label.name] for label in fgg.get_edge_label(name).type], x)
-            for name, x in tensors.items()
-        }
-        return fgg
+        domains = {domain: RangeDomain(size) for domain, size in sizes.items()}
+        return with_weights(self._template, domains, tensors, own_rules)
 
     def _find_domains(self, rules: list[WrittenRule]) -> None:
         """Axes that share a variable in some rule have one domain, named after its first variable."""
@@ -178,7 +171,3 @@ def _indicator(size: int, offset: int, relative: bool) -> PatternedTensor:
     else:
         pattern = Pattern.empty((size, size))
     return PatternedTensor.of(torch.ones(pattern.physical_shape, dtype=torch.bool), pattern, False)
-
-
-def as_weights(values: Any) -> PatternedTensor:
-    return values if isinstance(values, PatternedTensor) else PatternedTensor(_as_weights(values))

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import PatternedError, brief
 from ..limits import check_memory
 from ..pattern import Indices, Pattern, transfer
 from ..semiring import Semiring
@@ -48,6 +49,9 @@ class Program:
         patterns: Sequence[Pattern | None],
         targets: Sequence[str],
     ) -> None:
+        for name, pattern in zip(names, patterns, strict=True):
+            if pattern is not None and pattern.shape != (shape := tuple([sizes[d] for d in structure.types[name]])):
+                raise PatternedError(f"factor {brief(name)} has shape {pattern.shape}, but its domains give {shape}")
         grammar = NormalGrammar(structure, sizes, targets)
         labels: list[Label] = [*names, *grammar.constants]
         self._constants = list(grammar.constants.values())

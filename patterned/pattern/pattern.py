@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -89,7 +89,8 @@ class Coordinate(NamedTuple):
             return affine
         if len(tabled) == 1 and tabled[0][1] == 1:
             return affine._replace(table=tabled[0][0].table, over=tabled[0][0].over)
-        grid: Any = sum(scale * term._table_grid(shape) for term, scale in tabled)
+        grids = ((term._table_grid(shape), scale) for term, scale in tabled)
+        grid = reduce(np.add, (grid if scale == 1 else scale * grid for grid, scale in grids))
         lookup = Coordinate.looked_up(size, grid, any(term.is_runtime for term, _ in tabled))
         return affine._replace(offset=offset + lookup.offset, table=lookup.table, over=lookup.over)
 
@@ -103,7 +104,9 @@ class Coordinate(NamedTuple):
         return self.table is not None and self.table.runtime
 
     def grid(self, shape: Shape) -> Indices:
-        """Every position, in an array that broadcasts to `shape`."""
+        """Every position, in an array that broadcasts to `shape`. It may be the table itself, so do not write to it."""
+        if self.table is not None and not self.offset and not self.strides:
+            return self._table_grid(shape)
         grid = np.full((1,) * len(shape), self.offset, np.int64)
         for axis, stride in self.strides:
             grid = grid + (stride * np.arange(shape[axis])).reshape(-1, *(1,) * (len(shape) - axis - 1))

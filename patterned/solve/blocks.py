@@ -49,7 +49,7 @@ class BlockProducts:
             sizes.update(zip(own, shapes[bank][1:], strict=True))
             letters.append((*(x for x, needed in zip((_OUT, _TERM), varies, strict=True) if needed), *own))
             self.operands.append(Rows(bank, cells.flatten()))
-            self._shapes.append(([sizes[x] for x in letters[-1]], (cells.size, *shapes[bank][1:])))
+            self._shapes.append((cells.size, *shapes[bank][1:]))
         self._uneven = all(_TERM in own for own in letters) and bool(signature.left and signature.right)
         kept = (_OUT, *signature.out) if len(slots) > 1 else signature.out
         self._product = _dense_product(*letters, kept, tuple(sizes.items()))
@@ -62,10 +62,10 @@ class BlockProducts:
         self._inverse = [kept.index(letter) for letter in self._product.letters]
         self._kept_shape, self._out_shape = [sizes[x] for x in kept], (len(slots), *shapes[out_bank][1:])
         self.operations = self._product.operations
-        self.workspace = 2 * sum(prod(stored) for _, stored in self._shapes if stored[0] > 1) + prod(self._out_shape)
+        self.workspace = 2 * sum(prod(stored) for stored in self._shapes if stored[0] > 1) + prod(self._out_shape)
 
     def forward(self, memory: Memory, semiring: BuiltinSemiring) -> Any:
-        left, right = self._read(memory)
+        left, right = map(memory.read, self.operands)
         result, memo = self._product.forward(left, right, semiring, self._uneven)
         result = self._as_rows(result)
         memory.write(self.out, result if self._first else semiring.add(memory.read(self.out), result))
@@ -82,23 +82,20 @@ class BlockProducts:
             grad = grad.view(self._kept_shape).permute(self._inverse)
         needs = [rows.bank not in memory.unwanted for rows in self.operands]
         found = self._product.backward(product_memo, grad, needs, semiring)
-        for rows, (_, stored), operand_grad in zip(self.operands, self._shapes, found, strict=True):
+        for rows, stored, operand_grad in zip(self.operands, self._shapes, found, strict=True):
             if operand_grad is not None:
                 gradients.add(rows, operand_grad.reshape(*stored), disposable=operand_grad.numel() > grad.numel())
 
     def replay(self, memory: Memory, semiring: Semiring) -> None:
         """`forward` under autograd."""
-        left, right = (operand.clone() for operand in self._read(memory))
+        left, right = (memory.read(rows).clone() for rows in self.operands)
         result = self._as_rows(self._product(left, right, semiring))
         memory.write(self.out, result if self._first else semiring.add(memory.read(self.out).clone(), result))
 
-    def _read(self, memory: Memory) -> list[Tensor]:
-        return [
-            memory.read(rows).view(*shape or [()]) for rows, (shape, _) in zip(self.operands, self._shapes, strict=True)
-        ]
-
     def _as_rows(self, result: Tensor) -> Tensor:
-        return (result if self._order is None else result.permute(self._order)).view(*self._out_shape)
+        if self._order is not None:
+            result = result.reshape(self._product.shape).permute(self._order)
+        return result.reshape(*self._out_shape)
 
 
 def batch_products(
