@@ -102,3 +102,15 @@ def clique(size):
 def test_refusals(infer, model, evidence, words):
     status, out, err = infer(model, evidence, "MAR")
     assert (status, out, err.count("\n")) == (1, "", 1) and words in err
+
+
+def test_a_wide_grid_is_swept_and_recomputed_to_fit_in_memory(monkeypatch):
+    side, rng = 15, np.random.default_rng(0)
+    cells = np.arange(side * side).reshape(side, side)
+    scopes = [(int(a), int(b)) for grid in (cells, cells.T) for row in grid for a, b in itertools.pairwise(row)]
+    halves = rng.uniform(0.1, 1, (len(scopes), 2, 2))  # each table is an outer product, so the answer is known
+    inference = Inference(TableModel([2] * side**2, scopes, [np.outer(*pair) for pair in halves]), {})
+    expected = np.ones((side**2, 2))
+    np.multiply.at(expected, np.array(scopes), halves)
+    monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.02")
+    np.testing.assert_allclose(inference.marginals(), expected / expected.sum(1, keepdims=True), rtol=1e-10)

@@ -20,14 +20,12 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-from tqdm import tqdm
 
 from .. import store
 from ..errors import PatternedError, PatternedWarning
 from ..stats import ReduStatScanner, Scan, plot
 from ..stats.report import FORMATS
-
-_PATIENCE = 1.0
+from .progress import progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,9 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
         _warn("--assign has no effect on a type-blind fit")
     with _one_thread(), _process_group() as rank:
         figure = plot.new_figure(arguments.plot) if arguments.plot and rank == 0 else None
-        with tqdm(
-            desc="reading", unit=" frames", unit_scale=True, delay=_PATIENCE, leave=False, disable=rank > 0 or None
-        ) as bar:
+        with progress("reading", "frames", wanted=rank == 0) as bar:
             scanner = ReduStatScanner(
                 list(_sources(arguments.paths)),
                 arguments.label,
@@ -71,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
                 minus=arguments.minus,
                 sample=arguments.sample,
                 cache=arguments.cache,
-                progress=bar.update,
+                progress=bar.add if bar else None,
             )
             scan = scanner.scan()
     if rank > 0:

@@ -11,9 +11,8 @@ from __future__ import annotations
 
 import argparse
 import re
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from ..limits import format_bytes
 from ..store import pack, verify
@@ -22,6 +21,7 @@ from ..store.layout import VERSION
 from ..store.summary import Summary, summarize
 from ..store.verification import SAMPLE
 from ..store.writer import SHARD_FRAMES
+from .progress import progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,15 +58,16 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _pack(arguments: argparse.Namespace) -> int:
     options = {name: getattr(arguments, name) for name in ("shard_frames", "symmetrize", "append", "overwrite")}
-    with _bar("packing", " frames") as progress:
-        store = pack(arguments.sources, arguments.out, progress=progress, **options)
+    with progress("packing", "frames") as bar:
+        store = pack(arguments.sources, arguments.out, progress=bar.reach if bar else None, **options)
     print(f"{arguments.out} is complete, with {_plural(len(store), 'frame')}")
     return 0
 
 
 def _verify(arguments: argparse.Namespace) -> int:
-    with _bar("verifying", " shards") as progress:
-        report = verify(arguments.store, sample=arguments.sample, seed=arguments.seed, progress=progress)
+    with progress("verifying", "shards") as bar:
+        on_shard = bar.reach if bar else None
+        report = verify(arguments.store, sample=arguments.sample, seed=arguments.seed, progress=on_shard)
     for problem in report.problems:
         print(problem)
     print(
@@ -121,23 +122,6 @@ def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     print()
     for name, *cells in header, *rows:
         print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
-
-
-@contextmanager
-def _bar(description: str, unit: str) -> Iterator[Callable[..., None] | None]:
-    """A callback that takes the count so far and perhaps the total, and shows them on a terminal."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from tqdm import tqdm
-
-    with tqdm(desc=description, unit=unit, leave=False) as bar:
-
-        def show(done: int, total: int | None = None) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-
-        yield show
 
 
 def _count(least: int) -> Callable[[str], int]:

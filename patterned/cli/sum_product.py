@@ -26,7 +26,7 @@ from ..solve import METHODS
 from ..support import collector_paused
 from ..tensor import PatternedTensor
 from .printer import Printer, Section, check_output
-from .progress import solver_progress
+from .progress import progress
 from .weights import convert, normalize, read_weights, supply
 
 _SEMIRINGS = {"real": RealSemiring, "log": LogSemiring, "viterbi": ViterbiSemiring, "bool": BoolSemiring}
@@ -122,8 +122,9 @@ def _run(arguments: argparse.Namespace) -> int:
     if not arguments.explain:
         copies = (arguments.gradients or arguments.all_gradients) + arguments.counts
         check_output([*labels, *[label for label, _ in selected.values()] * copies], fgg)
-    with solver_progress() as progress:
-        call = SumProductCall(fgg, targets, semiring, arguments.method, arguments.tol, arguments.kmax, progress)
+    with progress("solving", "steps") as bar:
+        on_step = bar.step if bar else None
+        call = SumProductCall(fgg, targets, semiring, arguments.method, arguments.tol, arguments.kmax, on_step)
         _warn_of_missing_rules(fgg)
         if arguments.explain:
             summary = call.program.schedule.summary()

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
+from .elimination import min_fill_order, sweep_order
+
 #: Pairs of operand numbers. Each product takes the next free number.
 Order = list[tuple[int, int]]
 
@@ -18,8 +20,8 @@ _MOVE = 12.0  # reading or writing one element
 _LISTED_ROW = 2000.0  # listing one product of cells while planning
 _REPEATED_CALL = 3.0  # how much more a step costs if it cannot be done for all levels at once
 _SEARCH = 2e6  # one attempt at an order, per operand
-_MOST_ATTEMPTS = 48
-_HOPELESS = 1e18  # no search would bring this within reach
+_MOST_ATTEMPTS, _MOST_SEARCH = 48, 20_000  # the second counts the operands of all attempts
+_HOPELESS = 1e14  # no search would bring this within reach
 _EXHAUSTIVE = 4
 _DYNAMIC = 10
 _MANY_FACTORS = 100
@@ -115,8 +117,8 @@ def best_order(problem: Problem) -> Order:
         return _exhaustive(problem, dict(enumerate(problem.operands)), count)[1]
     attempts = _attempts(problem)
     best = next(attempts)
-    for made in range(1, _MOST_ATTEMPTS):
-        if not made * count * _SEARCH < best.cost < _HOPELESS:
+    for made in range(1, min(_MOST_ATTEMPTS, 3 + _MOST_SEARCH // count)):
+        if best.cost < made * count * _SEARCH or (made > 2 and not best.cost < _HOPELESS):
             break
         best = min(best, next(attempts), key=lambda progress: progress.cost)
     return _depth_first(best.order)
@@ -151,14 +153,20 @@ def _exhaustive(problem: Problem, live: dict[int, Operand], number: int) -> tupl
 
 
 def _attempts(problem: Problem) -> Iterator[_Progress]:
-    sparse = any(operand.density < 1 for operand in problem.operands)
-    yield _greedy(problem) if sparse else _by_elimination(problem, None)
-    noise = random.Random(0)
-    if len(problem.operands) > _MANY_FACTORS:  # opt_einsum's greedy search is slow on these, and seldom wins
-        yield from (_by_elimination(problem, noise) for _ in range(8))
-    yield _by_elimination(problem, None) if sparse else _by_opt_einsum(problem)
+    scopes, noise = [operand.letters for operand in problem.operands], random.Random(0)
+
+    def min_fill(noise: random.Random | None) -> _Progress:
+        return _by_elimination(problem, min_fill_order(scopes, problem.output, problem.sizes, noise))
+
+    if any(operand.density < 1 for operand in problem.operands):
+        yield _greedy(problem)
+    yield min_fill(None)
+    if len(scopes) > _MANY_FACTORS:  # opt_einsum's greedy search is slow on these, and seldom wins
+        yield _by_elimination(problem, sweep_order(scopes, problem.output))
+        yield from (min_fill(noise) for _ in range(8))
+    yield _by_opt_einsum(problem)
     while True:
-        yield _by_elimination(problem, noise)
+        yield min_fill(noise)
 
 
 def _greedy(problem: Problem) -> _Progress:
@@ -202,69 +210,16 @@ def _by_opt_einsum(problem: Problem) -> _Progress:
     return progress
 
 
-def _by_elimination(problem: Problem, noise: random.Random | None) -> _Progress:
+def _by_elimination(problem: Problem, letters: Iterable[int]) -> _Progress:
     progress = _Progress(problem)
     holders: dict[int, list[int]] = defaultdict(list)
     for number, operand in progress.live.items():
         for letter in operand.letters:
             holders[letter].append(number)
-    scopes = [operand.letters for operand in problem.operands]
-    for letter in min_fill_order(scopes, problem.output, problem.sizes, noise):
+    for letter in letters:
         if len(bucket := [number for number in holders[letter] if number in progress.live]) > 1:
             number = progress.multiply_all(bucket)
             for other in progress.live[number].letters:
                 holders[other].append(number)
     progress.multiply_all(list(progress.live))
     return progress
-
-
-def min_fill_order(
-    scopes: Iterable[Collection[int]],
-    kept: Collection[int],
-    sizes: Mapping[int, int] | Sequence[int],
-    noise: random.Random | None = None,
-) -> list[int]:
-    """An order of elimination that adds few edges between letters. `noise` varies the choices."""
-    neighbours: dict[int, set[int]] = defaultdict(set)
-    for scope in (*scopes, kept):
-        for letter in scope:
-            neighbours[letter].update(scope)
-    for letter, near in neighbours.items():
-        near.discard(letter)
-    weighted = noise is not None and noise.random() < 0.5
-    spread = 0.0 if noise is None else noise.choice([0.01, 0.2, 0.6])
-
-    def score(letter: int) -> tuple[float, float]:
-        near = neighbours[letter]
-        if len(near) > 64:  # such a letter goes last in any case, and counting would take long
-            return float(len(near) ** 4), 0.0
-        if weighted:
-            fill = sum(sizes[a] * (sum([sizes[b] for b in near - neighbours[a]]) - sizes[a]) for a in near)
-        else:
-            fill = sum([len(near - neighbours[a]) - 1 for a in near])
-        if noise is not None:
-            return fill * (1 + spread * noise.random()), noise.random()
-        return fill, sum([sizes[a] for a in near])
-
-    scores = {letter: score(letter) for letter in neighbours if letter not in kept}
-    heap = [(value, letter) for letter, value in scores.items()]
-    heapq.heapify(heap)
-    order = []
-    while heap:
-        value, letter = heapq.heappop(heap)
-        if scores.get(letter) != value:
-            continue
-        del scores[letter]
-        order.append(letter)
-        near = neighbours.pop(letter)
-        changed = set(near)
-        for a in near:
-            neighbours[a].discard(letter)
-            for b in near - neighbours[a] - {a}:
-                changed |= neighbours[a] & neighbours[b]
-                neighbours[a].add(b)
-        for other in changed:
-            if other in scores:
-                scores[other] = score(other)
-                heapq.heappush(heap, (scores[other], other))
-    return order

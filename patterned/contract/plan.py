@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from math import prod
 
+import numpy as np
 from torch import Tensor
 
 from ..pattern import Pattern, nothing_of
@@ -44,15 +46,31 @@ class Plan:
         self.peak = self._peak()
         self.nbytes = sum(pattern.nbytes for pattern in patterns) + sum(step.nbytes for step, _ in self.steps)
 
-    def run(self, storage: Sequence[Tensor], semiring: Semiring) -> Tensor:
-        """The result's storage, from the operands'."""
+    def run(self, storage: Sequence[Tensor], semiring: Semiring, segments: int = 1) -> Tensor:
+        """The result's storage, from the operands'.
+
+        With several `segments`, autograd keeps only what passes between them, and runs each again when it must.
+        """
         if not self.pattern.count:
             return sum(map(nothing_of, storage[1:]), nothing_of(storage[0]))
         live = dict(enumerate(storage))
-        for number, (step, operands) in enumerate(self.steps, len(storage)):
-            live[number] = step(semiring, *map(live.pop, operands))
+        if segments == 1:
+            live = self._advance(live, semiring, 0, len(self.steps))
+        else:
+            from torch.utils.checkpoint import checkpoint
+
+            sizes = np.cumsum([float(step.result.pattern.count) for step, _ in self.steps])
+            cuts = sizes.searchsorted(sizes[-1] * np.arange(1, segments) / segments).tolist()
+            for start, stop in pairwise([0, *cuts, len(self.steps)]):
+                live = checkpoint(self._advance, live, semiring, start, stop, use_reentrant=False)
         (result,) = live.values()
         return result if self._order is None else result.permute(self._order)
+
+    def _advance(self, before: dict[int, Tensor], semiring: Semiring, start: int, stop: int) -> dict[int, Tensor]:
+        live, given = before.copy(), len(self.terms) - len(self.steps)
+        for number, (step, operands) in enumerate(self.steps[start:stop], given + start):
+            live[number] = step(semiring, *map(live.pop, operands))
+        return live
 
     def _reduced(self, number: int) -> int:
         letters = self.terms[number].letters

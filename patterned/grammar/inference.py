@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from math import isqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..contract import Equation, plan_einsum
 from ..errors import PatternedError
-from ..limits import check_memory
+from ..limits import check_memory, memory_limit
 from ..pattern import Indices, Pattern
 from ..semiring import LogSemiring, Semiring, ViterbiSemiring
 from ..support import collector_paused
@@ -90,7 +91,12 @@ class Inference:
         """The total, and its gradient summed down to each free variable."""
         scopes, storage = tuple(self._logs), [torch.as_tensor(logs) for logs in self._logs.values()]
         plan = plan_einsum(Equation(scopes, ()), tuple(Pattern.dense(x.shape) for x in storage))
-        elements = sum(term.pattern.count for term in plan.terms) if differentiate else plan.peak
+        elements, segments = plan.peak, 1
+        if differentiate:
+            elements = sum(term.pattern.count for term in plan.terms)
+            if 8 * _COPIES * elements > memory_limit():  # trade a second forward pass for memory
+                segments = max(1, isqrt(_COPIES * elements // max(1, plan.peak)))
+                elements = max(plan.peak, elements // segments + segments * plan.peak // _COPIES)
         widest = max(len(term.letters) for term in plan.terms)
         check_memory(
             8 * _COPIES * elements, f"the model is too wide: a table over {widest} variables is in a plan that"
@@ -102,7 +108,7 @@ class Inference:
                 homes.update(dict.fromkeys(scopes[factor], factor))
                 storage[factor].requires_grad_()
         with collector_paused(), torch.enable_grad():
-            total = plan.run(storage, semiring)
+            total = plan.run(storage, semiring, segments)
             if total.item() == semiring.zero:
                 raise self._impossible
             if homes:
@@ -123,7 +129,8 @@ def _merged(scopes: list[list[int]], logs: list[Table]) -> dict[tuple[int, ...],
     holders: dict[int, list[tuple[int, ...]]] = defaultdict(list)
     for scope, table in sorted(zip(scopes, logs, strict=True), key=lambda pair: -len(set(pair[0]))):
         own = tuple(sorted(set(scope)))
-        table = np.einsum(table, list(map(own.index, scope)), list(range(len(own))))
+        subscripts: list[Any] = [table, list(map(own.index, scope)), list(range(len(own)))]
+        table = np.einsum(*subscripts)
         candidates = min((holders[variable] for variable in own), key=len, default=[])
         home = next((other for other in candidates if set(own).issubset(other)), own)
         if home not in merged:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ..contract.order import min_fill_order
+from ..contract.elimination import min_fill_order
 
 #: Each node that is left, with its neighbours.
 Neighbours = dict[int, frozenset[int]]

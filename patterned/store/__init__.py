@@ -2,7 +2,7 @@
 
 from ..stats.frames import Frame
 from .dataset import Store, StoredFrame
-from .fitting import fit_sources as fit_sources
+from .fitting import fit_sources
 from .layout import StoreError
 from .layout import is_store as is_store
 from .packing import pack
@@ -10,4 +10,4 @@ from .triangles import inflate
 from .verification import verify
 from .writer import StoreWriter
 
-__all__ = ["Frame", "Store", "StoreError", "StoreWriter", "StoredFrame", "inflate", "pack", "verify"]
+__all__ = ["Frame", "Store", "StoreError", "StoreWriter", "StoredFrame", "fit_sources", "inflate", "pack", "verify"]

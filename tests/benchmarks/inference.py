@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from timing import Figure, show
 
-from patterned.contract.order import min_fill_order
+from patterned.contract.elimination import min_fill_order
 from patterned.formats.uai import read_evidence, read_uai
 from patterned.grammar.inference import Inference
 

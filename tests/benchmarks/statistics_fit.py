@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 from timing import Figure, best_times, show
 
 from patterned import IndexAxis, PatternedTensor, PhysicalAxis
@@ -69,7 +70,7 @@ def against_qr():
     np.testing.assert_allclose(fit(listed), streaming_qr(types, counts, energies, step), rtol=1e-9)
     ours, theirs = best_times(lambda: fit(listed), lambda: streaming_qr(types, counts, energies, step))
     yield Figure("fit of 1,000,000 frames, 4 of 118 elements each", ours, "s")
-    yield Figure("  against a streaming QR in NumPy, at its best block size", theirs / ours, floor=10, aim=40)
+    yield Figure("a streaming QR in NumPy, at its best block size ÷ our fit", theirs / ours, floor=10, aim=40)
 
 
 def write_xyz(path, most_atoms, copies=1):
@@ -99,7 +100,7 @@ def against_ase(path):
         least=2,
     )
     yield Figure("fit from an XYZ file, 18 atoms with forces to a frame", XYZ_FRAMES / ours / 1000, "k/s")
-    yield Figure("  against only reading it with ASE", theirs / ours, floor=10)
+    yield Figure("only reading that file with ASE ÷ our fit", theirs / ours, floor=10)
 
 
 def peak_memory(path):
@@ -108,6 +109,7 @@ def peak_memory(path):
 
 
 def measure():
+    torch.set_num_threads(1)
     yield from against_qr()
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "frames.xyz")
@@ -119,7 +121,7 @@ def measure():
                 write_xyz(path, most_atoms=2, copies=copies)
                 peaks.append(peak_memory(path))
             yield Figure(f"peak memory of the fit from {3 * XYZ_FRAMES:,} XYZ frames", peaks[0], "MiB")
-            yield Figure("  at ten times the frames", peaks[1] / peaks[0], floor=1.05, lower_is_better=True)
+            yield Figure("… at ten times the frames", peaks[1] / peaks[0], floor=1.05, lower_is_better=True)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def measure():
         if len({(fit.frames, fit.bias.tobytes(), fit.std.tobytes()) for fit in fits.values()}) != 1:
             raise RuntimeError("the fit from the store differs from the fit from XYZ")
         yield Figure(f"fit of {FRAMES:,} frames from a store", from_store, "s")
-        yield Figure("fit from a store, against our own fit from XYZ", from_xyz / from_store, floor=10)
+        yield Figure("our fit from XYZ ÷ our fit from a store", from_xyz / from_store, floor=10)
 
         store, indices = Store(path), np.random.default_rng(1).integers(FRAMES, size=2000).tolist()
         start = time.perf_counter()

@@ -1,0 +1,87 @@
+"""Orders in which to sum out letters, given the sets of letters that occur together."""
+
+from __future__ import annotations
+
+import heapq
+import random
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+_TOO_WIDE = 40
+
+
+def min_fill_order(
+    scopes: Iterable[Collection[int]],
+    kept: Collection[int],
+    sizes: Mapping[int, int] | Sequence[int],
+    noise: random.Random | None = None,
+) -> list[int]:
+    """An order of elimination that adds few edges between letters. `noise` varies the choices."""
+    neighbours = _neighbours(scopes, kept)
+    weighted = noise is not None and noise.random() < 0.5
+    spread = 0.0 if noise is None else noise.choice([0.01, 0.2, 0.6])
+
+    def score(letter: int) -> tuple[float, float]:
+        near = neighbours[letter]
+        if len(near) > _TOO_WIDE:  # such a letter goes last in any case, and counting would take long
+            return float(len(near) ** 4), 0.0
+        if weighted:
+            fill = sum(sizes[a] * (sum([sizes[b] for b in near - neighbours[a]]) - sizes[a]) for a in near)
+        else:
+            fill = sum([len(near - neighbours[a]) - 1 for a in near])
+        if noise is not None:
+            return fill * (1 + spread * noise.random()), noise.random()
+        return fill, sum([sizes[a] for a in near])
+
+    scores = {letter: score(letter) for letter in neighbours if letter not in kept}
+    heap = [(value, letter) for letter, value in scores.items()]
+    heapq.heapify(heap)
+    order = []
+    while heap:
+        value, letter = heapq.heappop(heap)
+        if scores.get(letter) != value:
+            continue
+        del scores[letter]
+        order.append(letter)
+        near = neighbours.pop(letter)
+        if len(near) > _TOO_WIDE:  # no order of the rest can help
+            return order + sorted(scores, key=scores.__getitem__)
+        changed = set(near)
+        for a in near:
+            neighbours[a].discard(letter)
+            for b in near - neighbours[a] - {a}:
+                changed |= neighbours[a] & neighbours[b]
+                neighbours[a].add(b)
+        for other in changed:
+            if other in scores:
+                scores[other] = score(other)
+                heapq.heappush(heap, (scores[other], other))
+    return order
+
+
+def sweep_order(scopes: Iterable[Collection[int]], kept: Collection[int]) -> list[int]:
+    """A front that crosses the graph from one far end. On grids it is much narrower than min-fill's."""
+    neighbours = _neighbours(scopes, kept)
+
+    def breadth_first(start: int) -> list[int]:
+        found, seen = [start], {start}
+        for letter in found:
+            found += sorted(neighbours[letter] - seen, key=lambda other: len(neighbours[other]))
+            seen |= neighbours[letter]
+        return found
+
+    order: dict[int, None] = {}
+    for letter in neighbours:
+        if letter not in order:
+            order |= dict.fromkeys(breadth_first(breadth_first(letter)[-1]))
+    return [letter for letter in order if letter not in kept]
+
+
+def _neighbours(scopes: Iterable[Collection[int]], kept: Collection[int]) -> dict[int, set[int]]:
+    neighbours: dict[int, set[int]] = defaultdict(set)
+    for scope in (*scopes, kept):
+        for letter in scope:
+            neighbours[letter].update(scope)
+    for letter, near in neighbours.items():
+        near.discard(letter)
+    return neighbours
