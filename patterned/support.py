@@ -30,7 +30,8 @@ class PlanCache(Generic[Value]):
             if (found := self._plans.get(key)) is not None:
                 self._plans.move_to_end(key)
                 return found[0]
-        plan = make()
+        with planning():
+            plan = make()
         weight = self._weigh(plan)
         with self._lock:
             self.misses += 1
@@ -84,6 +85,13 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+@contextmanager
+def planning() -> Iterator[None]:
+    """The setting in which to make a plan that will be kept: its tensors must serve autograd later."""
+    with collector_paused(), torch.inference_mode(False):
+        yield
 
 
 def strong_components(successors: Sequence[Sequence[int]], roots: Iterable[int]) -> list[list[int]]:

@@ -288,3 +288,61 @@ def test_many_right_hand_sides_share_one_factorisation(size, sparse):
     results = call.run()[0].to_dense(), torch.linalg.solve(torch.eye(size) - a / size * (a > 0.7 * sparse), b)
     torch.testing.assert_close(*[(x, *torch.autograd.grad(x.square().sum(), (a, b))) for x in results])
     assert call.reports()[0].method == "linear (dense)"
+
+
+@pytest.mark.parametrize("semiring", ["real", "log"])
+@pytest.mark.parametrize("thousandths", [0.1, 1, 7, 22, 59, 130])
+def test_rounding_that_an_earlier_loop_magnifies_still_counts_as_rounding(thousandths, semiring, either_layout):
+    def solve(*rules):
+        plain = {"a": [thousandths / 1000] * 2, "b": [(1000 - thousandths) / 1000] * 2, "h": 0.5}
+        weights = {
+            name: SEMIRINGS[semiring].from_real(torch.tensor(w, dtype=torch.float64)) for name, w in plain.items()
+        }
+        fgg = build([*rules, "One:i <- a:i", "One:i <- b:i One:i"], weights, {"D": 2})
+        with warnings.catch_warnings(action="ignore", category=pt.CriticalWarning):
+            z = pt.sum_product(fgg, semiring=SEMIRINGS[semiring]).to_dense()
+        return (z.exp() if semiring == "log" else z).tolist()
+
+    assert solve("S:i <- h One:i", "S:i <- One:i S:i") == [inf, inf]
+    assert solve("S:i <- h One:i", "S:i <- h S:i S:i") == pytest.approx([1, 1], rel=1e-12)
+
+
+def test_a_small_gain_on_a_viterbi_cycle_is_not_hidden_by_a_large_value():
+    logs = {"a": torch.tensor(-460.0), "m": torch.tensor(1e-4)}
+    assert pt.sum_product(build(["S <- a", "S <- m S"], logs), semiring=VITERBI).item() == inf
+
+
+def test_partial_products_of_float32_weights_do_not_underflow():
+    weights = {"a": torch.full((50,), 1e-25), "m": torch.ones(50, 50), "c": torch.tensor(1e30)}
+    z = pt.sum_product(build(["S <- Y c", "Y <- a:i m:ij a:j"], weights, {"D": 50}))
+    assert z.item() == pytest.approx(2.5e-17, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -1e15, -1e30, -1e300])
+@pytest.mark.parametrize("stay", [-0.1, -1e-8])
+def test_a_large_negative_log_weight_acts_as_zero(mask, stay, either_layout):
+    fgg = build(LOOP, {"b": [0, mask], "m": [[stay, mask], [mask, -0.1]]}, {"D": 2})
+    z = pt.sum_product(fgg, semiring=LOG).to_dense()
+    z[0].backward()
+    assert z.tolist() == [pytest.approx(-math.log(-math.expm1(stay)), rel=1e-8), pytest.approx(mask, rel=1e-2)]
+    assert gradient(fgg, "b").tolist() == pytest.approx([1, 0])
+
+
+def test_divergence_in_logs_is_seen_early():
+    steps = []
+    fgg = pt.parse_fgg("X[i,k] += m[i,k] + m[i,j] * X[j,k]", m=torch.zeros(30, 30, dtype=torch.float64))
+    with pytest.MonkeyPatch.context() as patch:
+        step = equations.Equations.step
+        patch.setattr(equations.Equations, "step", lambda *arguments: steps.append(1) or step(*arguments))
+        assert pt.sum_product(fgg, semiring=LOG).isposinf().all().item()
+    assert len(steps) < 2000  # 900 unknowns in 30 parts; iterating each solve to its limit takes over 5,000
+
+
+@pytest.mark.parametrize("terms", [625, 2000, 50_000])
+def test_a_long_sum_of_equal_weights_does_not_hide_criticality(terms):
+    with pytest.warns(pt.CriticalWarning):
+        loop = pt.sum_product(build(["S <-", "S <- p:i S"], {"p": [1 / terms] * terms}, {"D": terms}))
+        branching = pt.sum_product(
+            build(["S <- h", "S <- p:i S S"], {"h": 0.5, "p": [0.5 / terms] * terms}, {"D": terms})
+        )
+    assert (loop.item(), branching.item()) == (inf, pytest.approx(1, rel=terms * 2.0**-54))

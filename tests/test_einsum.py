@@ -172,3 +172,14 @@ def test_a_memory_budget_bounds_every_step(semiring, monkeypatch):
     sliced = pt.einsum(*arguments, semiring=SEMIRINGS[semiring], memory_budget=8000).to_dense()
     torch.testing.assert_close(*[(x, *torch.autograd.grad(x.square().sum(), operands)) for x in (sliced, whole)])
     assert max(largest) <= 1000
+
+
+def test_a_plan_made_in_inference_mode_serves_autograd_later():
+    x = pt.PatternedTensor.from_coordinates([[0, 2, 2, 4], [3, 0, 1, 1]], torch.ones(4), (5, 4))
+    dense = torch.ones(4, 13, requires_grad=True)
+    for semiring in "real", "viterbi":
+        with torch.inference_mode():
+            pt.einsum("ij,jk->ik", x.with_default(SEMIRINGS[semiring].zero), dense, semiring=SEMIRINGS[semiring])
+        result = pt.einsum("ij,jk->ik", x.with_default(SEMIRINGS[semiring].zero), dense, semiring=SEMIRINGS[semiring])
+        (grad,) = torch.autograd.grad(result.physical.square().sum(), dense, create_graph=True)
+        assert grad[3].tolist() == [2 if semiring == "real" else 4] * 13

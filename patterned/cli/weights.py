@@ -54,6 +54,8 @@ def normalize(fgg: FGG, name: str, dim_text: str) -> None:
         raise PatternedError(f"{option}: DIM is {brief(dim_text)}, but the factor has {len(dims)} axes") from None
     if physical.isinf().any():
         raise PatternedError(f"{option}: weights that hold Infinity cannot be normalized")
+    if (physical.abs() > 2.0**960).any():  # so that the sums cannot overflow
+        physical = physical * 2.0**-64
     ones = PatternedTensor.of(torch.ones_like(physical), pattern)
     totals = einsum(einsum(PatternedTensor.of(physical.abs(), pattern), dims, others), others, ones, dims, dims)
     divisors = totals.stored_on(pattern)

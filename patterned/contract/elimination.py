@@ -52,7 +52,8 @@ def min_fill_order(
             for b in near - neighbours[a] - {a}:
                 changed |= neighbours[a] & neighbours[b]
                 neighbours[a].add(b)
-        for other in changed:
+        # Once tables are this wide, the exact fill of letters that were not touched is not worth its cost.
+        for other in changed if len(near) <= _TOO_WIDE // 2 or len(changed) < 256 else near:
             if other in scores:
                 scores[other] = score(other)
                 heapq.heappush(heap, (scores[other], other))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
+from ..limits import check_memory
 from .elimination import min_fill_order, sweep_order
 
 #: Pairs of operand numbers. Each product takes the next free number.
@@ -76,7 +77,7 @@ class _Progress:
         self.users = Counter(letter for operand in problem.operands for letter in operand.letters)
         self.users.update(problem.output)
         self.order: Order = []
-        self.cost = 0.0
+        self.cost = self.largest = 0.0
 
     def preview(self, i: int, j: int) -> tuple[Operand, float]:
         a, b, users = self.live[i], self.live[j], self.users
@@ -93,6 +94,7 @@ class _Progress:
         self.live[number] = result
         self.order.append((i, j))
         self.cost += cost
+        self.largest = max(self.largest, self.stored(result))
         return number
 
     def stored(self, operand: Operand) -> float:
@@ -115,12 +117,15 @@ def best_order(problem: Problem) -> Order:
         return [(0, 1)] * (count == 2)
     if count <= _EXHAUSTIVE:
         return _exhaustive(problem, dict(enumerate(problem.operands)), count)[1]
-    attempts = _attempts(problem)
+    sparse = any(operand.density < 1 for operand in problem.operands)
+    attempts = _attempts(problem, sparse)
     best = next(attempts)
     for made in range(1, min(_MOST_ATTEMPTS, 3 + _MOST_SEARCH // count)):
-        if best.cost < made * count * _SEARCH or (made > 2 and not best.cost < _HOPELESS):
+        if best.cost < made * count * _SEARCH or (made > 1 + sparse and not best.cost < _HOPELESS):
             break
         best = min(best, next(attempts), key=lambda progress: progress.cost)
+    if not sparse and best.largest > _HOPELESS:
+        check_memory(4 * best.largest, "the largest table of this contraction")
     return _depth_first(best.order)
 
 
@@ -152,13 +157,13 @@ def _exhaustive(problem: Problem, live: dict[int, Operand], number: int) -> tupl
     return min(choices)
 
 
-def _attempts(problem: Problem) -> Iterator[_Progress]:
+def _attempts(problem: Problem, sparse: bool) -> Iterator[_Progress]:
     scopes, noise = [operand.letters for operand in problem.operands], random.Random(0)
 
     def min_fill(noise: random.Random | None) -> _Progress:
         return _by_elimination(problem, min_fill_order(scopes, problem.output, problem.sizes, noise))
 
-    if any(operand.density < 1 for operand in problem.operands):
+    if sparse:
         yield _greedy(problem)
     yield min_fill(None)
     if len(scopes) > _MANY_FACTORS:  # opt_einsum's greedy search is slow on these, and seldom wins

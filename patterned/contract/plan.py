@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..pattern import Pattern, nothing_of
 from ..semiring import Semiring
-from ..support import PlanCache, collector_paused
+from ..support import PlanCache
 from .equation import Equation
 from .order import Operand, Problem, best_order
 from .step import Multiply, Reduce, Term
@@ -102,9 +102,4 @@ plans: PlanCache[Plan] = PlanCache(lambda plan: plan.nbytes)
 
 def plan_einsum(equation: Equation, patterns: tuple[Pattern, ...]) -> Plan:
     """The plan for a structure, made once and then cached."""
-
-    def make() -> Plan:
-        with collector_paused():
-            return Plan(equation, patterns)
-
-    return plans.get((equation, patterns), make)
+    return plans.get((equation, patterns), lambda: Plan(equation, patterns))

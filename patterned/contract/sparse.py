@@ -15,6 +15,7 @@ from torch.nn.functional import embedding_bag
 from ..pattern import Collapse, Gather, Indices
 from ..semiring import RealSemiring
 from ..semiring.builtin import has_nan
+from ..support import planning
 
 _REAL = RealSemiring()
 
@@ -111,6 +112,7 @@ class SparseProduct:
         values, dense = self._gathers[side](operands[side]), gather.rows(operands[1 - side]).flatten(1)
         if self._layout is None:
             assert gather.index is not None
-            self._layout = _Layout(self._merge.rows, gather.index.numpy(), (self._merge.cells, len(dense)))
+            with planning():
+                self._layout = _Layout(self._merge.rows, gather.index.numpy(), (self._merge.cells, len(dense)))
         result = _Product.apply(self._layout, values, dense)
         return None if has_nan(result.detach()) else result

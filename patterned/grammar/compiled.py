@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import PatternedError, brief
 from ..pattern import Pattern
-from ..support import collector_paused
+from ..support import collector_paused, planning
 from .domains import Domain
 from .factors import FiniteFactor
 from .fgg import FGG
@@ -64,7 +64,7 @@ class Compiled:
             if known == key:
                 self._programs.insert(0, self._programs.pop(position))
                 return program
-        with collector_paused():
+        with planning():
             program = Program(self.structure, sizes, names, patterns, targets)
         self._programs = [(key, program), *self._programs[: _PROGRAMS_KEPT - 1]]
         return program

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..contract import Equation, plan_einsum
-from ..errors import PatternedError
+from ..contract import Equation, Plan, plan_einsum
+from ..errors import LimitError, PatternedError
 from ..limits import check_memory, memory_limit
 from ..pattern import Indices, Pattern
 from ..semiring import LogSemiring, Semiring, ViterbiSemiring
@@ -90,17 +90,10 @@ class Inference:
     def _contract(self, semiring: Semiring, differentiate: bool) -> tuple[float, dict[int, Table]]:
         """The total, and its gradient summed down to each free variable."""
         scopes, storage = tuple(self._logs), [torch.as_tensor(logs) for logs in self._logs.values()]
-        plan = plan_einsum(Equation(scopes, ()), tuple(Pattern.dense(x.shape) for x in storage))
-        elements, segments = plan.peak, 1
-        if differentiate:
-            elements = sum(term.pattern.count for term in plan.terms)
-            if 8 * _COPIES * elements > memory_limit():  # trade a second forward pass for memory
-                segments = max(1, isqrt(_COPIES * elements // max(1, plan.peak)))
-                elements = max(plan.peak, elements // segments + segments * plan.peak // _COPIES)
-        widest = max(len(term.letters) for term in plan.terms)
-        check_memory(
-            8 * _COPIES * elements, f"the model is too wide: a table over {widest} variables is in a plan that"
-        )
+        try:
+            plan, segments = _planned(scopes, storage, differentiate)
+        except LimitError as error:
+            raise LimitError(f"the model is too wide: {error}") from None
 
         homes: dict[int, int] = {}
         for factor in sorted(range(len(scopes)), key=lambda factor: -len(scopes[factor])) if differentiate else ():
@@ -121,6 +114,20 @@ class Inference:
 
     def _by_variable(self, sums: Mapping[int, Table]) -> list[Table]:
         return [_spread(sums.get(v, np.ones(1)), self._values[v], size) for v, size in enumerate(self._sizes)]
+
+
+def _planned(scopes: tuple[tuple[int, ...], ...], storage: list[torch.Tensor], differentiate: bool) -> tuple[Plan, int]:
+    """A plan that fits in memory, and the number of segments in which to run it."""
+    plan = plan_einsum(Equation(scopes, ()), tuple(Pattern.dense(x.shape) for x in storage))
+    elements, segments = plan.peak, 1
+    if differentiate:
+        elements = sum(term.pattern.count for term in plan.terms)
+        if 8 * _COPIES * elements > memory_limit():  # trade a second forward pass for memory
+            segments = max(1, isqrt(_COPIES * elements // max(1, plan.peak)))
+            elements = max(plan.peak, elements // segments + segments * plan.peak // _COPIES)
+    widest = max(len(term.letters) for term in plan.terms)
+    check_memory(8 * _COPIES * elements, f"a plan with a table over {widest} variables")
+    return plan, segments
 
 
 def _merged(scopes: list[list[int]], logs: list[Table]) -> dict[tuple[int, ...], Table]:

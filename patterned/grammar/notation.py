@@ -170,4 +170,4 @@ def _indicator(size: int, offset: int, relative: bool) -> PatternedTensor:
         pattern = Pattern((count,), tuple(Coordinate(size, max(0, n), strides) for n in (-offset, offset))).squeezed()
     else:
         pattern = Pattern.empty((size, size))
-    return PatternedTensor.of(torch.ones(pattern.physical_shape, dtype=torch.bool), pattern, False)
+    return PatternedTensor.of(torch.tensor(True).expand(pattern.physical_shape), pattern, False)

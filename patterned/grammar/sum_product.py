@@ -142,8 +142,8 @@ class SumProductCall:
     def load(self, storage: Sequence[Tensor]) -> Memory:
         schedule, dtype = self.program.schedule, self.dtype
         if dtype.is_floating_point:
-            # Only matrix products gain from a narrower type, and cycles always need the wide one.
-            narrow = schedule.has_blocks and not schedule.has_cycles
+            # Only matrix products gain from a narrower type. Cycles need the digits, and real products the range.
+            narrow = schedule.has_blocks and not schedule.has_cycles and not isinstance(self.semiring, RealSemiring)
             dtype = torch.promote_types(dtype, torch.float32) if narrow else torch.float64
         device = next((x.device for x in storage if not x.is_cpu), torch.device(self.semiring.device))
         return self.program.load(storage, self.semiring, dtype, device)

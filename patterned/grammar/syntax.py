@@ -94,8 +94,8 @@ class _Line:
         if variable and not sign:
             return Index(variable, 0, place)
         digits_place, digits = self._tokens[-1][2], self._expect("number", "an index such as i, i+1, 0 or -1")
-        if not digits.isdecimal():
-            raise digits_place.error(f"an index must be a whole number, not {digits}")
+        if not digits.isdecimal() or len(digits) > 18:
+            raise digits_place.error(f"an index must be a whole number of at most 18 digits, not {digits[:30]}")
         return Index(variable, int((sign or "") + digits), place)
 
     def _accept(self, wanted: str) -> str | None:

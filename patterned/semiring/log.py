@@ -60,7 +60,10 @@ class LogSemiring(BuiltinSemiring):
         if not x.numel():
             return x.sum(dim) + self.zero
         peak = x.detach().amax(dim, keepdim=True)
-        return (_relative(x, peak).exp().sum(dim, keepdim=True).log() + peak).squeeze(dim)
+        total = _relative(x, peak).exp().sum(dim, keepdim=True).log() + peak
+        if x.requires_grad and peak.amax() == math.inf:  # the infinite terms get the gradient
+            total = torch.where(peak == math.inf, x.amax(dim, keepdim=True), total)
+        return total.squeeze(dim)
 
     def scatter(self, values: Tensor, rows: Tensor, count: int) -> Tensor:
         peak = values.new_full((count, *values.shape[1:]), self.zero)

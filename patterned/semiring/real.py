@@ -38,8 +38,8 @@ class RealSemiring(BuiltinSemiring):
     def mul(self, x: Tensor, y: Tensor) -> Tensor:
         result = x * y
         if result.numel() and has_nan(result.detach()):
-            clash = ((x == 0) & y.isinf()) | (x.isinf() & (y == 0))
-            return torch.where(clash, 0, x) * torch.where(clash, 0, y)
+            x, y = (operand.to(result.dtype).expand_as(result).reshape(-1, 1, 1) for operand in (x, y))
+            return self.matmul(x, y).view_as(result)
         return result
 
     def sub(self, x: Tensor, y: Tensor) -> Tensor:

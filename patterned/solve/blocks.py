@@ -62,6 +62,7 @@ class BlockProducts:
         self._inverse = [kept.index(letter) for letter in self._product.letters]
         self._kept_shape, self._out_shape = [sizes[x] for x in kept], (len(slots), *shapes[out_bank][1:])
         self.operations = self._product.operations
+        self.longest_sum = self.operations // prod(self._out_shape)
         self.workspace = 2 * sum(prod(stored) for stored in self._shapes if stored[0] > 1) + prod(self._out_shape)
 
     def forward(self, memory: Memory, semiring: BuiltinSemiring) -> Any:

@@ -11,7 +11,7 @@ import torch
 
 from ..semiring import BuiltinSemiring, RealSemiring
 from .circuit import SCALARS
-from .equations import Equations
+from .equations import Equations, Upstream
 from .iterate import Round, best_values, fixed_point
 from .least import Outcome, least_solution
 from .linear import Matrix, Solver, Sparsity
@@ -21,13 +21,17 @@ from .scalars import Monomials, times
 from .system import System, Unknowns
 
 
-def solve_component(system: System, memory: Memory, semiring: BuiltinSemiring, options: Options) -> Solution:
+def solve_component(
+    system: System, memory: Memory, semiring: BuiltinSemiring, options: Options, upstream: Upstream
+) -> Solution:
     """Leave the least solution in memory."""
-    equations = Equations.of(system, memory, semiring)
+    equations = Equations.of(system, memory, semiring, None if semiring.selective else upstream)
     if semiring.selective:
         return BestSolution(equations, options, *best_values(equations, options))
     solve = fixed_point if options.method == "fixed-point" else least_solution
-    return Solution(equations, options, solve(equations, options))
+    outcome = solve(equations, options)
+    equations.upstream = None  # it refers to this solution, and the cycle would keep the run's memory alive
+    return Solution(equations, options, outcome)
 
 
 class Solution:
@@ -111,6 +115,8 @@ class BestSolution(Solution):
         system, memory, semiring = self.system, self.equations.memory, self.equations.semiring
         solution, grad = system.get(memory), system.get(gradients)
         x = solution.copy()
+        if len(self.rounds) > system.size:  # a cycle gains, so the best derivation uses it without end
+            grad = times(grad, np.where(np.isinf(solution), math.inf, 1))
         for improved, before in reversed(self.rounds):
             x[improved] = before
             if grad[improved].any():

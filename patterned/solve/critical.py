@@ -6,6 +6,7 @@ The margin m is such that F / (1 + m) is exactly critical: positive if F diverge
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,11 @@ _PROBE = 1e-4
 _MOST_STEPS = 40
 
 
+def widest_band(band: float) -> float:
+    """How wide the critical band can become where earlier loops magnify the weights' rounding errors."""
+    return max(1e-9, 16 * band)
+
+
 def is_linear(equations: Equations) -> bool:
     """Whether the Jacobian is constant; stored zeros can make it so where the structure does not."""
     if equations.system.linear:
@@ -30,19 +36,27 @@ def is_linear(equations: Equations) -> bool:
     return np.array_equal(found[0], found[1])
 
 
-def linear_margin(equations: Equations, band: float) -> float:
+class Edge(NamedTuple):
+    """A margin, and where they were found, the double root and the left Perron vector."""
+
+    margin: float
+    point: Array | None = None
+    left: Array | None = None
+
+
+def linear_margin(equations: Equations, band: float) -> Edge:
     """The spectral radius of the Jacobian less 1, or ∞ if that is far above the band."""
     if not math.isfinite(equations.residual(np.ones(equations.system.size)).sum()):
-        return math.inf
+        return Edge(math.inf)
     jacobian = equations.jacobian(wide=True)
     solver = jacobian.factor(max(_LEAST_SHIFT, 64 * band))
     if solver is None:
-        return math.inf
+        return Edge(math.inf)
     left, right = _perron_vectors(solver, np.ones(equations.system.size))
-    return -_gap(jacobian, left, right)
+    return Edge(-_gap(jacobian, left, right), None, left)
 
 
-def turning_point(equations: Equations, x: Array, band: float) -> tuple[Array, float]:
+def turning_point(equations: Equations, x: Array, band: float) -> Edge:
     """From a point near a double root: that root of F / (1 + m), and the margin m.
 
     Newton's method finds only half the digits of a double root. Adding the condition that the spectral
@@ -54,27 +68,27 @@ def turning_point(equations: Equations, x: Array, band: float) -> tuple[Array, f
         jacobian = equations.jacobian(wide=True)
         shifts = _LEAST_SHIFT * 30.0 ** np.arange(8)
         if (solver := next(filter(None, map(jacobian.factor, shifts)), None)) is None:
-            return x, math.inf
+            return Edge(math.inf)
         left, right = _perron_vectors(solver, x)
         margin, gap = float(left @ residual / (left @ x)), _gap(jacobian, left, right)
         curvature = (gap - _gap_at(equations, x + _PROBE * right, left, right)) / _PROBE
         if not curvature > 0:
-            return x, math.copysign(math.inf, -gap)
+            return Edge(math.copysign(math.inf, -gap))
         at_turn = margin - gap**2 / (2 * curvature * float(left @ x))
-        if abs(at_turn) > 1000 * band + abs(margin) / 2:
-            return x, at_turn
+        if abs(at_turn) > widest_band(band) + abs(margin) / 2:
+            return Edge(at_turn)
         sideways = solver.solve(residual - margin * x)
         sideways -= right * (left @ sideways)
         step = sideways + right * (_gap_at(equations, x + sideways, left, right) + margin) / curvature
         change = float(np.abs(step / x).max())
         if not (x + step).min() > 0:
-            return x, at_turn
+            return Edge(at_turn)
         if change >= previous:
             break
         x, previous = x + step, change
         if change <= EPSILON:
             break
-    return x, margin
+    return Edge(margin, x, left)
 
 
 def _perron_vectors(solver: Solver, scale: Array) -> tuple[Array, Array]:

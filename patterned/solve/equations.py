@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -12,42 +13,67 @@ from ..pattern import Indices
 from ..semiring import BuiltinSemiring, LogSemiring
 from .linear import Krylov, Matrix, Repeated, Solver
 from .memory import Array, Memory
+from .options import EPSILON
 from .system import System
+
+#: Carries gradients back through the earlier stages, and gives their effect if each input is off by its last place.
+Upstream = Callable[[Memory], float]
 
 # Above this many unknowns, elimination can cost far more than a few dozen products with the Jacobian.
 KRYLOV_UNKNOWNS = 1500
 _EXACT_FACTORS = 20_000
-_LARGE = 1e30
+_LARGE = 8.0
 # Logarithms this large have few digits left, and come only from divergence.
 _RUNAWAY = 1e11
+# One this low stands for zero, as -1e30 often does. A step relative to it would be lost in rounding.
+_MASKED = -1e11
 
 
 class Equations:
     """x = F(x) in the real semiring, where the numbers in memory are the unknowns themselves."""
 
-    def __init__(self, system: System, memory: Memory, semiring: BuiltinSemiring) -> None:
-        self.system, self.memory, self.semiring = system, memory, semiring
+    def __init__(
+        self, system: System, memory: Memory, semiring: BuiltinSemiring, upstream: Upstream | None = None
+    ) -> None:
+        self.system, self.memory, self.semiring, self.upstream = system, memory, semiring, upstream
         # Where the platform has wider floats, scalar residuals use them, and ill-conditioning costs no digits.
         self._wide = None if system.batches or isinstance(semiring, LogSemiring) else np.longdouble
 
     @staticmethod
-    def of(system: System, memory: Memory, semiring: BuiltinSemiring) -> Equations:
-        return (LogEquations if isinstance(semiring, LogSemiring) else Equations)(system, memory, semiring)
+    def of(system: System, memory: Memory, semiring: BuiltinSemiring, upstream: Upstream | None) -> Equations:
+        return (LogEquations if isinstance(semiring, LogSemiring) else Equations)(system, memory, semiring, upstream)
 
     def restrict(self, part: Indices) -> Equations:
-        return type(self)(self.system.restrict(part), self.memory, self.semiring)
+        return type(self)(self.system.restrict(part), self.memory, self.semiring, self.upstream)
 
-    @property
-    def magnitude(self) -> float:
-        """By how much rounding errors exceed the unit in the last place."""
+    def rounding_gain(self, x: Array, weights: Array) -> float:
+        """How many units in the last place `weights` · F(x) moves if each of the circuit's inputs moves by one."""
+        if self.upstream is None:
+            return 0.0
+        self.store(x)
+        memos, gradients, units = (
+            self.system.run(self.memory, self.semiring),
+            self.memory.gradients(),
+            self.sensitivities(),
+        )
+        seed = weights / (weights @ x)
+        self.system.pull_back(self.memory, gradients, self.semiring, memos, seed if units is None else seed * units)
+        return self.upstream(gradients)
+
+    def magnitude(self, shares: Array | None = None) -> float:
+        """By how much rounding errors exceed the unit in the last place: at most, or on a weighted average."""
         return 1.0
+
+    def is_rounding(self, residual: Array, x: Array) -> bool:
+        """Whether a residual is no more than the error of computing it."""
+        return self._wide is None and bool((np.abs(residual) <= EPSILON * x).all())
 
     def start(self) -> Array:
         """A lower bound on the solution."""
         return np.zeros(self.system.size)
 
     def rescaled(self, x: Array) -> Array:
-        """The same point, in coordinates that are further from overflow if there are any."""
+        """The same point, in coordinates that suit its size better if there are any."""
         return x
 
     def encode(self, x: Array, unknowns: Indices | slice = slice(None), sign: int = 1) -> Array:
@@ -136,23 +162,44 @@ class Equations:
 class LogEquations(Equations):
     """The log semiring, with each unknown measured in units of an estimate of its own size."""
 
-    def __init__(self, system: System, memory: Memory, semiring: BuiltinSemiring) -> None:
-        super().__init__(system, memory, semiring)
+    def __init__(
+        self, system: System, memory: Memory, semiring: BuiltinSemiring, upstream: Upstream | None = None
+    ) -> None:
+        super().__init__(system, memory, semiring, upstream)
         self._units = np.zeros(system.size)
 
-    @property
-    def magnitude(self) -> float:
-        return max(1.0, float(np.abs(self._units).max()))
+    def magnitude(self, shares: Array | None = None) -> float:
+        sizes = np.where(self._units < _MASKED, 1, np.abs(self._units).clip(1))
+        return float(sizes.max() if shares is None else shares @ sizes / shares.sum())
+
+    def is_rounding(self, residual: Array, x: Array) -> bool:
+        return bool((np.abs(residual) <= 2 * EPSILON * np.abs(self._units).clip(1) * x).all())
 
     def start(self) -> Array:
+        """Iterate until each unknown has about the right size, or some are seen to run away."""
         stored = np.full(self.system.size, -np.inf)
-        for _ in range(self.system.size):
+        for step in range(1, self.system.size + 1):
             before, stored = stored, np.maximum(stored, self.step(stored))
-            begun = before > -np.inf
-            running_away = stored[begun].max(initial=0) > _RUNAWAY and (begun == (stored > -np.inf)).all()
-            if running_away or not (stored > before + 1).any():
+            if not (stored > before + 1).any():
+                break
+            if ((before > -np.inf) == (stored > -np.inf)).all() and (
+                stored.max() > _RUNAWAY or (step >= 16 and step.bit_count() == 1 and self._diverges(before, stored))
+            ):
                 break
         return self._in_own_units(stored)
+
+    def _diverges(self, before: Array, after: Array) -> bool:
+        """Whether some of the last step's gains, passed through the Jacobian, return at least themselves."""
+        gains = np.nan_to_num(self._in_own_units(after) - self.decode(before))
+        jacobian = self.jacobian()
+        for _ in range(16):
+            if not (lost := (gains > 0) & ~(jacobian.times(gains) >= gains)).any():
+                return bool(gains.any())
+            gains[lost] = 0
+        return False
+
+    def residual(self, x: Array) -> Array:
+        return np.where(self._units < _MASKED, 0, super().residual(x))
 
     def rescaled(self, x: Array) -> Array:
         return self._in_own_units(self.encode(x)) if x.max() > _LARGE else x
@@ -174,8 +221,8 @@ class LogEquations(Equations):
         sparsity, stored = self.system.jacobian(self.memory, self.semiring)
         # An unknown that is zero stays so, and passes no gradient on.
         units = np.where(self.system.get(self.memory) > -np.inf, self._units, -np.inf)[sparsity.columns]
-        values = self.decode(stored + units, sparsity.rows)
-        return Matrix(sparsity, np.where(units > -np.inf, values, 0))
+        own = self._units[sparsity.rows]
+        return Matrix(sparsity, np.where((units > -np.inf) & (own >= _MASKED), np.exp(stored + (units - own)), 0))
 
     def sensitivities(self) -> Array:
         x = self.decode(self.system.get(self.memory))

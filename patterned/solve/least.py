@@ -9,11 +9,10 @@ import numpy as np
 
 from ..pattern import Indices
 from ..support import strong_components
-from .critical import is_linear, linear_margin, turning_point
+from .critical import Edge, is_linear, linear_margin, turning_point, widest_band
 from .equations import Equations
 from .graph import reachable, successor_lists
 from .linear import Solver
-from .memory import Array
 from .newton import Attempt, critical_band, newton
 from .options import Options
 
@@ -90,15 +89,20 @@ def _solve_parts(
 
 def _decide(equations: Equations, attempt: Attempt, options: Options) -> bool:
     """Store the solution of an irreducible system that is divergent or nearly so. True if it is critical."""
-    band, margin = critical_band(equations, options), math.inf
-    at_edge: Array = np.full(equations.system.size, math.inf)
+    band, edge = critical_band(equations, options), Edge(math.inf)
     if is_linear(equations):
-        margin = linear_margin(equations, band)
+        edge = linear_margin(equations, band)
     elif attempt.closest is not None and attempt.least_residual < _NEAR_MISS:
-        at_edge, margin = turning_point(equations, equations.decode(attempt.closest), band)
+        edge = turning_point(equations, equations.decode(attempt.closest), band)
+    margin, root, left = edge
+    band = critical_band(equations, options, left)
+    if left is not None and band < abs(margin) <= widest_band(band) and (root is not None or attempt.solver):
+        # The gain is infinite behind a critical system, whose root is taken as exact.
+        gain = equations.rounding_gain(attempt.x if root is None else root, left)
+        band = max(band, gain * options.epsilon) if math.isfinite(gain) else band
     if margin < -band and attempt.solver is not None:
         equations.store(attempt.x)
         return False
-    near = -1000 * band <= margin <= band
-    equations.store(at_edge if near else np.full(len(at_edge), math.inf))
+    near = -math.inf < margin <= band
+    equations.store(root if near and root is not None else np.full(equations.system.size, math.inf))
     return near

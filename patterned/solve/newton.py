@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .critical import widest_band
 from .equations import Equations, LogEquations
 from .linear import Solver
 from .memory import Array
@@ -14,7 +15,7 @@ from .options import CRITICAL_ULPS, EPSILON, Options
 
 # After a step this small, what is left of the error is below rounding.
 _SETTLED = 2.0**-46
-_REFINEMENTS = 12
+_REFINEMENTS, _MOST_RESCALINGS = 12, 1000
 _ILL_CONDITIONED = 2.0**11
 
 
@@ -37,9 +38,9 @@ class Attempt:
         return self.exhausted or (self.solver is not None and not self.doubtful)
 
 
-def critical_band(equations: Equations, options: Options) -> float:
-    """The relative change of the weights that is put down to rounding."""
-    return CRITICAL_ULPS * max(options.epsilon, EPSILON * equations.magnitude)
+def critical_band(equations: Equations, options: Options, shares: Array | None = None) -> float:
+    """The relative change of the weights that is put down to rounding. `shares` says which equations matter."""
+    return CRITICAL_ULPS * max(options.epsilon, EPSILON * equations.magnitude(shares))
 
 
 def newton(equations: Equations, options: Options) -> Attempt:
@@ -56,6 +57,9 @@ def newton(equations: Equations, options: Options) -> Attempt:
             solver = equations.solver()
         if solver is None or not math.isfinite(residual.sum()):
             return attempt
+        noise = EPSILON * equations.magnitude()
+        if linear and attempt.steps and equations.is_rounding(residual, x):
+            break  # another step would only magnify the residual's rounding errors
         if (step := _finite_step(equations, solver, residual)) is None:
             return attempt
         x = np.maximum(x + step, x / 2)  # only rounding, on the edge of divergence, makes a step negative
@@ -69,20 +73,21 @@ def newton(equations: Equations, options: Options) -> Attempt:
         if options.progress:
             options.progress(equations.system.name(attempt.worst), attempt.change)
         if attempt.x is not x:
-            solver, limit, attempt.closest, attempt.least_residual = None, limit + linear, None, math.inf
+            solver, attempt.closest, attempt.least_residual = None, None, math.inf
+            if linear and limit < _MOST_RESCALINGS:
+                limit += 1
             continue
-        noise = EPSILON * equations.magnitude
         # Slow progress towards a near-critical point says nothing yet of whether there is a solution.
         good_enough = options.tol and attempt.change <= min(options.tol, previous / 8) and attempt.steps > 1
         if attempt.change <= _SETTLED or good_enough or (misfit <= 64 * noise and attempt.change > 0.75 * previous):
             break
-    band = critical_band(equations, options)
+    band = widest_band(critical_band(equations, options))
     amplification = _relative(solver.solve(x), x)[0]
     if amplification > _ILL_CONDITIONED and not attempt.exhausted:
         attempt.x, solver = _polished(equations, attempt.x, solver)
     equations.store(attempt.x)
     attempt.solver = solver
-    attempt.doubtful = not amplification < (1e-3 / band if linear else 0.03 / math.sqrt(band))
+    attempt.doubtful = not amplification < (0.25 / band if linear else 0.3 / math.sqrt(band))
     return attempt
 
 

@@ -108,6 +108,7 @@ class ScalarSweep:
             for e, t, s in zip(*bounds, strict=True)
         ]
         self._backward = [(e, m.factors[e], m.entry_targets[e]) for e in reversed(bounds[0])]
+        self.longest_sum = int(np.diff(m.sum_starts, append=len(m.targets)).max())
         self.operations, self.workspace = len(m.factors), 6 * len(m.factors)
 
     def forward(self, memory: Memory, semiring: BuiltinSemiring) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -18,7 +19,7 @@ from .component import Solution, solve_component
 from .graph import fuse, layers, reachable
 from .jacobian import find_paths
 from .memory import Array, Memory
-from .options import Options, Summary
+from .options import CRITICAL_ULPS, EPSILON, Options, Summary
 from .scalars import Monomials, ScalarSweep, run_starts
 from .system import System, Unknowns
 
@@ -67,6 +68,7 @@ class Schedule:
         self.slots[used] = np.arange(len(used)) - (counts.cumsum() - counts).repeat(counts)
         self.shapes = [(count, *bank.shape) for count, bank in zip(counts.tolist(), circuit.banks, strict=True)]
 
+        self._inputs = {bank: n for bank, n in enumerate(np.bincount(cells.bank[is_input]).tolist()) if n}
         unknowns = dict(_grouped(phase[unknown], unknown))
         self.stages: list[Stage] = list(self._stages(monomials, blocks, unknowns))
         self.cells, self.products = (
@@ -74,6 +76,7 @@ class Schedule:
             len(monomials.targets) + sum(len(rows) for _, rows in blocks),
         )
         self.elements = sum(map(prod, self.shapes)) + sum(stage.workspace for stage in self.stages)
+        self._longest_sum = max((stage.longest_sum for stage in self.stages), default=0)
         self.has_blocks, self.has_cycles = bool(blocks), bool(unknowns)
         del self._twin, self._cells, self._phase, self._interior
 
@@ -84,18 +87,33 @@ class Schedule:
 
     def forward(self, memory: Memory, semiring: BuiltinSemiring, options: Options) -> list[Any]:
         """Compute every cell from the inputs in `memory`. Returns a memo for each stage."""
+        memos: list[Any] = []
+        # Equal terms round the same way each time, so a sum of n of them can be off by n / 4 last places.
+        if (summed := EPSILON * self._longest_sum / (4 * CRITICAL_ULPS)) > options.epsilon and not semiring.selective:
+            options = replace(options, epsilon=summed)
+
+        def upstream(gradients: Memory) -> float:
+            self.backward(memory, gradients, semiring, memos)
+            effect = 0.0
+            for bank, count in self._inputs.items():
+                weights, grads = memory.bank(bank)[:count], gradients.bank(bank)[:count]
+                rounded = weights.isfinite() & (weights != semiring.one) & (weights != semiring.zero)
+                places = weights.abs() if semiring.zero == 0 else weights.abs().clamp(min=1)
+                effect += float((places * grads.abs())[rounded].sum())
+            return effect
+
         with np.errstate(all="ignore"):
-            return [
-                solve_component(stage, memory, semiring, options)
-                if isinstance(stage, System)
-                else stage.forward(memory, semiring)
-                for stage in self.stages
-            ]
+            for stage in self.stages:
+                if isinstance(stage, System):
+                    memos.append(solve_component(stage, memory, semiring, options, upstream))
+                else:
+                    memos.append(stage.forward(memory, semiring))
+        return memos
 
     def backward(self, memory: Memory, gradients: Memory, semiring: BuiltinSemiring, memos: Sequence[Any]) -> None:
-        """Carry the gradients of the outputs back to the inputs."""
+        """Carry gradients back to the inputs, through the stages that `memos` covers."""
         with np.errstate(all="ignore"):
-            for stage, memo in zip(reversed(self.stages), reversed(memos), strict=True):
+            for stage, memo in zip(reversed(self.stages[: len(memos)]), reversed(memos), strict=True):
                 if isinstance(stage, System):
                     memo.backward(gradients)
                 else:

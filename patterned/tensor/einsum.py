@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..contract import Equation, contract, parse_equation
 from ..errors import PatternedError
+from ..limits import check_memory
 from ..pattern import Pattern
 from ..semiring import RealSemiring, Semiring
 from .tensor import PatternedTensor, as_patterned
@@ -66,5 +67,6 @@ def in_semiring(x: PatternedTensor, semiring: Semiring) -> tuple[Tensor, Pattern
         pattern = Pattern.dense(pattern.shape)
         physical = x.stored_on(pattern)
     if boolean and (semiring.zero, semiring.one) != (False, True):
+        check_memory(4 * pattern.count, f"converting {pattern.count:,} booleans")
         physical = torch.where(physical, semiring.one, semiring.zero).float()
     return physical, pattern
