@@ -72,6 +72,11 @@ class BlockProducts:
         memory.write(self.out, result if self._first else semiring.add(memory.read(self.out), result))
         return None if self.alone else result, memo
 
+    def skip(self, memory: Memory, semiring: BuiltinSemiring) -> None:
+        """`forward`, with every product taken as zero."""
+        if self._first:
+            memory.write(self.out, memory.bank(self.out.bank).new_full(self._out_shape, semiring.zero))
+
     def backward(self, memory: Memory, gradients: Memory, semiring: BuiltinSemiring, memo: Any) -> None:
         result, product_memo = memo
         grad = total_grad = gradients.read(self.out)

@@ -70,7 +70,10 @@ class Equations:
 
     def start(self) -> Array:
         """A lower bound on the solution."""
-        return np.zeros(self.system.size)
+        # From zero, Newton's first step would mostly just find the constant term, at the cost of a Jacobian.
+        return (
+            np.zeros(self.system.size) if self.system.linear else self.system.constant_term(self.memory, self.semiring)
+        )
 
     def rescaled(self, x: Array) -> Array:
         """The same point, in coordinates that suit its size better if there are any."""

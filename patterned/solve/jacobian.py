@@ -68,6 +68,10 @@ class Paths:
         """The entries of the Jacobian, for just the first position on the `skipped` idle dimensions."""
         return self._contract(memory, semiring, [], self._letters_without(skipped)).cpu().numpy().ravel()
 
+    def sources(self) -> list[tuple[int, int]]:
+        """The bank and slot of each path's unknown."""
+        return [(self._source.bank, slot) for slot in self._source.cells.tolist()]
+
     def idle_dims(self) -> set[int]:
         """The dimensions of the block that pass from unknown to result without meeting any operand."""
         met = {letter for _, letters in self._siblings for letter in letters}

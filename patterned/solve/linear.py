@@ -107,7 +107,7 @@ class _DenseLU:
     kind = "dense"
 
     def __init__(self, packed: Tensor) -> None:
-        self._packed, self._pivots = packed, torch.arange(1, len(packed) + 1, dtype=torch.int32)
+        self._packed, self._pivots = packed, torch.from_numpy(np.arange(1, len(packed) + 1, dtype=np.int32))
 
     def solve(self, b: Array, transposed: bool = False) -> Array:
         columns = torch.from_numpy(b.reshape(len(b), -1))

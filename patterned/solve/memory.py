@@ -20,7 +20,7 @@ class Rows:
     """Some rows of one bank: a slice where they are evenly spaced, so that reading gives a view."""
 
     def __init__(self, bank: int, slots: Indices) -> None:
-        self.bank, self.count = bank, len(slots)
+        self.bank, self.slots, self.count = bank, slots, len(slots)
         _, start, strides, table, _ = Coordinate.listing(0, slots)
         step = strides[0][1] if strides else 1
         evenly_spaced = table is None and (bool(strides) or len(slots) < 2)

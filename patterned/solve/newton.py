@@ -47,6 +47,8 @@ def newton(equations: Equations, options: Options) -> Attempt:
     """Iterate, and leave the last iterate in memory. A linear system is factored only once."""
     linear, attempt, solver = equations.system.linear, Attempt(equations.start()), None
     limit = _REFINEMENTS if linear else options.kmax
+    if not limit:
+        attempt.x = np.zeros_like(attempt.x)
     while True:
         x, previous = attempt.x, attempt.change
         residual = equations.residual(x)

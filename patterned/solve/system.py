@@ -104,6 +104,25 @@ class System:
         """Compute the partial products and the twins from the unknowns in memory."""
         return [stage.forward(memory, semiring) for stage in self.stages]
 
+    def constant_term(self, memory: Memory, semiring: BuiltinSemiring) -> Array:
+        """A lower bound on F(0) that costs nothing for the block products in which an unknown takes part."""
+        self.put(memory, np.full(self.size, float(semiring.zero)))
+        if self.sweep:
+            self.sweep.forward(memory, semiring)
+        for batch, constant in zip(self.batches, self._constant_batches, strict=True):
+            (batch.forward if constant else batch.skip)(memory, semiring)
+        return self.get(memory, twins=True)
+
+    @cached_property
+    def _constant_batches(self) -> list[bool]:
+        varying = {(batch.out.bank, slot) for batch in self.batches for slot in batch.out.slots.tolist()}
+        for paths in self.paths:
+            varying.update(paths.sources())
+        return [
+            all(varying.isdisjoint((rows.bank, slot) for slot in rows.slots.tolist()) for rows in batch.operands)
+            for batch in self.batches
+        ]
+
     def pull_back(
         self, memory: Memory, gradients: Memory, semiring: BuiltinSemiring, memos: Sequence[Any], grad: Array
     ) -> None:
