@@ -13,7 +13,7 @@ import torch
 
 Value = TypeVar("Value")
 
-_LARGE = 2**19
+_HUGE_PAGE_BYTES = 2**22  # NumPy's own threshold
 
 
 class PlanCache(Generic[Value]):
@@ -70,7 +70,8 @@ def room_for(shape: Sequence[int], like: torch.Tensor) -> torch.Tensor | None:
 
     NumPy asks for huge pages and torch does not, and the faults of small pages can cost more than the arithmetic.
     """
-    if math.prod(shape) < _LARGE or not like.is_cpu or like.dtype not in (torch.float32, torch.float64):
+    large = math.prod(shape) * like.element_size() >= _HUGE_PAGE_BYTES
+    if not (large and like.is_cpu and like.dtype in (torch.float32, torch.float64)):
         return None
     return torch.from_numpy(np.empty(shape, f"f{like.element_size()}"))
 

@@ -3,6 +3,7 @@
 import math
 
 import torch
+from hypothesis import assume, reject
 from hypothesis import strategies as st
 from strategies import as_plain, dense_einsum, twins
 
@@ -40,7 +41,7 @@ def gradient(fgg, name):
 
 @st.composite
 def random_grammars(draw, semiring, recursive=True):
-    """A grammar whose weights are small enough to converge fast, and the twins of its factors."""
+    """A grammar whose weights are small enough to converge as a rule, and the twins of its factors."""
     sizes = {"A": draw(st.sampled_from([2, 3, 4, 1])), "B": draw(st.sampled_from([2, 3, 4, 6, 0]))}
     types = st.lists(st.sampled_from("AAB"), max_size=2)
     nonterminals = {f"X{n}": draw(types) for n in range(draw(st.integers(1, 3)))}
@@ -76,11 +77,12 @@ def random_grammars(draw, semiring, recursive=True):
     return fgg, factors
 
 
-def dense_solution(fgg, factors, semiring, steps=30):
+def dense_solution(fgg, factors, semiring):
     """Every nonterminal's plain weights, by iterating the dense equations under autograd."""
     values = {name: as_plain(factor.dense, semiring) for name, factor in factors.items()}
     values |= {x.name: torch.zeros(fgg.shape(x), dtype=torch.float64) for x in fgg.nonterminals()}
-    for _ in range(steps):
+    settled = 0
+    for step in range(1, 400):
         sums = {}
         for rule in fgg.all_rules():
             nodes, edges = rule.rhs.nodes(), rule.rhs.edges()
@@ -89,5 +91,10 @@ def dense_solution(fgg, factors, semiring, steps=30):
             term = dense_einsum(operands, [edge.nodes for edge in edges], rule.rhs.ext, sizes, semiring)
             total = sums.get(rule.lhs.name, 0 * term)
             sums[rule.lhs.name] = total + term if semiring in ("real", "log") else torch.maximum(total, term)
+        if not settled and all(torch.allclose(x, values[name], rtol=1e-15, atol=0) for name, x in sums.items()):
+            settled = step
         values |= sums
-    return values
+        if settled and step >= 2 * settled + 20:  # gradients settle later than values, and zeros hide theirs
+            assume(all(x.isfinite().all() for x in sums.values()))
+            return values
+    reject()

@@ -56,7 +56,9 @@ class RealSemiring(BuiltinSemiring):
     def scatter(self, values: Tensor, rows: Tensor, count: int) -> Tensor:
         if values.dtype == torch.int64 and _largest(values) * len(rows) >= 2**63:
             _check_range(self.scatter(values.double(), rows, count))
-        return values.new_zeros((count, *values.shape[1:])).index_add_(0, rows, values)
+        sums = values.new_zeros((count, *values.shape[1:]))
+        # On single numbers, scatter_add_ takes half the time.
+        return (sums.scatter_add_ if values.dim() == 1 else sums.index_add_)(0, rows, values)
 
     def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, None]:
         if a.dtype == torch.int64:
