@@ -50,6 +50,12 @@ def least_solution(equations: Equations, options: Options) -> Outcome:
         outcome.solver = None if attempt.exhausted else attempt.solver
         return outcome
     parts = _irreducible_parts(equations)
+    if len(parts) == 1 and len(parts[0]) == len(everything):  # nothing to split, so the attempt stands
+        if _decide(equations, attempt, options):
+            outcome.critical = everything.tolist()
+        elif math.isfinite(equations.system.get(equations.memory).sum()):
+            outcome.solver = attempt.solver
+        return outcome
     equations.store(np.zeros(len(everything)))
     _solve_parts(equations, everything, parts, options, outcome)
     return outcome
