@@ -17,7 +17,7 @@ def min_fill_order(
     noise: random.Random | None = None,
 ) -> list[int]:
     """An order of elimination that adds few edges between letters. `noise` varies the choices."""
-    neighbours = _neighbours(scopes, kept)
+    neighbours = neighbour_sets([*scopes, kept])
     weighted = noise is not None and noise.random() < 0.5
     spread = 0.0 if noise is None else noise.choice([0.01, 0.2, 0.6])
 
@@ -62,7 +62,7 @@ def min_fill_order(
 
 def sweep_order(scopes: Iterable[Collection[int]], kept: Collection[int]) -> list[int]:
     """A front that crosses the graph from one far end. On grids it is much narrower than min-fill's."""
-    neighbours = _neighbours(scopes, kept)
+    neighbours = neighbour_sets([*scopes, kept])
 
     def breadth_first(start: int) -> list[int]:
         found, seen = [start], {start}
@@ -78,9 +78,10 @@ def sweep_order(scopes: Iterable[Collection[int]], kept: Collection[int]) -> lis
     return [letter for letter in order if letter not in kept]
 
 
-def _neighbours(scopes: Iterable[Collection[int]], kept: Collection[int]) -> dict[int, set[int]]:
+def neighbour_sets(scopes: Iterable[Collection[int]]) -> dict[int, set[int]]:
+    """The graph in which each scope is a clique. A letter that is in no scope has no neighbours."""
     neighbours: dict[int, set[int]] = defaultdict(set)
-    for scope in (*scopes, kept):
+    for scope in scopes:
         for letter in scope:
             neighbours[letter].update(scope)
     for letter, near in neighbours.items():

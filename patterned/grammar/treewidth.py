@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ..contract.elimination import min_fill_order
+from ..contract.elimination import min_fill_order, neighbour_sets
 
 #: Each node that is left, with its neighbours.
 Neighbours = dict[int, frozenset[int]]
@@ -17,11 +17,8 @@ _RESTARTS = 16
 
 def neighbours_of(count: int, scopes: Iterable[Collection[int]]) -> Neighbours:
     """The graph on `count` nodes in which each scope is a clique."""
-    near: list[set[int]] = [set() for _ in range(count)]
-    for scope in scopes:
-        for node in scope:
-            near[node].update(scope)
-    return {node: frozenset(others - {node}) for node, others in enumerate(near)}
+    near = neighbour_sets(scopes)
+    return {node: frozenset(near[node]) for node in range(count)}
 
 
 def eliminate(graph: Neighbours, node: int) -> frozenset[int]:

@@ -22,7 +22,8 @@ Upstream = Callable[[Memory], float]
 # Above this many unknowns, elimination can cost far more than a few dozen products with the Jacobian.
 KRYLOV_UNKNOWNS = 1500
 _EXACT_FACTORS = 20_000
-_LARGE = 8.0
+# An unknown that outgrows its unit by this factor gets a new one.
+_OUTGROWN = 8.0
 # Logarithms this large have few digits left, and come only from divergence.
 _RUNAWAY = 1e11
 # One this low stands for zero, as -1e30 often does. A step relative to it would be lost in rounding.
@@ -51,11 +52,8 @@ class Equations:
         if self.upstream is None:
             return 0.0
         self.store(x)
-        memos, gradients, units = (
-            self.system.run(self.memory, self.semiring),
-            self.memory.gradients(),
-            self.sensitivities(),
-        )
+        memos = self.system.run(self.memory, self.semiring)
+        gradients, units = self.memory.gradients(), self.sensitivities()
         seed = weights / (weights @ x)
         self.system.pull_back(self.memory, gradients, self.semiring, memos, seed if units is None else seed * units)
         return self.upstream(gradients)
@@ -205,7 +203,7 @@ class LogEquations(Equations):
         return np.where(self._units < _MASKED, 0, super().residual(x))
 
     def rescaled(self, x: Array) -> Array:
-        return self._in_own_units(self.encode(x)) if x.max() > _LARGE else x
+        return self._in_own_units(self.encode(x)) if x.max() > _OUTGROWN else x
 
     def current(self) -> Array:
         return self._in_own_units(self.system.get(self.memory))

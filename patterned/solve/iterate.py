@@ -70,8 +70,7 @@ def _largest_weight(equations: Equations) -> float:
     """The size of the weights on the cycles. Those beyond the logarithm of any float only stand for zero."""
     system, memory = equations.system, equations.memory
     equations.step(np.zeros(system.size))
-    recursive = system.monomials.starts.searchsorted(system.unknown_entries, "right") - 1
-    factors = memory.scalars[system.monomials.select(recursive).factors]
+    factors = memory.scalars[system.monomials.select(system.recursive_monomials).factors]
     sizes = np.abs(np.concatenate([factors, system.jacobian(memory, equations.semiring)[1]]))
     return float(sizes[sizes <= 745].max(initial=1))
 

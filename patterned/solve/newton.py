@@ -59,7 +59,6 @@ def newton(equations: Equations, options: Options) -> Attempt:
             solver = equations.solver()
         if solver is None or not math.isfinite(residual.sum()):
             return attempt
-        noise = EPSILON * equations.magnitude()
         if linear and attempt.steps and equations.is_rounding(residual, x):
             break  # another step would only magnify the residual's rounding errors
         if (step := _finite_step(equations, solver, residual)) is None:
@@ -81,7 +80,8 @@ def newton(equations: Equations, options: Options) -> Attempt:
             continue
         # Slow progress towards a near-critical point says nothing yet of whether there is a solution.
         good_enough = options.tol and attempt.change <= min(options.tol, previous / 8) and attempt.steps > 1
-        if attempt.change <= _SETTLED or good_enough or (misfit <= 64 * noise and attempt.change > 0.75 * previous):
+        stalled = attempt.change > 0.75 * previous and misfit <= 64 * EPSILON * equations.magnitude()
+        if attempt.change <= _SETTLED or good_enough or stalled:
             break
     band = widest_band(critical_band(equations, options))
     amplification = _relative(solver.solve(x), x)[0]

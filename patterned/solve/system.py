@@ -58,14 +58,15 @@ class System:
         self.stages: list[Any] = [self.sweep, *batches] if self.sweep else list(batches)
 
         columns = self.number(SCALARS, monomials.factors)
-        self.unknown_entries = np.flatnonzero(columns >= 0)
+        self._unknown_entries = np.flatnonzero(columns >= 0)
         self._scalar_cells = (
-            self.number(SCALARS, monomials.entry_targets[self.unknown_entries], True),
-            columns[self.unknown_entries],
+            self.number(SCALARS, monomials.entry_targets[self._unknown_entries], True),
+            columns[self._unknown_entries],
         )
-        owners = monomials.starts.searchsorted(self.unknown_entries, "right")
+        #: For each factor that is an unknown, the number of its monomial.
+        self.recursive_monomials = owners = monomials.starts.searchsorted(self._unknown_entries, "right") - 1
         self.linear = linear_blocks and not (owners[1:] == owners[:-1]).any()
-        self.entries = len(self.unknown_entries) + sum(path.entries for path in paths)
+        self.entries = len(self._unknown_entries) + sum(path.entries for path in paths)
         self.longest_sum = max(stage.longest_sum for stage in self.stages)
         self.workspace = 12 * self.size + sum(stage.workspace for stage in self.stages)
 
@@ -153,7 +154,7 @@ class System:
         """The entries of ∂F/∂x, in the semiring, after a `run`. Entries of one cell add up."""
         sparsity, kept = self._jacobian_cells
         parts = [paths.derivatives(memory, semiring) for paths in self.paths]
-        if len(self.unknown_entries) or not parts:
+        if len(self._unknown_entries) or not parts:
             parts.insert(0, self.scalar_derivatives(memory, semiring, dtype)[2])
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return sparsity, values if kept is None else values[kept]
@@ -161,7 +162,7 @@ class System:
     @cached_property
     def copies(self) -> Copies | None:
         """The Jacobian as one matrix repeated along idle dimensions, as for x = a·x + b with a matrix b."""
-        if len(self.unknown_entries) or len(self.groups) > 1 or not self.paths:
+        if len(self._unknown_entries) or len(self.groups) > 1 or not self.paths:
             return None
         dims = sorted(set.intersection(*(paths.idle_dims() for paths in self.paths)))
         block = self.path_unknowns[0][0].shape[1:]
@@ -177,4 +178,4 @@ class System:
         self, memory: Memory, semiring: BuiltinSemiring, dtype: type | None = None
     ) -> tuple[Indices, Indices, Array]:
         """The rows, columns and values that the monomials give to the Jacobian."""
-        return *self._scalar_cells, self.monomials.leave_one_out(memory.scalars, semiring, dtype)[self.unknown_entries]
+        return *self._scalar_cells, self.monomials.leave_one_out(memory.scalars, semiring, dtype)[self._unknown_entries]
