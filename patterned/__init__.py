@@ -50,6 +50,7 @@ from .grammar import (
 from .pattern import Axis, IndexAxis, PhysicalAxis, ProductAxis, SumAxis, productAxis, unitAxis
 from .semiring import BoolSemiring, LogSemiring, MinPlusSemiring, RealSemiring, Semiring, ViterbiSemiring
 from .tensor import PatternedTensor, cat, einsum, einsum_argmax, explain, stack
+from .util import clear_caches
 from .version import __version__ as __version__
 
 __all__ = [
@@ -90,6 +91,7 @@ __all__ = [
     "SumProduct",
     "ViterbiSemiring",
     "cat",
+    "clear_caches",
     "conjoin_hrgs",
     "einsum",
     "einsum_argmax",

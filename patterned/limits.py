@@ -11,6 +11,9 @@ from .errors import LimitError, PatternedError
 MAX_NESTING = 200
 MAX_PRINTED_ENTRIES = 10**9
 MAX_AXIS_SIZE = 2**62
+#: A contraction that needs more slices than this to fit in memory would not finish.
+MAX_SLICES = 2**12
+MAX_CACHE_BYTES = 2**29
 MEMORY_VARIABLE = "PATTERNED_MEMORY_GB"
 
 _ALWAYS_FITS = 2**20
@@ -25,6 +28,11 @@ def memory_limit() -> float:
         if float(text) > 0:
             return float(text) * 2**30
     raise PatternedError(f"{MEMORY_VARIABLE} must be a positive number of GiB, not {text!r}")
+
+
+def cache_limit() -> float:
+    """Bytes that the plans kept between calls may hold together."""
+    return min(MAX_CACHE_BYTES, memory_limit() / 2)
 
 
 def check_memory(nbytes: float, what: str) -> None:

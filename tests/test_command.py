@@ -134,7 +134,7 @@ def test_output(run, source, flags, expected):
         (coin()["grammar"], [], "grammar-only"),
         (b"", [], "is empty"),
         (b"\x1f\x8b\x08", [], "damaged gzip"),
-        (b'{"a": "\xe9"}', [], "byte 7"),
+        (b'{"a": "\xe9"}', [], 'at the end of b\'{"a": "\\xe9\''),
         (b'{"a": 1, "a": 2}', [], "occurs twice"),
         (b"[" * 10**5, [], "more than 200 deep"),
         (build(["S:ijk <-"], {}, {"D": 10**4}), [], "1,000,000,000,000 entries"),
@@ -191,7 +191,9 @@ def test_explain_does_not_solve(run):
 
 def test_weights_from_a_file_and_a_grammar_from_standard_input(command, tmp_path, monkeypatch):
     (tmp_path / "w.json").write_text("[2, 5]", "utf-16")
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(json.dumps(without_factors(coin())).encode())))
+    monkeypatch.setattr(
+        sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(json.dumps(without_factors(coin())).encode())))
+    )
     assert command("sum-product", "-", "-w", "coin", f"@{tmp_path / 'w.json'}") == (0, "[2.0, 5.0]\n", "")
 
 

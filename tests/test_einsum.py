@@ -17,7 +17,8 @@ from strategies import (
 )
 
 import patterned as pt
-from patterned.contract.plan import Plan, plans
+from patterned.contract.plan import Plan
+from patterned.util import CACHE
 
 inf = math.inf
 
@@ -103,9 +104,9 @@ def test_a_structure_is_planned_once():
         return pt.einsum("ij,jk->ik", pt.PatternedTensor(torch.rand(7), [k], [k, k]), torch.rand(7, 5))
 
     product()
-    before = plans.misses
+    before = CACHE.misses
     product()
-    assert plans.misses == before
+    assert CACHE.misses == before
 
 
 def test_run_time_tables_of_one_shape_share_a_plan():
@@ -117,9 +118,9 @@ def test_run_time_tables_of_one_shape_share_a_plan():
         assert_close(pt.einsum("bw,wd->bd", one_hot, table), table[words])
 
     look_up([3, 1, 4, 1])
-    before = plans.misses
+    before = CACHE.misses
     look_up([5, 9, 2, 6])
-    assert plans.misses == before
+    assert CACHE.misses == before
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "patterned"
-LAYERS = ["version", "errors", "limits", "support"]
+LAYERS = ["version", "errors", "limits", "thresholds", "tolerances", "util"]
 LAYERS += ["pattern", "semiring", "contract", "solve", "tensor", "grammar", "formats", "stats", "store", "cli"]
 # Convenience methods that reach down, by importing inside the function.
 REACHING_DOWN = {

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from strategies import SEMIRINGS, assert_close
 
 import patterned as pt
-from patterned.semiring import log
+from patterned import thresholds
 
 inf = math.inf
 ALL = SEMIRINGS | {"min-plus": pt.MinPlusSemiring()}
@@ -84,7 +84,7 @@ def test_kernels_agree_with_torch_semiring_einsum(shape, dtype):
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_log_products_of_rows_that_span_thousands_of_nats(dtype, compiled, monkeypatch):
-    monkeypatch.setattr(log, "_WORTH_COMPILING", 0 if compiled else inf)
+    monkeypatch.setattr(thresholds, "COMPILED_LOG_TERMS", 0 if compiled else inf)
     # Whole multiples of 1/8 add without rounding, so only the kernel's own error shows.
     a, b = ((randn(*s).round() * 900 + (randn(*s, seed=3) * 8).round() / 8) for s in ((20, 33), (33, 17)))
     a[3], b[:, 5], a[7, ::2] = -inf, -inf, -inf

@@ -11,16 +11,15 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import torch
 
 from ..formats import hrg_to_json, json_to_fgg, json_to_hrg, read_json
 from ..grammar import FACTORIZE_METHODS, HRG, factorize_hrg
-from ..support import collector_paused
+from ..util import replace_file
+from .collector import collector_paused
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +54,4 @@ def _write(name: str, text: str) -> None:
     elif not path.is_file() or path.is_symlink() or not os.access(path.parent, os.W_OK):
         path.write_text(text)
     else:  # the file may be the input, so it is replaced only once the result is whole
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            (draft := Path(folder, path.name)).write_text(text)
-            shutil.copymode(path, draft)
-            draft.replace(path)
+        replace_file(path, text.encode())

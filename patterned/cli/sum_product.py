@@ -23,8 +23,8 @@ from ..grammar import FGG, SumProductCall, labels_in_order
 from ..pattern import Pattern
 from ..semiring import BoolSemiring, BuiltinSemiring, LogSemiring, RealSemiring, ViterbiSemiring
 from ..solve import METHODS
-from ..support import collector_paused
 from ..tensor import PatternedTensor
+from .collector import collector_paused
 from .printer import Printer, Section, check_output
 from .progress import progress
 from .weights import convert, normalize, read_weights, supply

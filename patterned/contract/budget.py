@@ -9,15 +9,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..limits import check_memory, memory_limit
+from .. import thresholds
+from ..limits import MAX_SLICES, check_memory, memory_limit
 from ..pattern import Pattern, concatenate, narrow, transfer, unite
 from ..semiring import Semiring
 from .equation import Equation
 from .plan import Plan, plan_einsum
-
-_NEVER_SLICED = 2**20
-# A contraction that needs more slices than this would not finish, so it is refused.
-_MOST_SLICES = 2**12
 
 
 def run_within_budget(
@@ -29,11 +26,11 @@ def run_within_budget(
 ) -> tuple[Tensor, Pattern]:
     """The storage and pattern of the result. The budget, in bytes, is for everything but the result."""
     plan = plan_einsum(equation, patterns)
-    if budget is None and plan.peak <= _NEVER_SLICED:
+    if budget is None and plan.peak <= thresholds.NEVER_SLICED:
         return plan.run(storage, semiring), plan.pattern
     itemsize = storage[0].element_size()
     check_memory(plan.pattern.count * itemsize, f"a result of {plan.pattern.count:,} stored elements")
-    if plan.peak * itemsize > _MOST_SLICES * memory_limit():
+    if plan.peak * itemsize > MAX_SLICES * memory_limit():
         check_memory(plan.peak * itemsize, "this contraction")
     budget = memory_limit() / 2 if budget is None else budget
     letter = letter_to_slice(plan, budget / itemsize)

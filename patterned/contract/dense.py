@@ -6,10 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from .. import thresholds
 from ..semiring import BuiltinSemiring, Semiring
-
-# A copy of an operand is avoided by batching over its leading letters, if that leaves matrices this large.
-_WORTH_BATCHING = 1024
 
 
 class _Side:
@@ -61,7 +59,7 @@ class DenseProduct:
         inner = [dim for dim, letter in enumerate(larger) if letter not in kept]
         if inner and inner[-1] - inner[0] == len(inner) - 1 and not set(larger[inner[0] :]) & set(batch):
             trailing = size(larger[inner[-1] + 1 :])
-            if trailing > 1 and trailing * size(summed) >= _WORTH_BATCHING:
+            if trailing > 1 and trailing * size(summed) >= thresholds.BATCHED_MATRIX:
                 batch = list(larger[: inner[0]])
         rows = [letter for letter in left if letter in kept and letter not in batch]
         columns = [letter for letter in right if letter in kept and letter not in batch]

@@ -7,7 +7,7 @@ import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-_TOO_WIDE = 40
+from .. import thresholds
 
 
 def min_fill_order(
@@ -23,7 +23,7 @@ def min_fill_order(
 
     def score(letter: int) -> tuple[float, float]:
         near = neighbours[letter]
-        if len(near) > _TOO_WIDE:  # such a letter goes last in any case, and counting would take long
+        if len(near) > thresholds.TOO_WIDE:  # such a letter goes last in any case, and counting would take long
             return float(len(near) ** 4), 0.0
         if weighted:
             fill = sum(sizes[a] * (sum([sizes[b] for b in near - neighbours[a]]) - sizes[a]) for a in near)
@@ -44,7 +44,7 @@ def min_fill_order(
         del scores[letter]
         order.append(letter)
         near = neighbours.pop(letter)
-        if len(near) > _TOO_WIDE:  # no order of the rest can help
+        if len(near) > thresholds.TOO_WIDE:  # no order of the rest can help
             return order + sorted(scores, key=scores.__getitem__)
         changed = set(near)
         for a in near:
@@ -53,7 +53,9 @@ def min_fill_order(
                 changed |= neighbours[a] & neighbours[b]
                 neighbours[a].add(b)
         # Once tables are this wide, the exact fill of letters that were not touched is not worth its cost.
-        for other in changed if len(near) <= _TOO_WIDE // 2 or len(changed) < 256 else near:
+        for other in (
+            changed if len(near) <= thresholds.TOO_WIDE // 2 or len(changed) < thresholds.MOST_RESCORED else near
+        ):
             if other in scores:
                 scores[other] = score(other)
                 heapq.heappush(heap, (scores[other], other))

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
 from ..errors import PatternedError, brief
+from ..util import remembered
 
 Letters = tuple[int, ...]
 Term = tuple[Hashable, ...]
@@ -22,7 +22,7 @@ class Equation(NamedTuple):
     names: Term = ()
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def parse_equation(written: str | tuple[tuple[Term, ...], Term | None], shapes: Shapes) -> Equation:
     """Read "ij,jk->ik", or the same as lists of index names. An axis of length 1 broadcasts."""
     try:

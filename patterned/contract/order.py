@@ -10,22 +10,12 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
+from .. import thresholds
 from ..limits import check_memory
 from .elimination import min_fill_order, sweep_order
 
 #: Pairs of operand numbers. Each product takes the next free number.
 Order = list[tuple[int, int]]
-
-# Costs are counted in the multiply-adds of a matrix product.
-_MOVE = 12.0  # reading or writing one element
-_LISTED_ROW = 2000.0  # listing one product of cells while planning
-_REPEATED_CALL = 3.0  # how much more a step costs if it cannot be done for all levels at once
-_SEARCH = 2e6  # one attempt at an order, per operand
-_MOST_ATTEMPTS, _MOST_SEARCH = 48, 20_000  # the second counts the operands of all attempts
-_HOPELESS = 1e14  # no search would bring this within reach
-_EXHAUSTIVE = 4
-_DYNAMIC = 10
-_MANY_FACTORS = 100
 
 
 class Operand(NamedTuple):
@@ -64,8 +54,8 @@ class Problem:
                 moved += self.size(operand.letters) * operand.density
             else:
                 moved += rows * self.size(operand.letters.difference(self.listed))
-        cost = terms + _MOVE * moved + (_LISTED_ROW * rows if self.listed else 0)
-        return result, cost * _REPEATED_CALL if result.recursive else cost
+        cost = terms + thresholds.MOVE_COST * moved + (thresholds.LISTED_ROW_COST * rows if self.listed else 0)
+        return result, cost * thresholds.REPEATED_STEP_COST if result.recursive else cost
 
 
 class _Progress:
@@ -115,16 +105,18 @@ def best_order(problem: Problem) -> Order:
     count = len(problem.operands)
     if count <= 2:
         return [(0, 1)] * (count == 2)
-    if count <= _EXHAUSTIVE:
+    if count <= thresholds.EXHAUSTIVE_OPERANDS:
         return _exhaustive(problem, dict(enumerate(problem.operands)), count)[1]
     sparse = any(operand.density < 1 for operand in problem.operands)
     attempts = _attempts(problem, sparse)
     best = next(attempts)
-    for made in range(1, min(_MOST_ATTEMPTS, 3 + _MOST_SEARCH // count)):
-        if best.cost < made * count * _SEARCH or (made > 1 + sparse and not best.cost < _HOPELESS):
+    for made in range(1, min(thresholds.MOST_ATTEMPTS, 3 + thresholds.MOST_SEARCHED_OPERANDS // count)):
+        if best.cost < made * count * thresholds.ATTEMPT_COST or (
+            made > 1 + sparse and not best.cost < thresholds.HOPELESS_COST
+        ):
             break
         best = min(best, next(attempts), key=lambda progress: progress.cost)
-    if not sparse and best.largest > _HOPELESS:
+    if not sparse and best.largest > thresholds.HOPELESS_COST:
         check_memory(4 * best.largest, "the largest table of this contraction")
     return _depth_first(best.order)
 
@@ -166,9 +158,9 @@ def _attempts(problem: Problem, sparse: bool) -> Iterator[_Progress]:
     if sparse:
         yield _greedy(problem)
     yield min_fill(None)
-    if len(scopes) > _MANY_FACTORS:  # opt_einsum's greedy search is slow on these, and seldom wins
+    if len(scopes) > thresholds.MANY_OPERANDS:
         yield _by_elimination(problem, sweep_order(scopes, problem.output))
-        yield from (min_fill(noise) for _ in range(8))
+        yield from (min_fill(noise) for _ in range(thresholds.EARLY_MIN_FILLS))
     yield _by_opt_einsum(problem)
     while True:
         yield min_fill(noise)
@@ -183,9 +175,8 @@ def _greedy(problem: Problem) -> _Progress:
     def offer(number: int) -> None:
         operand, partners = progress.live[number], set()
         for letter in operand.letters:
-            # Keeping only the latest holders of a letter keeps a star of many factors linear.
             holders[letter] = [other for other in holders[letter] if other in progress.live]
-            partners.update(holders[letter][-8:])
+            partners.update(holders[letter][-thresholds.GREEDY_PARTNERS :])
             holders[letter].append(number)
         for other in partners:
             result, cost = progress.preview(other, number)
@@ -207,7 +198,7 @@ def _by_opt_einsum(problem: Problem) -> _Progress:
 
     terms = [frozenset(map(get_symbol, operand.letters)) for operand in problem.operands]
     sizes = {get_symbol(x): problem.sizes[x] for operand in problem.operands for x in operand.letters}
-    search = paths.dynamic_programming if len(terms) <= _DYNAMIC else paths.greedy
+    search = paths.dynamic_programming if len(terms) <= thresholds.DYNAMIC_OPERANDS else paths.greedy
     progress, numbers = _Progress(problem), list(range(len(terms)))
     for positions in search(terms, frozenset(map(get_symbol, problem.output)), sizes):
         numbers.append(progress.multiply_all([numbers.pop(at) for at in sorted(positions, reverse=True)]))

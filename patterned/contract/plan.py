@@ -12,10 +12,13 @@ from torch import Tensor
 
 from ..pattern import Pattern, nothing_of
 from ..semiring import Semiring
-from ..support import PlanCache
+from ..util import remembered
 from .equation import Equation
 from .order import Operand, Problem, best_order
 from .step import Multiply, Reduce, Term
+
+# What the Python objects of one step take, besides its tables.
+_STEP_BYTES = 4096
 
 
 class Plan:
@@ -44,7 +47,9 @@ class Plan:
         self.pattern = pattern.over(order) if pattern.count else Pattern.empty(pattern.shape)
         self.operations = sum(step.operations for step, _ in self.steps)
         self.peak = self._peak()
-        self.nbytes = sum(pattern.nbytes for pattern in patterns) + sum(step.nbytes for step, _ in self.steps)
+        self.nbytes = sum(pattern.nbytes for pattern in patterns) + sum(
+            _STEP_BYTES + step.nbytes for step, _ in self.steps
+        )
 
     def run(self, storage: Sequence[Tensor], semiring: Semiring, segments: int = 1) -> Tensor:
         """The result's storage, from the operands'.
@@ -97,9 +102,7 @@ def _density(pattern: Pattern) -> float:
     return 1.0 if pattern.is_full else pattern.count / prod(pattern.shape)
 
 
-plans: PlanCache[Plan] = PlanCache(lambda plan: plan.nbytes)
-
-
+@remembered
 def plan_einsum(equation: Equation, patterns: tuple[Pattern, ...]) -> Plan:
     """The plan for a structure, made once and then cached."""
-    return plans.get((equation, patterns), lambda: Plan(equation, patterns))
+    return Plan(equation, patterns)

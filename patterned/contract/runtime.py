@@ -14,14 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import thresholds
 from ..pattern import Coordinate, Pattern, collapse
 from ..semiring import Semiring
 from .budget import run_within_budget
 from .equation import Equation, Letters
-
-# A scatter's result is dense unless that would make it this many times as large as what is scattered.
-_DENSE_SCATTER = 8
-_SMALL_RESULT = 2**20
 
 
 class _Operand(NamedTuple):
@@ -135,7 +132,9 @@ def _scatter(values: Tensor, cells: Pattern, semiring: Semiring) -> tuple[Tensor
     others = [dim for dim in range(len(cells.axes)) if dim not in dims]
     rest, sizes = cells.select(others), tuple(cells.shape[dim] for dim in dims)
     scattered = prod(cells.physical_shape[axis] for axis in axes)
-    if dims and prod(sizes) <= max(_DENSE_SCATTER * scattered, _SMALL_RESULT * scattered // cells.count):
+    if dims and prod(sizes) <= max(
+        thresholds.DENSE_SCATTER_GROWTH * scattered, thresholds.SMALL_SCATTER * scattered // cells.count
+    ):
         rows, total = cells.flattened(dims).grid(cells.physical_shape).ravel(), prod(sizes)
         pattern = Pattern.dense(sizes).beside(rest.over(rest.uses())).select(np.argsort(dims + others).tolist())
     elif (merge := collapse(cells)) is not None:

@@ -15,7 +15,6 @@ from torch.nn.functional import embedding_bag
 from ..pattern import Collapse, Gather, Indices
 from ..semiring import RealSemiring
 from ..semiring.builtin import has_nan
-from ..support import planning
 
 _REAL = RealSemiring()
 
@@ -112,7 +111,7 @@ class SparseProduct:
         values, dense = self._gathers[side](operands[side]), gather.rows(operands[1 - side]).flatten(1)
         if self._layout is None:
             assert gather.index is not None
-            with planning():
+            with torch.inference_mode(False):  # the layout is kept, and must serve autograd later
                 self._layout = _Layout(self._merge.rows, gather.index.numpy(), (self._merge.cells, len(dense)))
         result = _Product.apply(self._layout, values, dense)
         return None if has_nan(result.detach()) else result

@@ -129,6 +129,8 @@ class Multiply(Step):
         if self._merge is not None and self.operations == prod(self._product.shape):
             merged = [self._product.letters[axis] for axis in self._merge.axes]
             self._sparse = SparseProduct.fitting(gathers, merged, self._merge)
+            if self._sparse is not None:  # its two layouts hold up to six more columns
+                self.nbytes += 6 * self._merge.rows.nbytes
 
     @property
     def method(self) -> str:

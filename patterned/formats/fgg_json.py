@@ -24,7 +24,6 @@ from ..grammar import (
     NodeLabel,
     RangeDomain,
 )
-from ..support import collector_paused
 from .fields import field, located, show
 from .weights_json import weights_of_shape, weights_to_json
 
@@ -33,8 +32,7 @@ Grammar = TypeVar("Grammar", bound=HRG)
 
 def json_to_hrg(j: Any) -> HRG:
     """A grammar without domains or factors, from the parsed JSON of a grammar-only file."""
-    with collector_paused():
-        return _read_grammar(j, HRG())
+    return _read_grammar(j, HRG())
 
 
 def json_to_fgg(j: Any, *, dtype: torch.dtype | None = None) -> FGG:
@@ -43,19 +41,18 @@ def json_to_fgg(j: Any, *, dtype: torch.dtype | None = None) -> FGG:
         raise FormatError("this is a grammar-only file: it needs the keys 'grammar' and 'interpretation'")
     grammar, interpretation = field(j, "grammar", dict), field(j, "interpretation", dict)
     domains, factors = field(interpretation, "domains", dict), field(interpretation, "factors", dict)
-    with collector_paused():
-        fgg = _read_grammar(grammar, FGG())
-        for name, domain in domains.items():
-            try:
-                fgg.add_domain(NodeLabel(name), _read_domain(domain))
-            except PatternedError as error:
-                raise located(f"domain {brief(name)}", error) from None
-        for name, factor in factors.items():
-            try:
-                label = _declared(fgg, name)
-                fgg.add_factor(label, _read_factor(factor, fgg, label, dtype or torch.get_default_dtype()))
-            except PatternedError as error:
-                raise located(f"factor {brief(name)}", error) from None
+    fgg = _read_grammar(grammar, FGG())
+    for name, domain in domains.items():
+        try:
+            fgg.add_domain(NodeLabel(name), _read_domain(domain))
+        except PatternedError as error:
+            raise located(f"domain {brief(name)}", error) from None
+    for name, factor in factors.items():
+        try:
+            label = _declared(fgg, name)
+            fgg.add_factor(label, _read_factor(factor, fgg, label, dtype or torch.get_default_dtype()))
+        except PatternedError as error:
+            raise located(f"factor {brief(name)}", error) from None
     return fgg
 
 

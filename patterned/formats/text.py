@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
-import gzip
-import io
 import json
 import re
 import sys
-import zlib
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 from ..errors import FormatError, LimitError, brief
 from ..limits import MAX_NESTING, check_memory
+from ..util import open_text
 
 # Parsed text takes up to about this many times the memory of its file.
 _EXPANSION = 8
@@ -29,24 +27,15 @@ _ESCAPE = re.compile(rf"\\([0-9]{{1,7}}|&|{'|'.join(sorted(_NAMED, key=len, reve
 def read_text(path: str) -> str:
     """A file, or standard input for "-". It may be gzipped, and in UTF-8, UTF-16 or UTF-32."""
     name = "standard input" if path == "-" else path
+    chunks: list[str] = []
     try:
-        if path == "-":
-            data = _read_all(sys.stdin.buffer, name)
-        else:
-            with open(path, "rb") as file:
-                data = _read_all(file, name)
+        with open_text(sys.stdin.buffer if path == "-" else Path(path), name) as file:
+            while chunk := file.read(_CHUNK):
+                chunks.append(chunk)
+                check_memory(_EXPANSION * sum(map(len, chunks)), f"reading {name}")
     except OSError as error:
         raise FormatError(f"cannot read {name}: {error.strerror or error}") from None
-    if data[:2] == b"\x1f\x8b":
-        try:
-            data = _read_all(gzip.GzipFile(fileobj=io.BytesIO(data)), name)
-        except (OSError, EOFError, zlib.error) as error:
-            raise FormatError(f"{name} is a damaged gzip file: {error}") from None
-    encoding = json.detect_encoding(data)
-    try:
-        return codecs.decode(data, encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        raise FormatError(f"{name} is not {encoding} text: byte {error.start} is invalid; save it as UTF-8") from None
+    return "".join(chunks).lstrip("\ufeff")
 
 
 def read_json(path: str) -> Any:
@@ -68,14 +57,6 @@ def parse_json(text: str, name: str) -> Any:
         raise LimitError(f"{name} nests JSON values more than {MAX_NESTING} deep") from None
     except ValueError as error:
         raise FormatError(f"{name} is not valid JSON: {error}") from None
-
-
-def _read_all(file: IO[bytes] | gzip.GzipFile, name: str) -> bytes:
-    chunks = []
-    while chunk := file.read(_CHUNK):
-        chunks.append(chunk)
-        check_memory(_EXPANSION * sum(map(len, chunks)), f"reading {name}")
-    return b"".join(chunks)
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from typing import Any
 
 from ..errors import PatternedError, brief
 from ..pattern import Pattern
-from ..support import collector_paused, planning
 from .domains import Domain
 from .factors import FiniteFactor
 from .fgg import FGG
@@ -32,10 +31,9 @@ class Compiled:
     @staticmethod
     def of(fgg: FGG) -> Compiled:
         # Unchanged graphs give the same skeleton objects, so this comparison is quick.
-        with collector_paused():
-            rules = [(rule.lhs.name, rule.rhs.skeleton()) for rule in fgg.all_rules()]
-            if fgg.compiled is None or (fgg.compiled.start, fgg.compiled.rules) != (fgg.start, rules):
-                fgg.compiled = Compiled(fgg.start, rules)
+        rules = [(rule.lhs.name, rule.rhs.skeleton()) for rule in fgg.all_rules()]
+        if fgg.compiled is None or (fgg.compiled.start, fgg.compiled.rules) != (fgg.start, rules):
+            fgg.compiled = Compiled(fgg.start, rules)
         return fgg.compiled
 
     def sizes(self, fgg: FGG) -> dict[str, int]:
@@ -64,8 +62,7 @@ class Compiled:
             if known == key:
                 self._programs.insert(0, self._programs.pop(position))
                 return program
-        with planning():
-            program = Program(self.structure, sizes, names, patterns, targets)
+        program = Program(self.structure, sizes, names, patterns, targets)
         self._programs = [(key, program), *self._programs[: _PROGRAMS_KEPT - 1]]
         return program
 

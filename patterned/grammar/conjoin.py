@@ -7,7 +7,8 @@ from collections.abc import Hashable
 from functools import cache
 
 from ..errors import PatternedError, brief
-from .graph import Edge, EdgeLabel, FreshNames, Graph, altered, show_type
+from ..util import FreshNames
+from .graph import Edge, EdgeLabel, Graph, altered, show_type
 from .hrg import HRG, HRGRule
 
 

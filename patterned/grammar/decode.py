@@ -16,7 +16,6 @@ import torch
 
 from ..errors import LimitError, PatternedError, brief
 from ..semiring import Semiring, ViterbiSemiring
-from ..support import collector_paused
 from .derivation import FGGDerivation
 from .distribution import Distribution
 from .fgg import FGG, FactorGraph
@@ -42,8 +41,7 @@ def viterbi(
     distribution = Distribution(fgg, start_asst, batch, semiring or ViterbiSemiring(), best=True, tol=tol, kmax=kmax)
     forest = Forest(distribution)
     search = _BestSearch(forest)
-    with collector_paused():
-        return _for_each_start(distribution, forest, lambda item, weights: search.derivation(item(weights.argmax())))
+    return _for_each_start(distribution, forest, lambda item, weights: search.derivation(item(weights.argmax())))
 
 
 @torch.no_grad()
@@ -75,8 +73,7 @@ def sample(
         found = [sampler.derivation(item(sampler.pick(sums))) for _ in range(1 if n is None else n)]
         return found[0] if n is None else found
 
-    with collector_paused():
-        return _for_each_start(distribution, forest, draw)
+    return _for_each_start(distribution, forest, draw)
 
 
 def _for_each_start(

@@ -16,10 +16,11 @@ from ..limits import check_memory
 from ..pattern import Pattern
 from ..semiring import Semiring
 from ..tensor import PatternedTensor
+from ..util import FreshNames
 from .compiled import Compiled
 from .distribution import Distribution, nothing
 from .fgg import FGG, FactorGraph
-from .graph import EdgeLabel, FreshNames, Graph, Node
+from .graph import EdgeLabel, Graph, Node
 from .hrg import HRGRule
 
 # Up to this many examples, a backward pass for each is quicker than one second derivative for all.

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..errors import PatternedError, brief
+from ..util import FreshNames
 from .fgg import FGG
-from .graph import Edge, EdgeLabel, FreshNames, Graph
+from .graph import Edge, EdgeLabel, Graph
 from .hrg import HRG, HRGRule
 from .treewidth import eliminate, elimination_order, neighbours_of
 

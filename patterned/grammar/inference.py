@@ -16,7 +16,6 @@ from ..errors import LimitError, PatternedError
 from ..limits import check_memory, memory_limit
 from ..pattern import Indices, Pattern
 from ..semiring import LogSemiring, Semiring, ViterbiSemiring
-from ..support import collector_paused
 
 Table = NDArray[np.float64]
 
@@ -100,7 +99,7 @@ class Inference:
             if not all(variable in homes for variable in scopes[factor]):
                 homes.update(dict.fromkeys(scopes[factor], factor))
                 storage[factor].requires_grad_()
-        with collector_paused(), torch.enable_grad():
+        with torch.enable_grad():
             total = plan.run(storage, semiring, segments)
             if total.item() == semiring.zero:
                 raise self._impossible

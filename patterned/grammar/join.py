@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..limits import check_memory
 from ..solve import Circuit, Signature
+from ..util import remembered
 from .normalize import Nodes
 
 Key = tuple[int, ...]
@@ -129,7 +129,7 @@ def check_products(count: int) -> None:
     check_memory(count * _BYTES_PER_PRODUCT, f"a plan that lists {count:,} or more products of cells")
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def _key_functions(left: Nodes, right: Nodes, out: Nodes) -> list[Any]:
     """For each side: its key on the shared nodes, and the result's key from its own plus the other's."""
     shared = [node for node in left if node in right]

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from math import prod
 
 from ..pattern import Pattern
-from ..support import DisjointSets
+from ..util import DisjointSets
 from .normalize import Label, NormalGrammar
 
 # Listing this many products of cells costs about as much as planning one product of blocks.

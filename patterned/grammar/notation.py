@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any
 
 import torch
 
 from ..errors import FormatError
 from ..pattern import Coordinate, Pattern
-from ..support import DisjointSets
 from ..tensor import PatternedTensor
+from ..util import DisjointSets, remembered
 from .compiled import with_weights
 from .domains import RangeDomain
 from .factors import as_weights
@@ -156,7 +156,7 @@ class Notation:
         return {domain: found[domain][0] for domain in self._indices}
 
 
-@lru_cache(maxsize=64)
+@remembered
 def notation(text: str) -> Notation:
     return Notation(text)
 

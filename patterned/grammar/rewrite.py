@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ..errors import PatternedError, brief
+from ..util import FreshNames
 from .fgg import FGG, FactorGraph
-from .graph import Edge, EdgeLabel, FreshNames, Graph, Node, show_type
+from .graph import Edge, EdgeLabel, Graph, Node, show_type
 from .hrg import HRG, HRGRule
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from ..errors import PatternedError, brief
-from ..support import strong_components
+from ..util import strong_components
 from .graph import EdgeLabel, Skeleton
 
 Rules = Sequence[tuple[str, Skeleton]]

@@ -14,7 +14,6 @@ from ..errors import PatternedError, brief
 from ..pattern import Pattern
 from ..semiring import BuiltinSemiring, RealSemiring, Semiring
 from ..solve import Memory, Options, Report, replay
-from ..support import collector_paused
 from ..tensor import PatternedTensor, in_semiring
 from .compiled import Compiled
 from .fgg import FGG
@@ -123,8 +122,7 @@ class SumProductCall:
     def run(self) -> list[PatternedTensor]:
         """The targets' tensors, linked to autograd."""
         if isinstance(self.semiring, BuiltinSemiring):
-            with collector_paused():
-                return self.wrap(SumProduct.apply(self, *self.storage))
+            return self.wrap(SumProduct.apply(self, *self.storage))
         with torch.enable_grad():
             memory = self.load(self.storage)
         replay(self.program.schedule, memory, self.semiring, self.options, None)
@@ -205,10 +203,9 @@ class SumProduct(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        with collector_paused():
-            if torch.is_grad_enabled():
-                return None, *_Gradient.apply(ctx, len(grads), *grads, *ctx.saved_tensors)
-            return None, *_input_gradients(ctx, grads, ctx.saved_tensors)
+        if torch.is_grad_enabled():
+            return None, *_Gradient.apply(ctx, len(grads), *grads, *ctx.saved_tensors)
+        return None, *_input_gradients(ctx, grads, ctx.saved_tensors)
 
 
 def _input_gradients(run: Any, grads: Sequence[Tensor | None], storage: Sequence[Tensor]) -> list[Tensor | None]:

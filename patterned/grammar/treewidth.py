@@ -5,14 +5,11 @@ from __future__ import annotations
 import random
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from .. import thresholds
 from ..contract.elimination import min_fill_order, neighbour_sets
 
 #: Each node that is left, with its neighbours.
 Neighbours = dict[int, frozenset[int]]
-
-# The search stops once it has looked at this many nodes, so its result never depends on the clock.
-_EFFORT = 300_000
-_RESTARTS = 16
 
 
 def neighbours_of(count: int, scopes: Iterable[Collection[int]]) -> Neighbours:
@@ -42,7 +39,7 @@ def elimination_order(count: int, scopes: Sequence[Collection[int]], kept: Colle
         return max([len(eliminate(rest, node)) for node in order], default=0)
 
     least, noise = max(1, len(kept), *map(len, scopes)) - 1, random.Random(0)
-    for _ in range(_RESTARTS if width(best) > max(least, 2) else 0):
+    for _ in range(thresholds.TREEWIDTH_RESTARTS if width(best) > max(least, 2) else 0):
         best = min(best, min_fill_order(scopes, kept, sizes, noise), key=width)
     while width(best) > least and (better := _order_within(graph, frozenset(kept), width(best) - 1)) is not None:
         best = better
@@ -53,7 +50,7 @@ def _order_within(graph: Neighbours, kept: frozenset[int], width: int) -> list[i
     """An order in which no node has more than `width` neighbours, by depth-first search."""
     order: list[int] = []
     path, tried, effort = [(graph, _moves(graph, kept, width))], set(), 0
-    while path and effort < _EFFORT:
+    while path and effort < thresholds.TREEWIDTH_EFFORT:
         graph, moves = path[-1]
         if len(graph) <= width + 1:
             return order + [node for node in graph if node not in kept]

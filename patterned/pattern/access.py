@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..limits import check_memory
-from ..support import PlanCache
+from ..util import remembered
 from .intersect import intersect
 from .pattern import Pattern
 
@@ -122,11 +122,11 @@ def nothing_of(storage: Tensor) -> Tensor:
     return storage[None][:0].reshape(0)
 
 
-_transfers: PlanCache[Transfer] = PlanCache(lambda plan: plan.nbytes)
+_planned_transfer = remembered(Transfer)
 
 
 def transfer(storage: Tensor, source: Pattern, target: Pattern, fill: float) -> Tensor:
     """Storage for `target` that holds the source's elements where it has them, and `fill` elsewhere."""
     if source == target:
         return storage
-    return _transfers.get((source, target), lambda: Transfer(source, target))(storage, fill)
+    return _planned_transfer(source, target)(storage, fill)

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from torch import Tensor
 
 from ..errors import PatternedError
-from ..support import PlanCache
+from ..util import remembered
 from .access import nothing_of, place, transfer
 from .intersect import intersect
 from .listing import unite
@@ -47,13 +47,21 @@ def overlap(*patterns: Pattern) -> Pattern:
     return _combined(_shared, patterns)
 
 
-_combinations: PlanCache[tuple[Pattern, ...]] = PlanCache(lambda held: sum(pattern.nbytes for pattern in held))
+class _Combination:
+    """A pattern made from others. The cache keeps those too, as its key."""
+
+    def __init__(self, combine: Callable[..., Pattern], *patterns: Pattern) -> None:
+        self.pattern = combine(*patterns)
+        self.nbytes = sum(pattern.nbytes for pattern in (self.pattern, *patterns))
+
+
+_combination = remembered(_Combination)
 
 
 def _combined(combine: Callable[..., Pattern], patterns: Sequence[Pattern]) -> Pattern:
     if all(pattern == patterns[0] for pattern in patterns[1:]):
         return patterns[0]
-    return _combinations.get((combine, *patterns), lambda: (combine(*patterns), *patterns))[0]
+    return _combination(combine, *patterns).pattern
 
 
 def _shared(first: Pattern, *others: Pattern) -> Pattern:

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import thresholds
 from .intersect import intersect
 from .pattern import Coordinate, Pattern, Shape
 from .rows import Indices, unique_rows
-
-_FEW_GAPS = 16
 
 
 def listed(shape: Shape, dims: Sequence[int], columns: Sequence[Indices], rest: Pattern | None = None) -> Pattern:
@@ -80,7 +79,7 @@ def collapse(mapping: Pattern, fill_gaps: bool = False) -> Collapse | None:
         return None
     rest = mapping.select(dim for dim in range(len(mapping.axes)) if dim not in dims)
     sizes = tuple(mapping.shape[dim] for dim in dims)
-    if fill_gaps and prod(sizes) - len(columns[0]) <= prod(sizes) // _FEW_GAPS:
+    if fill_gaps and prod(sizes) - len(columns[0]) <= prod(sizes) // thresholds.ROWS_PER_GAP:
         rows, columns = np.ravel_multi_index(tuple(columns), sizes)[rows], Pattern.dense(sizes).locate()
     return Collapse(axes, rows, len(columns[0]), listed(mapping.shape, dims, columns, rest.over(rest.uses())))
 

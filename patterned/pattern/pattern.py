@@ -5,13 +5,14 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..limits import check_memory
+from ..util import remembered
 from .rows import Indices
 
 Shape = tuple[int, ...]
@@ -149,7 +150,7 @@ class Pattern:
     axes: tuple[Coordinate, ...]
 
     @staticmethod
-    @lru_cache(maxsize=4096)
+    @remembered
     def dense(shape: Shape) -> Pattern:
         return Pattern.identity(tuple(shape)).squeezed()
 

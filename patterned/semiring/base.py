@@ -10,10 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import thresholds
 from ..errors import PatternedError
-
-# The general engine holds this many terms of a product at a time.
-_GENERAL_BLOCK = 2**22
 
 
 class Semiring(ABC):
@@ -113,7 +111,7 @@ class Semiring(ABC):
         def run(compute_sum: Callable[..., Tensor]) -> Tensor:
             return compute_sum(self.add_, sum_block, multiply)
 
-        block = max(1, _GENERAL_BLOCK // (a.shape[0] * a.shape[1] * b.shape[2]))
+        block = max(1, thresholds.TERMS_AT_ONCE // (a.shape[0] * a.shape[1] * b.shape[2]))
         return semiring_einsum_forward(compile_equation("bmk,bkn->bmn"), [a, b], block, run)
 
     def einsum(self, equation: str, *operands: Tensor) -> Tensor:

@@ -17,13 +17,14 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .. import thresholds
+
 Array = NDArray[Any]
 
 # A tile of results stays in vector registers while k runs: _ROWS rows of _VECTORS vectors.
 _WIDE = bool(binding.get_host_cpu_features().get("avx512f", False))
 _VECTOR_BYTES = 64 if _WIDE else 32
 _ROWS, _VECTORS = (6 if _WIDE else 3), 2
-_TERMS_PER_THREAD = 2**22
 
 
 def max_plus(a: Tensor, b: Tensor) -> Tensor:
@@ -61,7 +62,7 @@ def _in_threads(kernel: Any, tensors: tuple[Tensor, ...], constants: tuple[Any, 
     """Share out `range(count)` among as many of torch's threads as the product of the first two tensors can use."""
     work = partial(kernel, *(x.detach().contiguous().numpy() for x in tensors), *constants)
     terms = tensors[0].numel() * tensors[1].shape[2]
-    threads = max(1, min(torch.get_num_threads(), count, terms // _TERMS_PER_THREAD))
+    threads = max(1, min(torch.get_num_threads(), count, terms // thresholds.TERMS_PER_THREAD))
     bounds = [count * thread // threads for thread in range(threads + 1)]
     if threads == 1:
         work(0, count)

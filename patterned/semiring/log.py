@@ -10,14 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..support import room_for
+from .. import thresholds
+from .allocation import room_for
 from .builtin import BuiltinSemiring, Gradients, add_logs, has_kernel, has_nan
 from .real import RealSemiring, plain_product, product_like
 
 _REAL = RealSemiring()
-# Entries that are redone term by term are taken this many terms at a time.
-_TERMS_AT_ONCE = 2**19
-_WORTH_COMPILING = 2**23
 _HAS_INFINITIES = object()
 
 
@@ -144,8 +142,9 @@ class LogSemiring(BuiltinSemiring):
 def _worth_compiling(a: Tensor, b: Tensor, doubtful: int) -> bool:
     """Whether to redo a whole product in the compiled kernel, rather than some entries in torch."""
     terms = doubtful * a.shape[2]
-    many = terms >= max(_WORTH_COMPILING, a.numel() * b.shape[2] // 32) and min(a.shape[2], b.shape[2]) >= 8
-    return many and has_kernel(a, b) and bool(a.amax() + b.amax() < math.inf)
+    many = terms >= max(thresholds.COMPILED_LOG_TERMS, a.numel() * b.shape[2] // thresholds.COMPILED_LOG_SHARE)
+    wide = min(a.shape[2], b.shape[2]) >= thresholds.COMPILED_LOG_WIDTH
+    return many and wide and has_kernel(a, b) and bool(a.amax() + b.amax() < math.inf)
 
 
 def _wide_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -186,6 +185,6 @@ def _terms(a: Tensor, b: Tensor, entries: Tensor | None) -> Iterator[tuple[tuple
     """The indices and the K terms of the given entries of a product, a block at a time."""
     if entries is not None and len(entries):
         columns = b.mT.contiguous()
-        for block in entries.split(max(1, _TERMS_AT_ONCE // a.shape[2])):
+        for block in entries.split(max(1, thresholds.LOG_TERMS_AT_ONCE // a.shape[2])):
             batch, row, column = block.unbind(1)
             yield (batch, row, column), add_logs(a[batch, row], columns[batch, column], -math.inf)

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import thresholds
 from ..errors import LimitError
-from ..support import room_for
+from .allocation import room_for
 from .base import Semiring
 from .builtin import BuiltinSemiring, Gradients, has_nan
 
@@ -64,11 +65,8 @@ class RealSemiring(BuiltinSemiring):
         if a.dtype == torch.int64:
             return _integer_product(a, b), None
         result = plain_product(a, b)
-        if (
-            result.numel() > 4096
-            and result.numel() > 4 * (a.numel() + b.numel())
-            and math.isfinite(abs(a.sum() + b.sum()))
-        ):
+        large = result.numel() > max(thresholds.LARGE_RESULT, thresholds.RESULT_PER_OPERAND * (a.numel() + b.numel()))
+        if large and math.isfinite(abs(a.sum() + b.sum())):
             return result, None
         return (_repaired_product(a, b) if has_nan(result) and not a.is_complex() else result), None
 

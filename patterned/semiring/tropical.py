@@ -10,12 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import thresholds
 from .base import Semiring
 from .builtin import BuiltinSemiring, Gradients, add_logs, has_kernel
-
-# Below this many terms, a product takes less time in torch than the compiler takes to load.
-_SMALL_PRODUCT = 2**18
-_TERMS_AT_ONCE = 2**22
 
 
 class TropicalSemiring(BuiltinSemiring):
@@ -70,7 +67,7 @@ class TropicalSemiring(BuiltinSemiring):
         if a.requires_grad or b.requires_grad:
             best, winners = self._best_terms(a, b)
             return best, (winners, best == self.zero)
-        if a.numel() * b.shape[2] <= _SMALL_PRODUCT:
+        if a.numel() * b.shape[2] <= thresholds.COMPILED_TROPICAL_TERMS:
             return self.sum(self.mul(a.unsqueeze(3), b.unsqueeze(1)), 2), None
         if not has_kernel(a, b):
             return Semiring.matmul(self, a, b), None
@@ -95,12 +92,12 @@ class TropicalSemiring(BuiltinSemiring):
     def _best_terms(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         """The product, and for each entry the first k at which its best term stands."""
         a, b = self._oriented(a.detach()), self._oriented(b.detach())
-        if a.shape[2] > 1 and a.numel() * b.shape[2] > _SMALL_PRODUCT and has_kernel(a, b):
+        if a.shape[2] > 1 and a.numel() * b.shape[2] > thresholds.COMPILED_TROPICAL_TERMS and has_kernel(a, b):
             from .compiled import arg_max_plus
 
             best, winners = arg_max_plus(a, b)
         else:
-            blocks = a.split(max(1, _TERMS_AT_ONCE // b.numel()), 1)
+            blocks = a.split(max(1, thresholds.TERMS_AT_ONCE // b.numel()), 1)
             found = [add_logs(rows.unsqueeze(2), b.mT.unsqueeze(1), -math.inf).max(3) for rows in blocks]
             best, winners = (torch.cat(parts, 1) for parts in zip(*found, strict=True))
         return self._oriented(best), winners

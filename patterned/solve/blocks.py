@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -13,6 +12,7 @@ from torch import Tensor
 from ..contract import DenseProduct
 from ..pattern import Indices
 from ..semiring import BuiltinSemiring, Semiring
+from ..util import remembered
 from .circuit import Signature
 from .memory import Memory, Rows
 from .scalars import run_starts
@@ -23,7 +23,7 @@ _OUT, _TERM = -1, -2
 # A block shared by many products gets a call of its own, if that saves copying this many elements.
 _WORTH_SHARING = 2**15
 
-_dense_product = lru_cache(maxsize=4096)(lambda left, right, kept, sizes: DenseProduct(left, right, kept, dict(sizes)))
+_dense_product: Any = remembered(lambda left, right, kept, sizes: DenseProduct(left, right, kept, dict(sizes)))
 
 
 class BlockProducts:

@@ -2,37 +2,15 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from ..pattern import Indices
-from ..support import strong_components
+from ..util import strong_components, successor_lists
 from .circuit import ONE
 from .memory import Array
 from .scalars import Monomials, run_starts
-
-
-def successor_lists(count: int, sources: Indices, targets: Indices) -> list[list[int]]:
-    ends = np.bincount(sources, minlength=count).cumsum().tolist()
-    flat = targets[sources.argsort(kind="stable")].tolist()
-    return [flat[start:end] for start, end in pairwise([0, *ends])]
-
-
-def reachable(count: int, sources: Indices, targets: Indices, roots: Indices) -> Array:
-    """A mask of the nodes that the roots reach."""
-    bounds = [0, *np.bincount(sources, minlength=count).cumsum().tolist()]
-    flat = targets[sources.argsort(kind="stable")].tolist()
-    seen, found = bytearray(count), roots.tolist()
-    for node in found:
-        seen[node] = 1
-    for node in found:
-        for successor in flat[bounds[node] : bounds[node + 1]]:
-            if not seen[successor]:
-                seen[successor] = 1
-                found.append(successor)
-    return np.frombuffer(seen, bool)
 
 
 def fuse(products: Indices, pinned: Array) -> Monomials:

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..pattern import Indices
-from ..support import strong_components
+from ..util import reachable, strong_components, successor_lists
 from .critical import Edge, is_linear, linear_margin, turning_point, widest_band
 from .equations import Equations
-from .graph import reachable, successor_lists
 from .linear import Solver
 from .newton import Attempt, critical_band, newton
 from .options import Options

@@ -13,10 +13,11 @@ import torch
 
 from ..pattern import Indices
 from ..semiring import BuiltinSemiring
+from ..util import reachable
 from .blocks import BlockProducts, batch_products
 from .circuit import ONE, SCALARS, Cells, Circuit, Signature
 from .component import Solution, solve_component
-from .graph import fuse, layers, reachable
+from .graph import fuse, layers
 from .jacobian import find_paths
 from .memory import Array, Memory
 from .options import CRITICAL_ULPS, EPSILON, Options, Summary

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from .. import tolerances
 from ..errors import PatternedError, PatternedWarning, brief
 from .counts import BadRow, as_numbers, read_counts, read_labels
 from .elements import by_atomic_number
 from .gram import BLOCK_FRAMES, Gram, label_gram
 from .least_squares import fit_biases, mean_and_std, triangular_factor
 from .sums import FrameSums
-
-_EPSILON = 2.0**-52
 
 
 class RankWarning(PatternedWarning):
@@ -247,10 +246,10 @@ class ReduStatAccumulator:
 
     def _cut(self, rcond: float | None) -> float:
         if rcond is None:
-            return _EPSILON * max(self._frames, self.ntypes)
+            return tolerances.EPSILON * max(self._frames, self.ntypes)
         if math.isnan(rcond):
             raise PatternedError("rcond must be a number, not NaN")
-        return rcond if 0 < rcond < 1 else _EPSILON
+        return rcond if 0 < rcond < 1 else tolerances.EPSILON
 
     def _index(self, which: Any, what: str) -> int:
         if self.type_map is not None and isinstance(which, str) and which in self.type_map:

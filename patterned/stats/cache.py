@@ -5,14 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import secrets
-import stat
 import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..errors import PatternedWarning
+from ..util import replace_file
 
 FORMAT, VERSION = "patterned-statistics", 1
 
@@ -69,7 +68,7 @@ class Cache:
         body = json.dumps(contents, separators=(",", ":")).encode() + b"\n"
         header = self._header | {"sha256": digest(json.dumps(self._header).encode() + body)}
         try:
-            _replace(self._path, json.dumps(header).encode() + b"\n" + body)
+            _write(self._path, json.dumps(header).encode() + b"\n" + body)
         except OSError as error:
             reason = error.strerror or error
             warnings.warn(f"the cache {self._path} was not written: {reason}", CacheWarning, stacklevel=2)
@@ -83,20 +82,9 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _replace(path: Path, data: bytes) -> None:
+def _write(path: Path, data: bytes) -> None:
     # Renaming would get round a file's own permissions.
     if path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
         raise PermissionError("it is read-only")
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(6)}")
-    try:
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            draft.chmod(stat.S_IMODE(path.stat().st_mode))
-        os.replace(draft, path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    replace_file(path, data)

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from .. import thresholds
 from ..errors import PatternedError, brief
 from ..tensor import PatternedTensor
 
 _LARGEST_COUNT = 2**53
-# Up to this many types, a dense matrix is not searched for its zeros.
-_FEW_TYPES = 6
 
 
 class BadRow(PatternedError):
@@ -41,7 +40,7 @@ class Counts(NamedTuple):
             used = np.flatnonzero(matrix[0])
             shape = len(used), frames
             return Counts(np.broadcast_to(used[:, None], shape), np.broadcast_to(matrix[0, used, None], shape))
-        if width <= _FEW_TYPES:
+        if width <= thresholds.FIT_FEW_TYPES:
             return Counts(np.broadcast_to(np.arange(width)[:, None], (width, frames)), matrix.T)
         cells = np.flatnonzero(matrix != 0)
         rows = cells // width

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler
 
+from .. import thresholds
 from ..errors import PatternedError, brief
 from .counts import as_numbers
 from .frames import Block, Frame, bad_frame, blocks_of
@@ -18,7 +19,6 @@ from .readers.xyz_text import species_name
 
 _TYPE_KEYS = "types", "atype", "atom_types"
 _NUMBER_KEYS = "numbers", "atomic_numbers", "z"
-_FETCHED_ITEMS = 256
 _SURVEYED_ITEMS = 100
 
 
@@ -53,7 +53,7 @@ class DatasetSource:
 
     def shared_blocks(self, keys: Sequence[str], part: int, parts: int) -> Iterator[Block]:
         items = self._items(self._indices[part::parts])
-        while fetched := list(islice(items, _FETCHED_ITEMS)):
+        while fetched := list(islice(items, thresholds.FETCHED_ITEMS)):
             frames, counted = [], []
             for position, item in fetched:
                 if not isinstance(item, Frame) and "counts" in (item := self._mapping(item, position, keys)):
@@ -73,7 +73,12 @@ class DatasetSource:
         kept = {} if self._loader is None else {name: getattr(self._loader, name) for name in options}
         # A generator of its own leaves the random numbers of the caller's training run alone.
         loader = DataLoader(
-            self._dataset, _FETCHED_ITEMS, sampler=indices, collate_fn=_as_is, generator=torch.Generator(), **kept
+            self._dataset,
+            thresholds.FETCHED_ITEMS,
+            sampler=indices,
+            collate_fn=_as_is,
+            generator=torch.Generator(),
+            **kept,
         )
         items = (item for batch in loader for item in batch)
         for index, item in zip(indices, items if self._extract is None else map(self._extract, items), strict=True):

@@ -9,9 +9,8 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from .. import thresholds
 from ..errors import FormatError
-
-_GATHERED_FRAMES = 2048
 
 
 @dataclass
@@ -123,7 +122,7 @@ def blocks_of(frames: Iterable[Frame], keys: Sequence[str]) -> Iterator[Block]:
         return Frame(frame.species, frame.types, values, source=frame.source, position=frame.position)
 
     remaining = map(stripped, frames)
-    while gathered := list(islice(remaining, _GATHERED_FRAMES)):
+    while gathered := list(islice(remaining, thresholds.GATHERED_FRAMES)):
         labelled = [frame for frame in gathered if kind(frame) is not None]
         unlabelled = len(gathered) - len(labelled)
         for _, alike in groupby(labelled, kind):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from .. import thresholds
 from ..pattern import Coordinate, Pattern
 from ..tensor import PatternedTensor, einsum
 from .counts import Counts
@@ -24,8 +25,6 @@ BLOCK_FRAMES = 2**16
 _EXACT_BITS = 53
 # Counts below this can be multiplied and summed over a block without being cut up.
 _SMALL_COUNT = 2**18
-# The cells in the tables of pairs for the atom totals that are summed at once.
-_TABLE_CELLS = 2**20
 
 
 @dataclass(frozen=True)
@@ -167,7 +166,10 @@ def block_gram(counts: Counts, ntypes: int, labels: np.ndarray, divisors: np.nda
             return _listed_gram(counts, ntypes, labels, [1], None)
         return _unlisted_gram(counts, ntypes, labels, 1)
     distinct, groups = np.unique(divisors, return_inverse=True)
-    total, step = Gram.zero(ntypes + labels.shape[1] + 1), max(_TABLE_CELLS // ntypes**2, 1) if small else 1
+    total, step = (
+        Gram.zero(ntypes + labels.shape[1] + 1),
+        max(thresholds.FIT_TABLE_CELLS // ntypes**2, 1) if small else 1,
+    )
     for first in range(0, len(distinct), step):
         rows = np.flatnonzero(groups // step == first // step)
         part, these = counts.of_frames(rows), list(map(int, distinct[first : first + step]))

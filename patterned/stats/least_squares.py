@@ -13,15 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import tolerances
 from .gram import Gram
 
 _CONTEXT = Context(prec=120)
-# A pivot that has shrunk by this much is what rounding left of zero.
-_VANISHED = Decimal("1e-80")
-_REFINED = Decimal("1e-45")
-_NEGLIGIBLE = Decimal("1e-40")
-_WELL_CONDITIONED = 1e-11
-_MAX_REFINEMENTS = 30
 
 _decimal: Callable[[np.ndarray], Any] = np.frompyfunc(Decimal, 1, 1)
 
@@ -62,7 +57,9 @@ def fit_biases(gram: Gram, assigned: np.ndarray, rcond: float) -> Solution:
         std = _std(squares, y1 - x1 @ precise, frames, yy)
         if free.any():
             fitted = precise[free]
-            bias[seen[free]] = np.where(abs(fitted) > _NEGLIGIBLE * abs(fitted).max(0), fitted, 0).astype(float)
+            bias[seen[free]] = np.where(abs(fitted) > tolerances.FIT_NEGLIGIBLE * abs(fitted).max(0), fitted, 0).astype(
+                float
+            )
     return Solution(bias, std, rank, seen[free][entangled].tolist())
 
 
@@ -83,7 +80,7 @@ def triangular_factor(gram: Gram) -> np.ndarray:
 
 
 def _std(squares: np.ndarray, totals: np.ndarray, count: Decimal, scale: np.ndarray) -> np.ndarray:
-    spread = zip(squares - totals * totals / count, scale * _NEGLIGIBLE**2, strict=True)
+    spread = zip(squares - totals * totals / count, scale * tolerances.FIT_NEGLIGIBLE**2, strict=True)
     return np.array([float((x / count).sqrt()) if x > noise else 0.0 for x, noise in spread])
 
 
@@ -94,7 +91,7 @@ def _least_norm(xx: np.ndarray, xy: np.ndarray, rcond: float) -> tuple[np.ndarra
         xx, xy = (x * Decimal(1).scaleb(-magnitude) for x in (xx, xy))
     rounded = xx.astype(float)
     eigenvalues = np.linalg.eigvalsh(rounded)
-    if eigenvalues[0] > max(_WELL_CONDITIONED, 2 * rcond**2) * eigenvalues[-1]:
+    if eigenvalues[0] > max(tolerances.FIT_WELL_CONDITIONED, 2 * rcond**2) * eigenvalues[-1]:
         return _refined(xx, rounded, xy), size, np.zeros(size, bool)
 
     rows, pivots = _cholesky(xx, pivoting=True)
@@ -119,11 +116,11 @@ def _least_norm(xx: np.ndarray, xy: np.ndarray, rcond: float) -> tuple[np.ndarra
 def _refined(xx: np.ndarray, rounded: np.ndarray, xy: np.ndarray) -> np.ndarray:
     """Solve in float64, and again for what the precise residual says is left."""
     solution, residual = _decimal(np.zeros(xy.shape)), xy
-    for _ in range(_MAX_REFINEMENTS):
+    for _ in range(tolerances.FIT_MOST_REFINEMENTS):
         unit = np.array([largest or Decimal(1) for largest in abs(residual).max(0)])
         step = _decimal(np.linalg.solve(rounded, (residual / unit).astype(float))) * unit
         solution = solution + step
-        if (abs(step).max(0) <= _REFINED * abs(solution).max(0)).all():
+        if (abs(step).max(0) <= tolerances.FIT_REFINED * abs(solution).max(0)).all():
             return solution
         residual = xy - xx @ solution
     return _solve(xx, xy)
@@ -133,7 +130,11 @@ def _cholesky(matrix: np.ndarray, pivoting: bool) -> tuple[np.ndarray, list[int]
     """Rows R with RᵀR = matrix, which may be singular, and the columns in which R is upper triangular."""
     rows = np.zeros(matrix.shape, object)
     pivots: list[int] = []
-    remaining, floor, live = matrix.diagonal().copy(), matrix.diagonal() * _VANISHED, np.ones(len(matrix), bool)
+    remaining, floor, live = (
+        matrix.diagonal().copy(),
+        matrix.diagonal() * tolerances.FIT_VANISHED_PIVOT,
+        np.ones(len(matrix), bool),
+    )
     while len(candidates := np.flatnonzero(live & (remaining > floor))):
         pivot = int(candidates[remaining[candidates].argmax() if pivoting else 0])
         live[: 0 if pivoting else pivot] = False

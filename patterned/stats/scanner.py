@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import thresholds
 from ..errors import PatternedError, brief
 from .accumulator import Fit, ReduStatAccumulator
 from .cache import Cache, digest
@@ -23,8 +24,6 @@ from .ranks import Ranks
 from .readers import find_sources, open_source
 from .tally import Options, Tally, Totals, common_shape, sampled
 
-# With fewer sources than this for each rank, the ranks also share each source.
-_SOURCES_PER_RANK = 8
 _SURVEYED_SOURCES = 100
 
 
@@ -198,7 +197,7 @@ class ReduStatScanner:
 
     def _steps(self, tally: Tally, ranks: Ranks) -> Iterator[int]:
         keys, per_atom = self._options.keys, self._options.per_atom
-        few = len(self._sources) < _SOURCES_PER_RANK * ranks.size
+        few = len(self._sources) < thresholds.SOURCES_PER_RANK * ranks.size
         for number, source in enumerate(self._sources):
             part, shared_blocks = (ranks.rank - number) % ranks.size, getattr(source, "shared_blocks", None)
             if shared_blocks is not None and few and self._sample is None and not per_atom:

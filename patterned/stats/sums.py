@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from .. import thresholds
 from ..errors import LimitError
 from ..limits import check_memory
 from .counts import Counts
 from .gram import BLOCK_FRAMES, Gram, block_gram, composition_gram, dense_gram
 
-_BLOCK_CELLS = 2**23
-_QR_FRAMES = 2048
-# Summing costs milliseconds however few the frames, so smaller batches than this wait for more.
-_WORTH_SUMMING = 2**13
-_MAX_WAITING_FRAMES, _MAX_WAITING_BATCHES = 2**15, 1024
 _BYTES_PER_SUM = 400
 
 
@@ -24,7 +20,7 @@ class FrameSums:
         size = ntypes + width + 1
         check_memory(size**2 * _BYTES_PER_SUM, f"summing {ntypes} types and labels of {width} numbers")
         self._ntypes, self._exact, self._factor = ntypes, Gram.zero(size), np.zeros((0, size))
-        self._block = min(BLOCK_FRAMES, max(_BLOCK_CELLS // (ntypes + 8 * width), 1))
+        self._block = min(BLOCK_FRAMES, max(thresholds.FIT_BLOCK_CELLS // (ntypes + 8 * width), 1))
         self._waiting: list[tuple[Counts, np.ndarray, np.ndarray | None]] = []
         self._waiting_frames = 0
 
@@ -43,15 +39,15 @@ class FrameSums:
         return self._exact + dense_gram(self._factor.T) if len(self._factor) else self._exact
 
     def _add_block(self, counts: Counts, labels: np.ndarray, divisors: np.ndarray | None) -> None:
-        large = len(labels) >= min(_WORTH_SUMMING, self._block)
+        large = len(labels) >= min(thresholds.FIT_WORTH_SUMMING, self._block)
         if large and counts.is_one_composition and not (counts.values[:, 0] % 1).any():
             composition = counts.of_frames(slice(1)).columns(self._ntypes)[:, 0]
             self._exact += composition_gram(composition, labels, 1 if divisors is None else int(divisors[0]))
         elif large and counts.values.dtype.kind != "f":
             self._exact += block_gram(Counts.joined([counts]), self._ntypes, labels, divisors)
         else:
-            full = self._waiting_frames + len(labels) > min(self._block, _MAX_WAITING_FRAMES)
-            if full or len(self._waiting) >= _MAX_WAITING_BATCHES:
+            full = self._waiting_frames + len(labels) > min(self._block, thresholds.FIT_WAITING_FRAMES)
+            if full or len(self._waiting) >= thresholds.FIT_WAITING_BATCHES:
                 self._sum_waiting()
             self._waiting.append((Counts.joined([counts]), labels.copy(), divisors))
             self._waiting_frames += len(labels)
@@ -66,7 +62,7 @@ class FrameSums:
         # Each frame takes its own path, so that the path does not depend on its neighbours in a batch.
         fractional = (np.floor(counts.values) != counts.values).any(0)
         if fractional.any():
-            for rows in np.array_split(np.flatnonzero(fractional), -(-fractional.sum() // _QR_FRAMES)):
+            for rows in np.array_split(np.flatnonzero(fractional), -(-fractional.sum() // thresholds.FIT_QR_FRAMES)):
                 x = counts.of_frames(rows).columns(self._ntypes) / (1 if divisors is None else divisors[rows])
                 factor = np.asarray(
                     np.linalg.qr(np.block([[factor], [x.T, labels[rows], np.ones((len(rows), 1))]]), "r")

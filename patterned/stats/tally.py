@@ -10,6 +10,7 @@ from itertools import groupby, islice
 
 import numpy as np
 
+from .. import thresholds
 from ..errors import PatternedError, brief
 from .accumulator import ReduStatAccumulator
 from .counts import BadRow, Counts, read_labels
@@ -17,7 +18,6 @@ from .frames import Block, Frame, bad_frame, blocks_of, number_atoms
 from .meter import Meter
 from .readers.fields import ATOM_PREFIXES
 
-_GATHERED_FRAMES = 1024
 _ATOM_ENERGIES = "atom_ener", "energies"
 
 
@@ -88,7 +88,7 @@ class Tally:
     ) -> Iterator[tuple[list[Frame], list[Block]]]:
         """Runs of labelled frames, each with blocks that have a row for every labelled atom."""
         labelled = islice(self._labelled(source, frames), sample)
-        while gathered := list(islice(labelled, _GATHERED_FRAMES)):
+        while gathered := list(islice(labelled, thresholds.GATHERED_ATOM_FRAMES)):
             blocks, per_atom = [], [frame for frame in gathered if frame.arrays]
             for _, alike in groupby(per_atom, lambda f: (f.species is None, [x.shape[1:] for x in f.arrays.values()])):
                 run = list(alike)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import thresholds
 from ..errors import import_extra
 from .chunks import ChunkedArray
 from .columns import ATOMS, Column
@@ -20,8 +21,6 @@ from .shard import Shard
 
 # A field, a frame of the shard, and what is wrong there.
 Finding = tuple[str | None, int | None, str]
-
-_CHUNKS_AT_ONCE = 16  # zarr holds several copies of what it is reading
 
 
 def audit(shard: Shard, root: Root) -> list[Finding]:
@@ -126,7 +125,7 @@ def _read_with_zarr(array: ChunkedArray) -> np.ndarray:
         raise ValueError(f"it is {opened.dtype} {opened.shape}, and {array.dtype} {tuple(array.shape)} was written")
     if array.checksums and not os.path.isfile(array.file):
         raise ValueError("it would read fill values")
-    values, step = np.empty(opened.shape, opened.dtype), array.chunk_rows * _CHUNKS_AT_ONCE
+    values, step = np.empty(opened.shape, opened.dtype), array.chunk_rows * thresholds.AUDITED_CHUNKS
     for start in range(0, len(values), step):
         values[start : start + step] = opened[start : start + step]
     return values

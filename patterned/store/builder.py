@@ -13,9 +13,10 @@ import numpy as np
 
 from ..errors import PatternedError, brief, import_extra
 from ..stats.frames import Frame
+from ..util import sync
 from .chunks import write_array
 from .columns import ATOMS, Cell, Column, ColumnBuilder, Variant, atom_count, encode, fields_of, offsets_of
-from .layout import METADATA, SHARD_KEY, sync
+from .layout import METADATA, SHARD_KEY
 
 _SPECIES = Variant(ATOMS, "species", np.dtype(np.intc), 1)
 _CELL_OVERHEAD = 100  # bytes of bookkeeping, so that frames of very many small fields also fill a shard

@@ -16,6 +16,7 @@ import torch
 from torch.utils.data import Dataset
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+from .. import thresholds
 from ..pattern import listed
 from ..stats.frames import Frame
 from ..tensor import PatternedTensor
@@ -23,9 +24,6 @@ from .columns import Packed, atom_count
 from .layout import Location, Root, ShardEntry, read_complete
 from .shard import Shard, chunk_cache
 from .triangles import lower_triangle
-
-_OPEN_SHARDS = 1024
-_CACHED_CHUNKS = 1024
 
 
 class StoredFrame:
@@ -127,7 +125,7 @@ class Store(Dataset[StoredFrame]):
 
     @cached_property
     def _shard(self) -> Callable[[ShardEntry], Shard]:
-        return lru_cache(_OPEN_SHARDS)(partial(Shard, self.path, cache=chunk_cache(_CACHED_CHUNKS)))
+        return lru_cache(thresholds.OPEN_SHARDS)(partial(Shard, self.path, cache=chunk_cache(thresholds.CACHED_CHUNKS)))
 
     def _locate(self, index: int) -> tuple[Shard, int]:
         index = operator.index(index)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import PatternedError
+from ..util import replace_file, sync
 
 VERSION = 1
 METADATA = "zarr.json"
@@ -77,9 +78,8 @@ class Root:
 
 def write_group_metadata(group: Path, attributes: dict[str, Any]) -> None:
     """Replace a group's metadata, so that even a power cut leaves either the old or the new."""
-    (group / DRAFT).write_text(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}))
-    sync(group / DRAFT)
-    os.replace(group / DRAFT, group / METADATA)
+    metadata = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    replace_file(group / METADATA, json.dumps(metadata).encode(), DRAFT)
     sync(group)
 
 
@@ -121,15 +121,6 @@ def unlisted_shards(store: Path, root: Root) -> list[Path]:
     """Whatever lies among the shards and is not one of them."""
     listed = {METADATA, *(shard.name for shard in root.shards)}
     return sorted(path for path in (store / SHARDS).glob("[!.]*") if path.name not in listed)
-
-
-def sync(path: Path) -> None:
-    """Wait until a file or directory is on disk; some file systems report a full disk only now."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _checksum(fields: dict[str, Any]) -> int:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 import numpy as np
 import torch
 
 from ..errors import PatternedError
 from ..pattern import Pattern, listed
 from ..tensor import PatternedTensor
-
-_LARGEST_CACHED = 512
+from ..util import remembered
 
 
 def is_symmetric(matrix: np.ndarray) -> bool:
@@ -39,7 +36,7 @@ def unpack(packed: np.ndarray, n: int) -> np.ndarray:
 
 
 def lower_triangle(packed: np.ndarray, n: int) -> PatternedTensor:
-    pattern = _triangle(n) if n <= _LARGEST_CACHED else _triangle.__wrapped__(n)
+    pattern = _triangle(n)
     return PatternedTensor.of(torch.from_numpy(packed).reshape(pattern.physical_shape), pattern)
 
 
@@ -54,6 +51,6 @@ def inflate(triangle: PatternedTensor) -> torch.Tensor:
     return torch.where(torch.ones_like(dense, dtype=torch.bool).tril(), dense, dense.T)
 
 
-@lru_cache(maxsize=64)
+@remembered
 def _triangle(n: int) -> Pattern:
     return listed((n, n), (0, 1), np.tril_indices(n))

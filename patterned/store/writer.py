@@ -12,6 +12,7 @@ from types import TracebackType
 
 from ..errors import PatternedError, import_extra
 from ..stats.frames import Frame
+from ..util import sync
 from .builder import ShardBuilder
 from .layout import (
     DRAFT,
@@ -24,7 +25,6 @@ from .layout import (
     is_store,
     root_attributes,
     shard_name,
-    sync,
     unlisted_shards,
     write_group_metadata,
 )

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from stats_data import NAMES, TRUE_BIAS, bits, dense_fit, exact_fit, fractions, molecules
 
 import patterned as pt
+from patterned import thresholds
 from patterned.stats import Meter, RankWarning, ReduStatAccumulator, gram, sums
 
 seeds = st.integers(0, 2**32)
@@ -141,7 +142,7 @@ def test_same_bits_for_any_order_batch_size_and_sharding(options, seed):
     shards = [ReduStatAccumulator(ntypes, **options) for _ in range(4)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sums, "BLOCK_FRAMES", 37)
-        patch.setattr(gram, "_TABLE_CELLS", 3 * ntypes**2)
+        patch.setattr(thresholds, "FIT_TABLE_CELLS", 3 * ntypes**2)
         for rows in np.split(random.permutation(300), np.sort(random.integers(0, 300, 9))):
             shards[random.integers(3)].add(counts[rows].astype(random.choice(["i2", "u1", "f4"])), labels[rows])
     merged = pickle.loads(pickle.dumps(shards.pop(1)))

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from stats_data import NAMES, bits, molecules, write_hdf5, write_lmdb, write_system, write_xyz
 
 import patterned as pt
+from patterned import thresholds
 from patterned.stats import ReduStatAccumulator, ReduStatScanner, find_sources, read_frames
-from patterned.stats.readers import deepmd, open_source, read_frames_at, xyz, xyz_text
+from patterned.stats.readers import open_source, read_frames_at, xyz_text
 
 WRITERS = {
     "a.xyz": write_xyz,
@@ -20,8 +21,8 @@ WRITERS = {
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(xyz, "_CHUNK_BYTES", 300)
-    monkeypatch.setattr(deepmd, "_SLICE_FRAMES", 4)
+    monkeypatch.setattr(thresholds, "XYZ_CHUNK_BYTES", 300)
+    monkeypatch.setattr(thresholds, "DEEPMD_SLICE_FRAMES", 4)
 
 
 def frames_of(path, start=0):

@@ -10,7 +10,7 @@ from stats_data import NAMES, bits, dense_fit, molecules, write_system, write_xy
 from torch.utils import data
 
 import patterned as pt
-from patterned.stats import Block, CacheWarning, Frame, ReduStatAccumulator, ReduStatScanner, cache
+from patterned.stats import Block, CacheWarning, Frame, ReduStatAccumulator, ReduStatScanner
 
 TYPES, COUNTS, ENERGIES = molecules(50)
 
@@ -233,7 +233,7 @@ def test_a_failure_at_any_step_of_writing_leaves_the_old_cache(scan, tmp_path, m
         if step in ("open", "write", "flush"):
             patch.setattr(Path, "open", failing_open)
         else:
-            patch.setattr(Path if step in ("mkdir", "chmod") else cache.os, step, fail)
+            patch.setattr(Path if step in ("mkdir", "chmod") else os, step, fail)
         if isinstance(failure, OSError):
             with pytest.warns(CacheWarning, match="No space"):
                 assert bits(scan().accumulator.solve()) == expected_bits()

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import thresholds
 from ...errors import FormatError, brief
 from ..frames import Block, Frame, count_types
 from .fields import add_field, check_types, is_per_atom, new_frame
@@ -20,8 +21,6 @@ _MIXED = "real_atom_types"
 _NOT_FIELDS = "type", "type_map"
 # The first of these that a set has says how many frames it holds.
 _FRAME_COUNTERS = "coord", _MIXED, "box", "force", "energy"
-_SLICE_VALUES = 2**18
-_SLICE_FRAMES = 2**16
 
 
 class _Set:
@@ -45,7 +44,7 @@ class _Set:
     def slices(self, fields: Iterable[str], start: int = 0, least_width: int = 1) -> Iterator[range]:
         """Runs of frames, short enough that those fields of one run take little memory."""
         width = sum(prod(self._array(field).shape) for field in fields) // max(self.length, 1)
-        step = min(max(_SLICE_VALUES // max(width, least_width), 1), _SLICE_FRAMES)
+        step = min(max(thresholds.DEEPMD_SLICE_VALUES // max(width, least_width), 1), thresholds.DEEPMD_SLICE_FRAMES)
         return (range(first, min(first + step, self.length)) for first in range(start, self.length, step))
 
     def read(self, field: str, rows: range) -> np.ndarray:

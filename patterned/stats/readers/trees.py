@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,6 +12,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from ...errors import FormatError, brief, import_extra
+from ...util import open_text
 from ..frames import bad_frame
 
 GROUP_MARK = "#"
@@ -73,10 +74,8 @@ class TextArray:
         return values.astype(np.int64) if whole else values
 
 
-def _open_text(path: Path) -> TextIO:
-    with path.open("rb") as file:
-        wide = file.read(2) in (b"\xff\xfe", b"\xfe\xff")
-    return path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace")
+def _open_text(path: Path) -> AbstractContextManager[TextIO]:
+    return open_text(path, str(path), errors="replace")
 
 
 def _lines(file: TextIO) -> Iterator[str]:

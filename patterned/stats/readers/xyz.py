@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import gzip
-import io
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from itertools import count, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ... import thresholds
 from ...errors import FormatError, brief
+from ...util import open_text
 from ..frames import Block, Frame, bad_frame, count_types
 from .fields import as_matrix
 from .trees import stamp
 from .xyz_text import PROPERTIES, Layout, parse_layout, parse_value, parse_words, plain_line, species_name, split_pairs
 
-_CHUNK_BYTES = 2**20
 _SURVEYED_FRAMES = 10_000
 _SPACE, _NEWLINE = b" \n"
 _LOW_BYTES = np.array([256**n - 1 for n in range(9)], np.uint64)
@@ -80,20 +78,9 @@ class XyzFile:
 
     def _pieces(self) -> Iterator[bytes]:
         """The text in UTF-8, with a plain newline after every line."""
-        with ExitStack() as stack:
-            file: Any = stack.enter_context(self._path.open("rb"))
-            try:
-                if file.peek(2).startswith(b"\x1f\x8b"):
-                    file = stack.enter_context(gzip.open(file))
-                start = file.peek(4096)[:4096]
-                wide = start.startswith((b"\xff\xfe", b"\xfe\xff"))
-                if wide or start.startswith(b"\xef\xbb\xbf") or (b"\r" in start and b"\n" not in start):
-                    file = stack.enter_context(io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", "replace"))
-                while piece := file.read(_CHUNK_BYTES) + file.readline():
-                    piece = piece.encode() if isinstance(piece, str) else piece
-                    yield piece if piece.endswith(b"\n") else piece + b"\n"
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                raise FormatError(f"{self.name} is a damaged gzip file: {error}") from None
+        with open_text(self._path, self.name, errors="replace") as file:
+            while piece := file.read(thresholds.XYZ_CHUNK_BYTES) + file.readline():
+                yield (piece if piece.endswith("\n") else piece + "\n").encode()
 
     def _chunks(self) -> Iterator[_Chunk]:
         held: list[bytes] = []

@@ -6,12 +6,12 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import brief
+from ...util import remembered
 from ..elements import ATOMIC_NUMBERS, SYMBOLS
 
 PROPERTIES = "Properties"
@@ -104,7 +104,7 @@ def _fortran_real(word: str) -> float:
         raise ValueError(f"expected a number, not {brief(word)}") from None
 
 
-@lru_cache(maxsize=256)
+@remembered
 def parse_layout(written: str | None) -> Layout:
     parts = unquoted(written or "species:S:1:pos:R:3").split(":")
     kinds, widths = parts[1::3], parts[2::3]
@@ -122,7 +122,7 @@ def parse_layout(written: str | None) -> Layout:
     return Layout(tuple(columns.values()), species, start, bool(written))
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def species_name(word: str) -> str:
     """An element's symbol, from its number or in any case. Other names stay as they are."""
     if _INTEGER.fullmatch(word):

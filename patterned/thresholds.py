@@ -1,0 +1,132 @@
+"""Every number that trades one way of computing for another. They decide speed and memory, never an answer.
+
+Those that can decide an answer are in `tolerances`.
+"""
+
+# Patterns
+
+#: A result is stored densely if at most one in this many of its rows is empty; later steps then need no tables.
+ROWS_PER_GAP = 16
+#: A scatter's result is dense unless it would be this many times as large as what is scattered, and not small.
+DENSE_SCATTER_GROWTH, SMALL_SCATTER = 8, 2**20
+
+# Matrix products
+
+#: Results of this many bytes ask for huge pages, as NumPy's do.
+HUGE_PAGE_BYTES = 2**22
+#: A copy of an operand is avoided by batching over its leading letters, if that leaves matrices this large.
+BATCHED_MATRIX = 1024
+#: A real product this large, and this many times its operands, is cleared of NaN by reading the operands instead.
+LARGE_RESULT, RESULT_PER_OPERAND = 4096, 4
+#: Below this many terms, a tropical product takes less time in torch than Numba takes to load.
+COMPILED_TROPICAL_TERMS = 2**18
+#: A log product is redone whole in the compiled kernel if this many terms underflowed, and one in this many,
+#: and its rows are long enough for vectors.
+COMPILED_LOG_TERMS, COMPILED_LOG_SHARE, COMPILED_LOG_WIDTH = 2**23, 32, 8
+#: Terms that torch forms one by one are held this many at a time. Logarithms take several passes, so stay in cache.
+TERMS_AT_ONCE, LOG_TERMS_AT_ONCE = 2**22, 2**19
+#: Starting a thread costs about as much as this many terms of a compiled kernel.
+TERMS_PER_THREAD = 2**22
+
+# The order of a contraction. Costs are counted in the multiply-adds of a matrix product.
+
+#: Reading or writing one element.
+MOVE_COST = 12.0
+#: Listing one product of cells while planning.
+LISTED_ROW_COST = 2000.0
+#: How much more a step costs if it cannot be done for all levels of a recursion at once.
+REPEATED_STEP_COST = 3.0
+#: One attempt at an order, for each operand. The search ends when it has cost more than it could save.
+ATTEMPT_COST = 2e6
+#: The most attempts, and the most operands in all of them together.
+MOST_ATTEMPTS, MOST_SEARCHED_OPERANDS = 48, 20_000
+#: No search would bring this cost within reach.
+HOPELESS_COST = 1e14
+#: Up to these many operands, trying every order and opt_einsum's dynamic programming are quick.
+EXHAUSTIVE_OPERANDS, DYNAMIC_OPERANDS = 4, 10
+#: Beyond this many operands, opt_einsum's greedy search is slow and seldom wins, so this many noisy min-fills go first.
+MANY_OPERANDS, EARLY_MIN_FILLS = 100, 8
+#: The greedy search pairs an operand with this many holders of each letter, which keeps a star of factors linear.
+GREEDY_PARTNERS = 8
+#: A letter with more neighbours than this goes last in any order, and counting its fill would take long.
+TOO_WIDE = 40
+#: Once tables are half that wide, this many letters are too many to score again after each elimination.
+MOST_RESCORED = 256
+#: A plan that holds no more elements than this is not compared with the memory budget.
+NEVER_SLICED = 2**20
+
+# Listed cells and blocks
+
+#: Listing this many products of cells costs about as much as planning one product of blocks.
+PRODUCTS_PER_RULE = 64
+#: The first use of blocks costs about as much as this many more rules of them.
+RULES_TO_START_BLOCKS = 8
+#: Blocks whose products have no more terms than this gain nothing from BLAS.
+TINY_BLOCK = 16
+#: Tables that tie a class of axes to itself densely leave no sparsity to find, once one rule has this many entries.
+HEAVY_COUPLING = 256
+#: Structure is followed unless a dense table on the same axes has one in this many of the entries it could save.
+STRUCTURE_GAIN = 4
+#: Nothing is known of a relation that is still growing. Most are sparse: n possible cells hold about n to this power.
+GROWING_EXPONENT = 0.75
+#: A block shared by many products gets a call of its own, if that saves copying this many elements.
+SHARED_ELEMENTS = 2**15
+#: Copies of a block smaller than this stay in cache, so sharing it must save this many times as much.
+SMALL_SHARED_BLOCK, SMALL_SHARING_PENALTY = 4096, 65
+#: Products of different degrees are padded to one, if that adds no more than this many entries.
+FREE_PADDING = 2048
+#: Otherwise each degree up to this has a matrix of its own, and higher ones go by powers of two.
+EXACT_DEGREES = 4
+#: NumPy's `accumulate` is slower than a loop over rows that are this many times as long as they are many.
+LONG_ROWS = 64
+
+# Linear systems
+
+#: A matrix is factored densely up to this many unknowns, or if this share of its entries is stored.
+DENSE_UNKNOWNS, DENSE_SHARE = 400, 1 / 16
+#: Up to this many unknowns, the fixed cost of calling LAPACK is more than all the arithmetic.
+INVERTED_UNKNOWNS = 6
+#: Up to this many unknowns, elimination without pivoting goes row by row, and beyond them by halves.
+UNBLOCKED_UNKNOWNS = 24
+#: Above this many unknowns, elimination can cost far more than a few dozen products with the Jacobian.
+KRYLOV_UNKNOWNS = 1500
+#: GMRES gives way to elimination after this many rounds of this many steps, or a round that gains less than this.
+KRYLOV_ROUNDS, KRYLOV_STEPS, KRYLOV_LEAST_GAIN = 6, 60, 100
+#: Iteration in logarithms first looks for a proof of divergence after this many steps, and tries this many times.
+DIVERGENCE_CHECK_STEPS = 16
+
+# Queries and transformations
+
+#: Up to this many examples, a backward pass for each is quicker than one second derivative for all.
+FEW_EXAMPLES = 32
+#: A start tensor this small is made dense just to say which of its cells is zero.
+SMALL_BATCH = 2**20
+#: The search for a narrow factorization restarts this often, and looks at this many nodes. It never reads the clock.
+TREEWIDTH_RESTARTS, TREEWIDTH_EFFORT = 16, 300_000
+
+# The fit and the store
+
+#: A block of frames has about this many cells of counts and labels, which bounds the fit's memory.
+FIT_BLOCK_CELLS = 2**23
+#: The cells in the tables of pairs for the atom totals that are summed at once.
+FIT_TABLE_CELLS = 2**20
+#: Frames with fractional counts go through QR this many at a time, which stays in cache.
+FIT_QR_FRAMES = 2048
+#: Summing costs milliseconds however few the frames, so smaller batches than this wait for more.
+FIT_WORTH_SUMMING = 2**13
+#: The most frames and batches that wait so.
+FIT_WAITING_FRAMES, FIT_WAITING_BATCHES = 2**15, 1024
+#: Up to this many types, a dense matrix of counts is not searched for its zeros.
+FIT_FEW_TYPES = 6
+#: With fewer sources than this for each rank, the ranks also share each source.
+SOURCES_PER_RANK = 8
+#: Frames that come one by one are gathered into blocks of this many, or fewer if they hold labels for each atom.
+GATHERED_FRAMES, GATHERED_ATOM_FRAMES = 2048, 1024
+#: The items that a data loader's worker fetches at once.
+FETCHED_ITEMS = 256
+#: Readers take this much of a file at a time, so that memory does not grow with it.
+XYZ_CHUNK_BYTES, DEEPMD_SLICE_VALUES, DEEPMD_SLICE_FRAMES = 2**20, 2**18, 2**16
+#: An open store keeps this many shards' metadata and this many decoded chunks.
+OPEN_SHARDS, CACHED_CHUNKS = 1024, 1024
+#: Zarr holds several copies of what it is reading, so an audit reads this many chunks at a time.
+AUDITED_CHUNKS = 16

@@ -1,0 +1,87 @@
+"""Every number that can decide an answer. Those that decide only speed are in `thresholds`."""
+
+from decimal import Decimal
+
+#: The unit in the last place of float64, in which all cycles are solved.
+EPSILON = 2.0**-52
+
+# The edge of divergence
+
+#: A system counts as critical if changing its weights by this many units in the last place makes it so.
+CRITICAL_ULPS = 4
+#: Equal terms round the same way each time, so a sum is off by up to this many units for each term.
+ULPS_PER_TERM = 1 / 4
+#: Earlier loops magnify their weights' rounding. The critical band follows up to this width, or this many
+#: times its own, whichever is more. Beyond that, a system is taken as it stands.
+WIDEST_BAND, MOST_WIDENING = 1e-9, 16
+#: A system on which Newton's method broke down can be critical only if its residual was once this small.
+NEAR_MISS = 1e-2
+#: A solution that amplifies errors by this share of 1 / band (linear) or 1 / √band (nonlinear) may be critical.
+DOUBTFUL_LINEAR, DOUBTFUL_NONLINEAR = 0.25, 0.3
+#: Inverse iteration factors (1 + shift) I − J, which must stay regular for any system within the band. The shift
+#: is at least this, and this many bands; near a double root it grows by a factor until the matrix is regular.
+LEAST_SHIFT, SHIFT_IN_BANDS, SHIFT_GROWTH, MOST_SHIFTS = 1e-11, 64, 30.0, 8
+#: Perron vectors that change by less than this are final. Their errors enter the spectral radius squared.
+SETTLED_EIGENVECTOR = 1e-13
+#: The relative step of the finite difference that gives the curvature at a double root.
+CURVATURE_STEP = 1e-4
+#: Inverse iteration and the search for a double root converge in a few steps or not at all.
+MOST_EDGE_STEPS = 40
+#: A Jacobian that is the same here as at 1 is constant: no coefficient is small enough to hide in between.
+FAR_POINT = 1e30
+
+# Newton's method
+
+#: After a relative step this small, what is left of the error is below rounding.
+SETTLED = 2.0**-46
+#: A step that shrinks by this factor shows fast convergence, so it bounds the error that is left.
+FAST_DECLINE = 8
+#: Steps that shrink by less than this, at a residual within this many units of rounding, only chase noise.
+STALLED_RATE, STALLED_ULPS = 0.75, 64
+#: The steps of iterative refinement for a linear system, each of which gains several digits.
+MOST_REFINEMENTS = 12
+#: Beyond this amplification of rounding errors, a solution is polished with exact residuals.
+ILL_CONDITIONED = 2.0**11
+#: Polishing corrects rounding. A first step above this is something else, and is not taken.
+LARGEST_POLISH = 1e-3
+#: Rational arithmetic is slow, so systems with more factors than this go without polishing.
+MOST_EXACT_FACTORS = 20_000
+#: GMRES must bring each residual below this share of its entry's terms, or elimination takes over.
+KRYLOV_ACCURACY = 2.0**-46
+#: What one round of GMRES can reach in float64, and what is enough to prove that a series converges.
+KRYLOV_ROUND_ACCURACY, KRYLOV_PROOF_ACCURACY = 1e-10, 1e-6
+
+# The log semiring
+
+#: An unknown that outgrows its unit by this factor gets a new one, well before it could overflow.
+OUTGROWN = 8.0
+#: Each new unit costs a linear system one more step, up to this many.
+MOST_RESCALINGS = 1000
+#: The shifts that shorten a Newton step which overflows in its units, the mildest first.
+DAMPINGS = tuple(10.0**power for power in range(-12, 4))
+#: Logarithms this large have few digits left, and come only from divergence.
+RUNAWAY_LOG = 1e11
+#: A logarithm this low stands for zero, as -1e30 often does. A step relative to it would be lost in rounding.
+MASKED_LOG = -1e11
+#: No float has a logarithm beyond this, so a larger weight on a cycle is a mask and not a size.
+LARGEST_LOG = 745
+
+# Plain iteration
+
+#: The rate of convergence is measured over this many steps, so that short periods do not fool it.
+RATE_WINDOW = 12
+#: The estimate of the remaining error is itself rough, so it must be this many times below the tolerance.
+ERROR_MARGIN = 4
+#: Weights rounded more coarsely than this are iterated to this share of their last place, not until nothing changes.
+COARSE_ROUNDING, SHARE_OF_LAST_PLACE = 1e-9, 1 / 16
+
+# The fit, which solves its normal equations in 120 digits
+
+#: A pivot that has shrunk by this much is what rounding left of zero.
+FIT_VANISHED_PIVOT = Decimal("1e-80")
+#: Refinement ends at this relative step, far below what float64 shows, or gives way to a direct solve.
+FIT_REFINED, FIT_MOST_REFINEMENTS = Decimal("1e-45"), 30
+#: A bias or a spread this far below its scale is what refinement left of zero.
+FIT_NEGLIGIBLE = Decimal("1e-40")
+#: Above this ratio of eigenvalues, each float64 solve gains five digits, and the rank is beyond doubt.
+FIT_WELL_CONDITIONED = 1e-11
