@@ -3,7 +3,7 @@ import torch
 from hypothesis import HealthCheck, Phase, settings
 
 from patterned.cli import main
-from patterned.grammar import layout
+from patterned.lower import layout
 
 settings.register_profile(
     "seeded",

@@ -7,7 +7,8 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "patterned"
 LAYERS = ["version", "errors", "limits", "thresholds", "tolerances", "util"]
-LAYERS += ["pattern", "semiring", "contract", "solve", "tensor", "grammar", "formats", "stats", "store", "cli"]
+LAYERS += ["pattern", "kernels", "semiring", "contract", "tensor", "grammar", "formats", "stats", "store", "cli"]
+MIDDLE = dict.fromkeys(["solve", "engine", "lower", "transform", "notation", "query"], "grammar")
 # Convenience methods that reach down, by importing inside the function.
 REACHING_DOWN = {
     ("semiring", "einsum", "tensor"),
@@ -37,8 +38,9 @@ def test_imports_go_one_way():
     for path in set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py", SOURCE / "__main__.py"}:
         parts = path.relative_to(SOURCE.parent).with_suffix("").parts
         for function, target in imports(ast.parse(path.read_text()), list(parts[:-1])):
-            if LAYERS.index(target) > LAYERS.index(parts[1]):
-                found.add((parts[1], function, target))
+            source, target = MIDDLE.get(parts[1], parts[1]), MIDDLE.get(target, target)
+            if LAYERS.index(target) > LAYERS.index(source):
+                found.add((source, function, target))
     assert found == REACHING_DOWN
 
 

@@ -13,7 +13,7 @@ import argparse
 import math
 
 from ..formats.uai import read_evidence, read_uai
-from ..grammar.inference import Inference
+from ..query.inference import Inference
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

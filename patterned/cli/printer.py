@@ -10,9 +10,11 @@ import torch
 
 from ..errors import LimitError, brief
 from ..formats import TensorText, printed_entries
-from ..grammar import FGG, Domain, EdgeLabel, FiniteDomain
+from ..grammar.domains import Domain, FiniteDomain
+from ..grammar.fgg import FGG
+from ..grammar.graph import EdgeLabel
 from ..limits import MAX_PRINTED_ENTRIES
-from ..solve import Report
+from ..solve.options import Report
 from ..tensor import PatternedTensor
 
 #: Tensors under the names to print, each with the label that gives its domains.

@@ -19,10 +19,11 @@ import torch
 
 from ..errors import PatternedError, PatternedWarning, brief
 from ..formats import hrg_to_tikz, json_to_fgg, read_json
-from ..grammar import FGG, SumProductCall, labels_in_order
+from ..grammar.fgg import FGG
 from ..pattern import Pattern
+from ..query.sum_product import SumProductCall, labels_in_order
 from ..semiring import BoolSemiring, BuiltinSemiring, LogSemiring, RealSemiring, ViterbiSemiring
-from ..solve import METHODS
+from ..solve.options import METHODS
 from ..tensor import PatternedTensor
 from .collector import collector_paused
 from .printer import Printer, Section, check_output

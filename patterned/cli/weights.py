@@ -6,7 +6,8 @@ import torch
 
 from ..errors import PatternedError, brief
 from ..formats import parse_json, read_json, weights_of_shape
-from ..grammar import FGG, Graph
+from ..grammar.fgg import FGG
+from ..grammar.graph import Graph
 from ..semiring import BuiltinSemiring, RealSemiring
 from ..tensor import PatternedTensor, einsum, in_semiring
 

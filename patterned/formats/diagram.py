@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import PatternedError, brief
-from ..grammar import Edge, EdgeLabel, Graph, HRGRule, Node
+from ..grammar.graph import Edge, EdgeLabel, Graph, Node
+from ..grammar.hrg import HRGRule
 
 Formats = Mapping[Any, Sequence[str]]
 Points = NDArray[np.float64]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import FormatError, brief
-from ..grammar.inference import TableModel
+from ..query.inference import TableModel
 from .text import read_text
 
 _COMMENT = re.compile(r"#.*")

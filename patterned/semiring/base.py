@@ -130,6 +130,6 @@ class Semiring(ABC):
 
     def solve(self, a: Any, b: Any) -> Tensor:
         """The least x with x = a·x ⊕ b, where b is a vector or a matrix."""
-        from ..grammar import solve_linear
+        from ..query.linear import solve_linear
 
         return solve_linear(a, b, self).to_dense()

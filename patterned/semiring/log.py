@@ -149,7 +149,7 @@ def _worth_compiling(a: Tensor, b: Tensor, doubtful: int) -> bool:
 
 def _wide_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """Each entry relative to its own largest term. The memo is minus the result, or −∞ where that is."""
-    from .compiled import max_plus, sum_of_exponentials
+    from ..kernels.products import max_plus, sum_of_exponentials
 
     peak = max_plus(a, b)
     result = sum_of_exponentials(torch.ones_like(a), a, b, (-peak).nan_to_num_(posinf=0)).log_().add_(peak)
@@ -157,7 +157,7 @@ def _wide_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _wide_gradients(a: Tensor, b: Tensor, negated: Tensor, grad: Tensor, needs: Sequence[bool]) -> Gradients:
-    from .compiled import sum_of_exponentials
+    from ..kernels.products import sum_of_exponentials
 
     return (
         sum_of_exponentials(grad, negated, b.mT, a) if needs[0] else None,

@@ -71,7 +71,7 @@ class TropicalSemiring(BuiltinSemiring):
             return self.sum(self.mul(a.unsqueeze(3), b.unsqueeze(1)), 2), None
         if not has_kernel(a, b):
             return Semiring.matmul(self, a, b), None
-        from .compiled import max_plus
+        from ..kernels.products import max_plus
 
         return self._oriented(max_plus(self._oriented(a), self._oriented(b))), None
 
@@ -93,7 +93,7 @@ class TropicalSemiring(BuiltinSemiring):
         """The product, and for each entry the first k at which its best term stands."""
         a, b = self._oriented(a.detach()), self._oriented(b.detach())
         if a.shape[2] > 1 and a.numel() * b.shape[2] > thresholds.COMPILED_TROPICAL_TERMS and has_kernel(a, b):
-            from .compiled import arg_max_plus
+            from ..kernels.products import arg_max_plus
 
             best, winners = arg_max_plus(a, b)
         else:

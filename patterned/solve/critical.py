@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..engine.memory import Array
 from .equations import Equations
 from .linear import Matrix, Solver
-from .memory import Array
 from .options import EPSILON
 
 _LEAST_SHIFT = 1e-11

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.memory import Array, Memory
+from ..engine.system import System
 from ..pattern import Indices
 from ..semiring import BuiltinSemiring, LogSemiring
 from .linear import Krylov, Matrix, Repeated, Solver
-from .memory import Array, Memory
 from .options import EPSILON
-from .system import System
 
 #: Carries gradients back through the earlier stages, and gives their effect if each input is off by its last place.
 Upstream = Callable[[Memory], float]

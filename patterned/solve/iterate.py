@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..engine.memory import Array
 from ..limits import check_memory
 from ..pattern import Indices
 from ..semiring import LogSemiring, TropicalSemiring
 from .equations import Equations
 from .least import Outcome
-from .memory import Array
 from .options import CRITICAL_ULPS, EPSILON, Options
 
 # The rate of convergence is measured over this many steps, so that short periods do not fool it.

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..engine.memory import Array
 from ..limits import check_memory
 from ..pattern import Indices
-from .memory import Array
 
 _ALWAYS_DENSE = 400
 _DENSE_SHARE = 1 / 16

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..engine.memory import Array
 from .critical import widest_band
 from .equations import Equations, LogEquations
 from .linear import Solver
-from .memory import Array
 from .options import CRITICAL_ULPS, EPSILON, Options
 
 # After a step this small, what is left of the error is below rounding.

@@ -17,7 +17,7 @@ from timing import Figure, show
 
 from patterned.contract.elimination import min_fill_order
 from patterned.formats.uai import read_evidence, read_uai
-from patterned.grammar.inference import Inference
+from patterned.query.inference import Inference
 
 PYAGRUM_SECONDS, PGMPY_SECONDS, PEER_BYTES = 200, 20, 12 * 2**30
 

@@ -1,0 +1,116 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from patterned import PatternedError
+from patterned.query.inference import Inference, TableModel
+
+RAIN = "BAYES\n2\n2 3\n2\n1 0\n2 0 1\n\n2\n0.25 0.75\n\n6\n0.5 0.5 0\n0.1 0.1 0.8\n"
+
+
+@st.composite
+def models(draw):
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    sizes = draw(st.lists(st.integers(1, 3), min_size=1, max_size=6))
+    scopes = draw(st.lists(st.lists(st.integers(0, len(sizes) - 1), max_size=3).map(tuple), max_size=8))
+    shapes = [[sizes[variable] for variable in scope] for scope in scopes]
+    tables = [np.asarray(rng.integers(0, 6, shape) / 3) for shape in shapes]  # zeros and ties are common
+    observed = draw(st.sets(st.integers(0, len(sizes) - 1), max_size=2))
+    return TableModel(sizes, scopes, tables), {variable: int(rng.integers(sizes[variable])) for variable in observed}
+
+
+@settings(max_examples=2 * settings().max_examples)
+@given(models())
+def test_every_task_agrees_with_enumeration(case):
+    model, evidence = case
+    joint = np.zeros(model.sizes)
+    for values in itertools.product(*map(range, model.sizes)):
+        if all(values[variable] == value for variable, value in evidence.items()):
+            pairs = zip(model.scopes, model.tables, strict=True)
+            joint[values] = math.prod(table[tuple(values[v] for v in scope)] for scope, table in pairs)
+    if not joint.any():
+        for task in Inference.log_total, Inference.marginals, Inference.best_assignment:
+            with pytest.raises(PatternedError, match="zero"):
+                task(Inference(model, evidence))
+        return
+    inference = Inference(model, evidence)
+    assert inference.log_total() == pytest.approx(math.log(joint.sum()))
+    assert joint[tuple(inference.best_assignment())] == pytest.approx(joint.max())
+    for variable, marginal in enumerate(inference.marginals()):
+        expected = np.moveaxis(joint, variable, 0).reshape(len(marginal), -1).sum(1) / joint.sum()
+        np.testing.assert_allclose(marginal, expected, atol=1e-14)
+
+
+@pytest.fixture
+def infer(command, tmp_path):
+    def run(model, evidence, task):
+        (tmp_path / "m.uai").write_text(model)
+        (tmp_path / "m.evid").write_text(evidence)
+        return command("infer", tmp_path / "m.uai", "--evidence", tmp_path / "m.evid", "--task", task)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("evidence", "task", "answer"),
+    [
+        ("1 1 0", "MAR", "2 2 0.625 0.375 3 1 0 0"),
+        ("1\n1 1 0\n", "MAR", "2 2 0.625 0.375 3 1 0 0"),
+        ("1 1 0", "PR", "-0.698970004336"),
+        ("0", "MAP", "2 1 2"),
+        ("1\n0", "MAP", "2 1 2"),
+        ("2\n1 1 0\n1 1 2", "MAP", "2 0 0\n2 1 2"),
+    ],
+)
+def test_answers(infer, evidence, task, answer):
+    assert infer(RAIN, evidence, task) == (0, f"{task}\n{answer}\n", "")
+
+
+def test_a_total_beyond_float64(infer):
+    assert infer("MARKOV 1 2 3 1 0 1 0 1 0" + " 2 1e200 0" * 3, "0", "PR")[1] == "PR\n600\n"
+
+
+def clique(size):
+    pairs = list(itertools.combinations(range(size), 2))
+    return (
+        f"MARKOV {size} {'2 ' * size} {len(pairs)} "
+        + "".join(f"2 {a} {b} " for a, b in pairs)
+        + "4 1 2 3 4 " * len(pairs)
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "evidence", "words"),
+    [
+        (RAIN, "2 0 0 1 2", "probability zero"),
+        (RAIN[:-8], "0", "truncated: it ends before the end of factor 1's table"),
+        (RAIN, "2 0 0 1", "truncated"),
+        (RAIN, "", "is empty"),
+        (RAIN, "1 1 3", "the value of variable 1 is '3'"),
+        (RAIN, "2 0 0 0 1", "both 0 and 1"),
+        (RAIN + "7", "0", "line 14: '7' comes after"),
+        (RAIN.replace("0.5 0.5", "0,5 0,5"), "0", "line 12: factor 1's table holds '0,5'"),
+        (RAIN.replace("\n6\n", "\n5\n"), "0", "5 entries"),
+        ("GRAPH 1", "0", "not MARKOV or BAYES"),
+        pytest.param(clique(45), "0", "too wide", id="clique"),
+    ],
+)
+def test_refusals(infer, model, evidence, words):
+    status, out, err = infer(model, evidence, "MAR")
+    assert (status, out, err.count("\n")) == (1, "", 1) and words in err
+
+
+def test_a_wide_grid_is_swept_and_recomputed_to_fit_in_memory(monkeypatch):
+    side, rng = 15, np.random.default_rng(0)
+    cells = np.arange(side * side).reshape(side, side)
+    scopes = [(int(a), int(b)) for grid in (cells, cells.T) for row in grid for a, b in itertools.pairwise(row)]
+    halves = rng.uniform(0.1, 1, (len(scopes), 2, 2))  # each table is an outer product, so the answer is known
+    inference = Inference(TableModel([2] * side**2, scopes, [np.outer(*pair) for pair in halves]), {})
+    expected = np.ones((side**2, 2))
+    np.multiply.at(expected, np.array(scopes), halves)
+    monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.02")
+    np.testing.assert_allclose(inference.marginals(), expected / expected.sum(1, keepdims=True), rtol=1e-10)
