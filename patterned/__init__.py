@@ -11,23 +11,49 @@ from .formats import (
     json_to_hrg,
     json_to_weights,
 )
-from .grammar.derivation import FGGDerivation
-from .grammar.domains import Domain, FiniteDomain, RangeDomain
-from .grammar.factors import ConstantFactor, Factor, FiniteFactor
-from .grammar.fgg import FGG, FactorGraph
-from .grammar.graph import Edge, EdgeLabel, Graph, Node, NodeLabel
-from .grammar.hrg import HRG, HRGRule
-from .notation.binding import parse_fgg
+from .grammar import (
+    FGG,
+    HRG,
+    ConstantFactor,
+    Domain,
+    Edge,
+    EdgeLabel,
+    Factor,
+    FactorGraph,
+    FGGDerivation,
+    FiniteDomain,
+    FiniteFactor,
+    Graph,
+    HRGRule,
+    Node,
+    NodeLabel,
+    RangeDomain,
+)
+from .notation import parse_fgg
 from .pattern import Axis, IndexAxis, PhysicalAxis, ProductAxis, SumAxis, productAxis, unitAxis
-from .query.decode import sample, viterbi
-from .query.expectations import entropy, expected_counts, marginals
-from .query.module import GrammarModule
-from .query.sum_product import SumProduct, sum_product, sum_products
+from .query import (
+    GrammarModule,
+    SumProduct,
+    entropy,
+    expected_counts,
+    marginals,
+    sample,
+    sum_product,
+    sum_products,
+    viterbi,
+)
 from .semiring import BoolSemiring, LogSemiring, MinPlusSemiring, RealSemiring, Semiring, ViterbiSemiring
 from .tensor import PatternedTensor, cat, einsum, einsum_argmax, explain, stack
-from .transform.conjoin import conjoin_hrgs
-from .transform.factorize import factorize_fgg, factorize_hrg, factorize_rule
-from .transform.rewrite import replace_edge, singleton_fgg, singleton_hrg, start_graph
+from .transform import (
+    conjoin_hrgs,
+    factorize_fgg,
+    factorize_hrg,
+    factorize_rule,
+    replace_edge,
+    singleton_fgg,
+    singleton_hrg,
+    start_graph,
+)
 from .util import clear_caches
 from .version import __version__ as __version__
 

@@ -11,6 +11,9 @@ from .errors import LimitError, PatternedError
 MAX_NESTING = 200
 MAX_PRINTED_ENTRIES = 10**9
 MAX_AXIS_SIZE = 2**62
+#: In the notation: how deep brackets nest, how many products a line has when written out, and the sum of an index's
+#: multipliers. With the last and the largest entry of a table, no index overflows int64.
+MAX_BRACKETS, MAX_WRITTEN_PRODUCTS, MAX_COEFFICIENT, MAX_TABLE_ENTRY = 50, 10_000, 2**18, 2**43
 #: A contraction that needs more slices than this to fit in memory would not finish.
 MAX_SLICES = 2**12
 MAX_CACHE_BYTES = 2**29

@@ -55,8 +55,17 @@ MOST_RESCORED = 256
 #: A plan that holds no more elements than this is not compared with the memory budget.
 NEVER_SLICED = 2**20
 
+# The ways of running
+
+#: Parentheses in a text are written out up to this many products, and beyond that get nonterminals of their own.
+WRITTEN_PRODUCTS = 64
+#: Up to this many rules of dense tensors are an einsum each. More are listed, where like products share their calls.
+DENSE_RULES = 16
+
 # Listed cells and blocks
 
+#: So few products of cells fit in any memory limit, and are not compared with it.
+UNCHECKED_PRODUCTS = 2**18
 #: Listing this many products of cells costs about as much as planning one product of blocks.
 PRODUCTS_PER_RULE = 64
 #: The first use of blocks costs about as much as this many more rules of them.

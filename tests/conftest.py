@@ -1,9 +1,8 @@
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, settings
 
 from patterned.cli import main
-from patterned.lower import layout
 
 settings.register_profile(
     "seeded",
@@ -13,7 +12,6 @@ settings.register_profile(
     max_examples=100,
     suppress_health_check=list(HealthCheck),
     report_multiple_bugs=False,
-    phases=[Phase.explicit, Phase.generate],  # shrinking these examples takes minutes
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=1500)
 settings.load_profile("seeded")
@@ -34,10 +32,7 @@ def command(capsys):
     return run
 
 
-@pytest.fixture(params=["listed", "blocks"])
-def either_layout(request, monkeypatch):
-    """Small grammars are normally listed cell by cell; this also sends them down the dense path."""
-    if request.param == "blocks":
-        for name in "_PRODUCTS_PER_RULE", "_TINY_BLOCKS", "_HEAVY_COUPLING":
-            monkeypatch.setattr(layout, name, 0)
+@pytest.fixture(params=["cells", "blocks"])
+def way(request):
+    """Each layout of the listed way. `grammars.takes` tells whether a grammar can take it."""
     return request.param

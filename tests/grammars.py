@@ -35,6 +35,17 @@ def build(rules, weights, sizes=None):
     return fgg
 
 
+def takes(fgg, way, **options):
+    """Whether some part of a grammar runs in a way, when that is asked for."""
+    return way in pt.SumProduct.prepare(fgg, way=way, **options).program.summary().ways
+
+
+def solve_by(way, fgg, **options):
+    """The sum-product of a grammar that must be able to take a way."""
+    assert takes(fgg, way, **options)
+    return pt.sum_product(fgg, way=way, **options)
+
+
 def gradient(fgg, name):
     return fgg.factors[name].weights.grad.to_dense()
 

@@ -7,15 +7,16 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "patterned"
 LAYERS = ["version", "errors", "limits", "thresholds", "tolerances", "util"]
-LAYERS += ["pattern", "kernels", "semiring", "contract", "tensor", "grammar", "formats", "stats", "store", "cli"]
-MIDDLE = dict.fromkeys(["solve", "engine", "lower", "transform", "notation", "query"], "grammar")
+LAYERS += ["pattern", "kernels", "semiring", "contract", "tensor", "solve", "rules", "engine", "lower"]
+LAYERS += ["grammar", "transform", "notation", "query", "formats", "stats", "store", "cli"]
 # Convenience methods that reach down, by importing inside the function.
 REACHING_DOWN = {
     ("semiring", "einsum", "tensor"),
-    ("semiring", "solve", "grammar"),
-    ("tensor", "solve", "grammar"),
+    ("semiring", "solve", "query"),
+    ("tensor", "solve", "query"),
     ("grammar", "to_json", "formats"),
     ("grammar", "_repr_svg_", "formats"),
+    ("grammar", None, "query"),  # grammar.module, which only pickles import
 }
 
 
@@ -38,9 +39,8 @@ def test_imports_go_one_way():
     for path in set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py", SOURCE / "__main__.py"}:
         parts = path.relative_to(SOURCE.parent).with_suffix("").parts
         for function, target in imports(ast.parse(path.read_text()), list(parts[:-1])):
-            source, target = MIDDLE.get(parts[1], parts[1]), MIDDLE.get(target, target)
-            if LAYERS.index(target) > LAYERS.index(source):
-                found.add((source, function, target))
+            if LAYERS.index(target) > LAYERS.index(parts[1]):
+                found.add((parts[1], function, target))
     assert found == REACHING_DOWN
 
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import torch
 
 from ..formats import hrg_to_json, json_to_fgg, json_to_hrg, read_json
-from ..grammar.hrg import HRG
-from ..transform.factorize import FACTORIZE_METHODS, factorize_hrg
+from ..grammar import HRG
+from ..transform import FACTORIZE_METHODS, factorize_hrg
 from ..util import replace_file
 from .collector import collector_paused
 

@@ -12,8 +12,11 @@ from __future__ import annotations
 import argparse
 import math
 
+from ..errors import PatternedError
 from ..formats.uai import read_evidence, read_uai
-from ..query.inference import Inference
+from ..query import Inference
+from ..semiring import LogSemiring, ViterbiSemiring
+from .collector import collector_paused
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,16 +28,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     model = read_uai(arguments.model)
     samples = [{}] if arguments.evidence is None else read_evidence(arguments.evidence, model.sizes)
-    answers = [_answer(Inference(model, evidence), arguments.task) for evidence in samples]
+    with collector_paused():
+        answers = [_answer(Inference.of(model, evidence), arguments.task, bool(evidence)) for evidence in samples]
     print(arguments.task, *(" ".join(f"{number:.12g}" for number in answer) for answer in answers), sep="\n")
     return 0
 
 
-def _answer(inference: Inference, task: str) -> list[float]:
+def _answer(inference: Inference, task: str, has_evidence: bool) -> list[float]:
     if task == "PR":
-        return [inference.log_total() / math.log(10)]
-    if task == "MAP":
-        values = inference.best_assignment()
-        return [len(values), *values]
-    marginals = inference.marginals()
-    return [len(marginals), *(number for marginal in marginals for number in (len(marginal), *marginal))]
+        total = inference.total().item()
+        answer = [total / math.log(10)]
+    else:
+        total, marginals = inference.marginals(ViterbiSemiring() if task == "MAP" else LogSemiring())
+        answer = [len(marginals)]
+        for marginal in marginals:
+            answer += [int(marginal.argmax())] if task == "MAP" else [len(marginal), *marginal.tolist()]
+    if total == -math.inf:
+        raise PatternedError(
+            "the evidence has probability zero" if has_evidence else "every assignment of the model has weight zero"
+        )
+    return answer

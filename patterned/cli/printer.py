@@ -10,11 +10,9 @@ import torch
 
 from ..errors import LimitError, brief
 from ..formats import TensorText, printed_entries
-from ..grammar.domains import Domain, FiniteDomain
-from ..grammar.fgg import FGG
-from ..grammar.graph import EdgeLabel
+from ..grammar import FGG, Domain, EdgeLabel, FiniteDomain
 from ..limits import MAX_PRINTED_ENTRIES
-from ..solve.options import Report
+from ..solve import Report
 from ..tensor import PatternedTensor
 
 #: Tensors under the names to print, each with the label that gives its domains.

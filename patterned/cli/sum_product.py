@@ -19,11 +19,12 @@ import torch
 
 from ..errors import PatternedError, PatternedWarning, brief
 from ..formats import hrg_to_tikz, json_to_fgg, read_json
-from ..grammar.fgg import FGG
+from ..grammar import FGG, bound_rules
+from ..lower import WAYS
 from ..pattern import Pattern
-from ..query.sum_product import SumProductCall, labels_in_order
+from ..query import labels_in_order, prepare
 from ..semiring import BoolSemiring, BuiltinSemiring, LogSemiring, RealSemiring, ViterbiSemiring
-from ..solve.options import METHODS
+from ..solve import METHODS, Options
 from ..tensor import PatternedTensor
 from .collector import collector_paused
 from .printer import Printer, Section, check_output
@@ -75,6 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="real",
         help="convert the weights to this semiring (default: real)",
     )
+    add("--way", choices=WAYS, help="force a way of running wherever it applies (default: the fastest)")
     add("--device", default="cpu", help="the torch device for matrix products (default: cpu)")
 
     add = parser.add_argument_group("output").add_argument
@@ -125,10 +127,11 @@ def _run(arguments: argparse.Namespace) -> int:
         check_output([*labels, *[label for label, _ in selected.values()] * copies], fgg)
     with progress("solving", "steps") as bar:
         on_step = bar.step if bar else None
-        call = SumProductCall(fgg, targets, semiring, arguments.method, arguments.tol, arguments.kmax, on_step)
+        options = Options(arguments.method, arguments.tol, arguments.kmax, on_step)
+        call = prepare(*bound_rules(fgg), targets=targets, semiring=semiring, options=options, way=arguments.way)
         _warn_of_missing_rules(fgg)
         if arguments.explain:
-            summary = call.program.schedule.summary()
+            summary = call.program.summary()
             print(json.dumps(summary._asdict()) if arguments.json else summary)
             return 0
         values = {name: factor.weights for name, factor in fgg.factors.items()}
@@ -174,7 +177,7 @@ def _prepare_weights(
         chosen = names.items() if differentiate else ()
         return {shown: (fgg.get_edge_label(name), fgg.factors[name].weights.requires_grad_()) for shown, name in chosen}
 
-    as_typed = not arguments.all_gradients and isinstance(semiring, RealSemiring)
+    as_typed = not arguments.all_gradients and semiring.is_real
     selected = select() if as_typed else {}
     for name, dim in arguments.normalize:
         normalize(fgg, name, dim)
@@ -209,7 +212,7 @@ def _gradient(x: PatternedTensor) -> PatternedTensor:
 
 def _counts(x: PatternedTensor, total: float, semiring: BuiltinSemiring) -> PatternedTensor:
     counts = _gradient(x).physical
-    if isinstance(semiring, RealSemiring):
+    if semiring.is_real:
         counts = semiring.mul(x.physical.detach(), counts) / total
     if total == semiring.zero or not math.isfinite(total):
         counts = torch.full_like(counts, math.nan)

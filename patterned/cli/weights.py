@@ -6,8 +6,7 @@ import torch
 
 from ..errors import PatternedError, brief
 from ..formats import parse_json, read_json, weights_of_shape
-from ..grammar.fgg import FGG
-from ..grammar.graph import Graph
+from ..grammar import FGG, Graph
 from ..semiring import BuiltinSemiring, RealSemiring
 from ..tensor import PatternedTensor, einsum, in_semiring
 
@@ -66,7 +65,7 @@ def normalize(fgg: FGG, name: str, dim_text: str) -> None:
 def convert(x: PatternedTensor, semiring: BuiltinSemiring, what: str) -> PatternedTensor:
     """Plain weights as elements of a semiring, on its device."""
     physical = x.physical.to(semiring.device)
-    if isinstance(semiring, RealSemiring):
+    if semiring.is_real:
         return x if physical is x.physical else x.nonphysical().reincarnate(physical)
     if (physical < 0).any() or (x.default < 0 and not x.pattern.is_full):
         raise PatternedError(f"{what} has a negative weight, which only the real semiring can take")

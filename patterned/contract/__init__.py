@@ -2,19 +2,22 @@
 
 from .dense import DenseProduct
 from .equation import Equation, Letters, parse_equation
-from .order import Operand, Problem, best_order
+from .order import Estimate, Problem
 from .plan import Plan, plan_einsum
 from .runtime import contract
+from .split import Pair, pair_up, private_sums
 
 __all__ = [
     "DenseProduct",
     "Equation",
+    "Estimate",
     "Letters",
-    "Operand",
+    "Pair",
     "Plan",
     "Problem",
-    "best_order",
     "contract",
+    "pair_up",
     "parse_equation",
     "plan_einsum",
+    "private_sums",
 ]

@@ -18,7 +18,7 @@ from .elimination import min_fill_order, sweep_order
 Order = list[tuple[int, int]]
 
 
-class Operand(NamedTuple):
+class Estimate(NamedTuple):
     """What ordering knows of a tensor."""
 
     letters: frozenset[int]
@@ -30,7 +30,7 @@ class Operand(NamedTuple):
 class Problem:
     """A contraction. On `listed` letters, cells are gathered one by one instead of by strides."""
 
-    operands: Sequence[Operand]
+    operands: Sequence[Estimate]
     output: frozenset[int]
     sizes: Mapping[int, int] | Sequence[int]
     listed: Collection[int] = ()
@@ -41,12 +41,12 @@ class Problem:
             total *= self.sizes[letter]
         return total
 
-    def product(self, a: Operand, b: Operand, kept: frozenset[int]) -> tuple[Operand, float]:
+    def product(self, a: Estimate, b: Estimate, kept: frozenset[int]) -> tuple[Estimate, float]:
         """An estimate of a product that keeps the given letters, and of its cost."""
         both = a.letters | b.letters
         terms = self.size(both) * a.density * b.density
         room = self.size(kept)
-        result = Operand(kept, min(1.0, terms / room) if room else 1.0, a.recursive or b.recursive)
+        result = Estimate(kept, min(1.0, terms / room) if room else 1.0, a.recursive or b.recursive)
         moved = room * result.density
         rows = self.size(both.intersection(self.listed)) * a.density * b.density
         for operand in a, b:
@@ -69,7 +69,7 @@ class _Progress:
         self.order: Order = []
         self.cost = self.largest = 0.0
 
-    def preview(self, i: int, j: int) -> tuple[Operand, float]:
+    def preview(self, i: int, j: int) -> tuple[Estimate, float]:
         a, b, users = self.live[i], self.live[j], self.users
         kept = frozenset(x for x in a.letters | b.letters if users[x] > (x in a.letters) + (x in b.letters))
         return self.problem.product(a, b, kept)
@@ -87,7 +87,7 @@ class _Progress:
         self.largest = max(self.largest, self.stored(result))
         return number
 
-    def stored(self, operand: Operand) -> float:
+    def stored(self, operand: Estimate) -> float:
         return self.problem.size(operand.letters) * operand.density
 
     def multiply_all(self, numbers: Iterable[int]) -> int:
@@ -136,7 +136,7 @@ def _depth_first(order: Order) -> Order:
     return [(renamed.get(i, i), renamed.get(j, j)) for i, j in (order[old - count] for old in renamed)]
 
 
-def _exhaustive(problem: Problem, live: dict[int, Operand], number: int) -> tuple[float, Order]:
+def _exhaustive(problem: Problem, live: dict[int, Estimate], number: int) -> tuple[float, Order]:
     if len(live) == 1:
         return 0.0, []
     choices = []

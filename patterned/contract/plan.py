@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from math import prod
 
 import numpy as np
 from torch import Tensor
@@ -14,42 +14,35 @@ from ..pattern import Pattern, nothing_of
 from ..semiring import Semiring
 from ..util import remembered
 from .equation import Equation
-from .order import Operand, Problem, best_order
+from .order import Estimate, Problem
+from .split import pair_up, private_sums
 from .step import Multiply, Reduce, Term
 
 # What the Python objects of one step take, besides its tables.
 _STEP_BYTES = 4096
 
 
+@dataclass(frozen=True)
 class Plan:
-    """The steps of an einsum, made from patterns alone. `pattern` is the result's."""
+    """The steps of an einsum, made from patterns alone."""
 
-    def __init__(self, equation: Equation, patterns: Sequence[Pattern]) -> None:
-        self.terms = list(map(Term, patterns, equation.inputs))
-        #: Each step with the numbers of its operands in `terms`; its result is the next term.
-        self.steps: list[tuple[Reduce | Multiply, tuple[int, ...]]] = []
-        self._users = Counter(x for letters in (*equation.inputs, equation.output) for x in set(letters))
-        sizes = {x: n for pattern, letters in self.terms for x, n in zip(letters, pattern.shape, strict=True)}
+    #: The operands, and then the result of each step.
+    terms: list[Term]
+    #: Each step, with the numbers of its operands in `terms`.
+    steps: list[tuple[Reduce | Multiply, tuple[int, ...]]]
+    #: The result's pattern, and how the last term's storage is permuted to fit it.
+    pattern: Pattern
+    permutation: list[int] | None
 
-        live = [self._reduced(number) for number in range(len(patterns))]
-        operands = [Operand(frozenset(self.terms[n].letters), _density(self.terms[n].pattern)) for n in live]
-        for i, j in best_order(Problem(operands, frozenset(equation.output), sizes)):
-            left, right = self.terms[live[i]], self.terms[live[j]]
-            self._users.subtract(left.letters + right.letters)
-            step = Multiply(left, right, {x for x in left.letters + right.letters if self._users[x]})
-            self._users.update(step.result.letters)
-            live.append(self._append(step, live[i], live[j]))
+    @property
+    def operations(self) -> int:
+        return sum(step.operations for step, _ in self.steps)
 
-        pattern, letters = self.terms[live[-1]]
-        pattern = pattern.select(map(letters.index, equation.output))
-        order = pattern.standard_order()
-        self._order = None if order == sorted(order) else order
-        self.pattern = pattern.over(order) if pattern.count else Pattern.empty(pattern.shape)
-        self.operations = sum(step.operations for step, _ in self.steps)
-        self.peak = self._peak()
-        self.nbytes = sum(pattern.nbytes for pattern in patterns) + sum(
-            _STEP_BYTES + step.nbytes for step, _ in self.steps
-        )
+    @property
+    def nbytes(self) -> int:
+        """What the plan itself holds."""
+        operands = self.terms[: len(self.terms) - len(self.steps)]
+        return sum(x.pattern.nbytes for x in operands) + sum(_STEP_BYTES + step.nbytes for step, _ in self.steps)
 
     def run(self, storage: Sequence[Tensor], semiring: Semiring, segments: int = 1) -> Tensor:
         """The result's storage, from the operands'.
@@ -69,7 +62,7 @@ class Plan:
             for start, stop in pairwise([0, *cuts, len(self.steps)]):
                 live = checkpoint(self._advance, live, semiring, start, stop, use_reentrant=False)
         (result,) = live.values()
-        return result if self._order is None else result.permute(self._order)
+        return result if self.permutation is None else result.permute(self.permutation)
 
     def _advance(self, before: dict[int, Tensor], semiring: Semiring, start: int, stop: int) -> dict[int, Tensor]:
         live, given = before.copy(), len(self.terms) - len(self.steps)
@@ -77,17 +70,8 @@ class Plan:
             live[number] = step(semiring, *map(live.pop, operands))
         return live
 
-    def _reduced(self, number: int) -> int:
-        letters = self.terms[number].letters
-        needed = {letter for letter in letters if self._users[letter] > 1}
-        return number if len(needed) == len(letters) else self._append(Reduce(self.terms[number], needed), number)
-
-    def _append(self, step: Reduce | Multiply, *operands: int) -> int:
-        self.steps.append((step, operands))
-        self.terms.append(step.result)
-        return len(self.terms) - 1
-
-    def _peak(self) -> int:
+    @cached_property
+    def peak(self) -> int:
         """The most elements held at once, besides the operands and what autograd saves."""
         given = len(self.terms) - len(self.steps)
         held = peak = 0
@@ -98,11 +82,27 @@ class Plan:
         return peak
 
 
-def _density(pattern: Pattern) -> float:
-    return 1.0 if pattern.is_full else pattern.count / prod(pattern.shape)
-
-
 @remembered
 def plan_einsum(equation: Equation, patterns: tuple[Pattern, ...]) -> Plan:
     """The plan for a structure, made once and then cached."""
-    return Plan(equation, patterns)
+    terms = list(map(Term, patterns, equation.inputs))
+    steps: list[tuple[Reduce | Multiply, tuple[int, ...]]] = []
+
+    def add(step: Reduce | Multiply, *operands: int) -> int:
+        steps.append((step, operands))
+        terms.append(step.result)
+        return len(terms) - 1
+
+    live = list(range(len(terms)))
+    for number, kept in private_sums(equation.inputs, equation.output).items():
+        live[number] = add(Reduce(terms[number], kept), number)
+    sizes = {x: n for pattern, letters in terms for x, n in zip(letters, pattern.shape, strict=True)}
+    estimates = [Estimate(frozenset(terms[number].letters), terms[number].pattern.density) for number in live]
+    for left, right, needed in pair_up(Problem(estimates, frozenset(equation.output), sizes)):
+        live.append(add(Multiply(terms[live[left]], terms[live[right]], needed), live[left], live[right]))
+
+    pattern, letters = terms[live[-1]]
+    pattern = pattern.select(map(letters.index, equation.output))
+    order = pattern.standard_order()
+    result = pattern.over(order) if pattern.count else Pattern.empty(pattern.shape)
+    return Plan(terms, steps, result, None if order == sorted(order) else order)

@@ -21,7 +21,7 @@ from .budget import run_within_budget
 from .equation import Equation, Letters
 
 
-class _Operand(NamedTuple):
+class _Lettered(NamedTuple):
     storage: Tensor
     pattern: Pattern
     letters: Letters
@@ -44,7 +44,7 @@ def contract(
     """The storage and pattern of an einsum's result, using at most `budget` bytes at a time."""
     if True not in [pattern.has_runtime_table for pattern in patterns] or not all(p.count for p in patterns):
         return run_within_budget(equation, tuple(patterns), storage, semiring, budget)
-    operands = list(map(_Operand, storage, patterns, equation.inputs))
+    operands = list(map(_Lettered, storage, patterns, equation.inputs))
     fresh = count(1 + max(letter for letters in equation.inputs for letter in letters))
     lookups: dict[int, _Lookup] = {}
     one_to_one = True
@@ -74,8 +74,8 @@ def contract(
 
 
 def _without_letter(
-    operands: list[_Operand], owner: int, letter: int, fresh: count[int]
-) -> tuple[list[_Operand], _Lookup] | None:
+    operands: list[_Lettered], owner: int, letter: int, fresh: count[int]
+) -> tuple[list[_Lettered], _Lookup] | None:
     """Replace a looked-up letter by its table's arguments everywhere, or return None if that cannot be."""
     storage, pattern, letters = operands[owner]
     if letters.count(letter) != 1:
@@ -93,7 +93,7 @@ def _without_letter(
     changed = []
     for number, operand in enumerate(operands):
         if number == owner:
-            changed.append(_Operand(storage, Pattern(pattern.physical_shape, coordinates), names))
+            changed.append(_Lettered(storage, Pattern(pattern.physical_shape, coordinates), names))
         elif letter not in operand.letters:
             changed.append(operand)
         elif (gathered := _gather(operand, letter, lookup)) is not None:
@@ -103,7 +103,7 @@ def _without_letter(
     return changed, lookup
 
 
-def _gather(operand: _Operand, letter: int, lookup: _Lookup) -> _Operand | None:
+def _gather(operand: _Lettered, letter: int, lookup: _Lookup) -> _Lettered | None:
     storage, pattern, letters = operand
     dims = [dim for dim, x in enumerate(letters) if x == letter or x in lookup.arguments]
     if not set(dims) <= set(pattern.plain_dims) or len({letters[dim] for dim in dims}) < len(dims):
@@ -119,7 +119,7 @@ def _gather(operand: _Operand, letter: int, lookup: _Lookup) -> _Operand | None:
         rows = rows.contiguous()  # picking whole rows is much faster than picking strided ones
     picked = rows.index_select(0, torch.from_numpy(index).flatten().to(storage.device)).unflatten(0, shape)
     names = lookup.arguments + tuple(x for dim, x in enumerate(letters) if dim not in dims)
-    return _Operand(picked, Pattern.dense(shape).beside(rest.over(rest.uses())), names)
+    return _Lettered(picked, Pattern.dense(shape).beside(rest.over(rest.uses())), names)
 
 
 def _scatter(values: Tensor, cells: Pattern, semiring: Semiring) -> tuple[Tensor, Pattern]:

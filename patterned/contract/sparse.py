@@ -56,7 +56,7 @@ class _Layout:
         return found if self._order is None else zeros.index_copy_(0, self._order, found)
 
 
-class _Product(torch.autograd.Function):
+class _SparseMatmul(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, layout: _Layout, values: Tensor, dense: Tensor) -> Tensor:
         ctx.layout = layout
@@ -113,5 +113,5 @@ class SparseProduct:
             assert gather.index is not None
             with torch.inference_mode(False):  # the layout is kept, and must serve autograd later
                 self._layout = _Layout(self._merge.rows, gather.index.numpy(), (self._merge.cells, len(dense)))
-        result = _Product.apply(self._layout, values, dense)
+        result = _SparseMatmul.apply(self._layout, values, dense)
         return None if has_nan(result.detach()) else result

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..pattern import Gather, Pattern, collapse, intersect, restrict
-from ..semiring import RealSemiring, Semiring
+from ..semiring import Semiring
 from .dense import DenseProduct
 from .equation import Letters
 from .sparse import SparseProduct
@@ -137,7 +137,7 @@ class Multiply(Step):
         return "sparse product" if self._sparse else self._describe(self._gathers or [], "product")
 
     def __call__(self, semiring: Semiring, left: Tensor, right: Tensor) -> Tensor:
-        if self._sparse is not None and type(semiring) is RealSemiring:
+        if self._sparse is not None and semiring.uses_sparse_kernels:
             fused = self._sparse(left, right)
             if fused is not None:
                 return fused.reshape(self.result.pattern.physical_shape)

@@ -1,1 +1,53 @@
-"""The engine package."""
+"""The `Stage` protocol, its kinds, and the one driver that runs stages forward and backward.
+
+A `Program` is stages over whole tensors: a `Contraction` or a `Listing`. A listing in turn is stages over cells: a
+`ScalarSweep`, `BlockProducts` or a `Cycle`, whose equations are again sweeps and block products.
+"""
+
+from .block_system import BlockJacobian
+from .blocks import BlockProducts
+from .contraction import Contraction, PlannedRule
+from .cycle import Cycle
+from .listing import BlockInput, Listing, Output, ScalarInputs
+from .memory import SCALARS, Memory, Rows, Shapes
+from .paths import ROW, End, Paths
+from .program import Program, Summary
+from .stage import ComponentSize, Cost, Run, Stage
+from .sweep import ScalarSweep
+from .tensors import Constant, Label, Tensors, TensorStage, refuse_bad_weights, vector_jacobian
+from .unknowns import Places, Unknowns, Vector
+
+__all__ = [
+    "ROW",
+    "SCALARS",
+    "BlockInput",
+    "BlockJacobian",
+    "BlockProducts",
+    "ComponentSize",
+    "Constant",
+    "Contraction",
+    "Cost",
+    "Cycle",
+    "End",
+    "Label",
+    "Listing",
+    "Memory",
+    "Output",
+    "Paths",
+    "Places",
+    "PlannedRule",
+    "Program",
+    "Rows",
+    "Run",
+    "ScalarInputs",
+    "ScalarSweep",
+    "Shapes",
+    "Stage",
+    "Summary",
+    "TensorStage",
+    "Tensors",
+    "Unknowns",
+    "Vector",
+    "refuse_bad_weights",
+    "vector_jacobian",
+]

@@ -2,43 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from ..lower.circuit import SCALARS
 from ..pattern import Coordinate, Indices
+from ..solve import Array
 
-Array = NDArray[Any]
+#: The bank that holds every cell of shape ().
+SCALARS = 0
+#: The shape of each bank: its number of rows, and then that of its cells.
+Shapes = Sequence[tuple[int, ...]]
 
 
-class Rows:
-    """Some rows of one bank: a slice where they are evenly spaced, so that reading gives a view."""
+class Rows(NamedTuple):
+    """Some rows of one bank."""
 
-    def __init__(self, bank: int, slots: Indices) -> None:
-        self.bank, self.slots, self.count = bank, slots, len(slots)
+    bank: int
+    slots: Indices
+    #: A slice where the slots are evenly spaced, so that reading gives a view.
+    selector: slice | Tensor
+
+    @staticmethod
+    def of(bank: int, slots: Indices) -> Rows:
         _, start, strides, table, _ = Coordinate.listing(0, slots)
         step = strides[0][1] if strides else 1
         evenly_spaced = table is None and (bool(strides) or len(slots) < 2)
-        self.index = slice(start, start + step * len(slots), step) if evenly_spaced else torch.from_numpy(slots)
+        return Rows(
+            bank, slots, slice(start, start + step * len(slots), step) if evenly_spaced else torch.from_numpy(slots)
+        )
 
 
 class Memory:
-    """One tensor per bank. Scalars stay on the CPU, where NumPy shares them; blocks are on `device`."""
+    """One tensor for each bank. Scalars stay on the CPU, where NumPy shares them; blocks are on `device`."""
 
-    def __init__(self, shapes: Sequence[tuple[int, ...]], scalars: Array, device: torch.device, zeroed: bool) -> None:
+    def __init__(
+        self, shapes: Shapes, scalars: Array, device: torch.device, zeroed: bool, unwanted: Collection[int] = ()
+    ) -> None:
         self.shapes, self.scalars, self.device, self._zeroed = shapes, scalars, device, zeroed
         self.banks: dict[int, Tensor] = {SCALARS: torch.from_numpy(scalars)}
-        #: The banks of which no input needs a gradient.
-        self.unwanted: set[int] = set()
+        #: Among gradients, the banks whose gradient nobody asks for.
+        self.unwanted = unwanted
 
-    def gradients(self) -> Memory:
+    def gradients(self, unwanted: Collection[int] = ()) -> Memory:
         """Zeros of the same layout."""
-        return Memory(self.shapes, np.zeros_like(self.scalars), self.device, zeroed=True)
+        return Memory(self.shapes, np.zeros_like(self.scalars), self.device, True, unwanted)
 
     def bank(self, number: int) -> Tensor:
         if number not in self.banks:
@@ -47,12 +58,12 @@ class Memory:
         return self.banks[number]
 
     def read(self, rows: Rows) -> Tensor:
-        bank, index = self.bank(rows.bank), rows.index
+        bank, index = self.bank(rows.bank), rows.selector
         picked = bank[index] if isinstance(index, slice) else bank.index_select(0, index.to(bank.device))
         return picked.to(self.device) if rows.bank == SCALARS else picked
 
     def write(self, rows: Rows, values: Tensor) -> None:
-        bank, index = self.bank(rows.bank), rows.index
+        bank, index = self.bank(rows.bank), rows.selector
         if isinstance(index, slice):
             bank[index] = values
         else:
@@ -60,11 +71,11 @@ class Memory:
 
     def add(self, rows: Rows, values: Tensor, disposable: bool = False) -> None:
         """Add to some rows. A `disposable` tensor may itself become the bank, which saves clearing one."""
-        whole = isinstance(rows.index, slice) and rows.count == self.shapes[rows.bank][0]
+        whole = isinstance(rows.selector, slice) and len(rows.slots) == self.shapes[rows.bank][0]
         if disposable and whole and rows.bank not in self.banks:
             self.banks[rows.bank] = values.contiguous()
             return
-        bank, index = self.bank(rows.bank), rows.index
+        bank, index = self.bank(rows.bank), rows.selector
         if rows.bank == SCALARS:
             values = values.cpu()
         if isinstance(index, slice):

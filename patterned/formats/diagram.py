@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import PatternedError, brief
-from ..grammar.graph import Edge, EdgeLabel, Graph, Node
-from ..grammar.hrg import HRGRule
+from ..grammar import Edge, EdgeLabel, Graph, HRGRule, Node
 
 Formats = Mapping[Any, Sequence[str]]
 Points = NDArray[np.float64]

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import PatternedError, import_extra
-from ..grammar.graph import EdgeLabel, Graph
-from ..grammar.hrg import HRG, HRGRule
+from ..grammar import HRG, EdgeLabel, Graph, HRGRule
 from .diagram import CHARACTER, MOST_SHAPES, Formats, Picture, diagram_of, graph_picture, rule_picture, wrapped
 
 # How grey each kind of shape is, from 0 to 100.

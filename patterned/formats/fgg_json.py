@@ -8,11 +8,22 @@ from typing import Any, TypeVar
 import torch
 
 from ..errors import FormatError, PatternedError, brief
-from ..grammar.domains import Domain, FiniteDomain, RangeDomain
-from ..grammar.factors import ConstantFactor, Factor, FiniteFactor
-from ..grammar.fgg import FGG
-from ..grammar.graph import Edge, EdgeLabel, Graph, Node, NodeLabel
-from ..grammar.hrg import HRG, HRGRule
+from ..grammar import (
+    FGG,
+    HRG,
+    ConstantFactor,
+    Domain,
+    Edge,
+    EdgeLabel,
+    Factor,
+    FiniteDomain,
+    FiniteFactor,
+    Graph,
+    HRGRule,
+    Node,
+    NodeLabel,
+    RangeDomain,
+)
 from .fields import field, located, show
 from .weights_json import weights_of_shape, weights_to_json
 

@@ -6,10 +6,11 @@ import re
 from math import prod
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ..errors import FormatError, brief
-from ..query.inference import TableModel
+from ..query import TableModel
 from .text import read_text
 
 _COMMENT = re.compile(r"#.*")
@@ -33,7 +34,8 @@ def read_uai(path: str) -> TableModel:
             raise words.error(f"factor {factor} has {length} entries, but its variables have {prod(shape)} assignments")
         if len(shape) > 64:
             raise words.error(f"factor {factor} has {len(shape)} variables, and the limit is 64")
-        tables.append(words.weights(length, f"factor {factor}'s table").reshape(shape))
+        with np.errstate(divide="ignore"):
+            tables.append(torch.from_numpy(np.log(words.weights(length, f"factor {factor}'s table")).reshape(shape)))
     words.finish("the last table")
     return TableModel(sizes, scopes, tables)
 

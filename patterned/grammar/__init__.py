@@ -1,1 +1,39 @@
-"""The grammar package."""
+"""The factor graph grammar model: graphs, rules, domains, factors and derivations."""
+
+from .derivation import FGGDerivation
+from .domains import Domain, FiniteDomain, RangeDomain
+from .factors import ConstantFactor, Factor, FiniteFactor, IndexFactor, as_weights, is_index_factor
+from .fgg import FGG, FactorGraph
+from .graph import Edge, EdgeLabel, Graph, Node, NodeLabel, altered, show_type
+from .hrg import HRG, HRGRule
+from .lowering import Bound, Written, bound_rules, rules_of, sizes_of, with_factors
+
+__all__ = [
+    "FGG",
+    "HRG",
+    "Bound",
+    "ConstantFactor",
+    "Domain",
+    "Edge",
+    "EdgeLabel",
+    "FGGDerivation",
+    "Factor",
+    "FactorGraph",
+    "FiniteDomain",
+    "FiniteFactor",
+    "Graph",
+    "HRGRule",
+    "IndexFactor",
+    "Node",
+    "NodeLabel",
+    "RangeDomain",
+    "Written",
+    "altered",
+    "as_weights",
+    "bound_rules",
+    "is_index_factor",
+    "rules_of",
+    "show_type",
+    "sizes_of",
+    "with_factors",
+]

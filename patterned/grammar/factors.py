@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import torch
@@ -23,7 +24,9 @@ class Factor(ABC):
         self.domains = tuple(doms)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Factor) or (type(self), self.domains) != (type(other), other.domains):
+        if not isinstance(other, Factor) or self.domains != other.domains:
+            return False
+        if not (isinstance(self, type(other)) or isinstance(other, type(self))):
             return False
         ours, theirs = self.weights, other.weights
         shared = unite(ours.pattern, theirs.pattern)
@@ -91,6 +94,43 @@ class FiniteFactor(Factor):
     def copy(self) -> Self:
         physical = _copied(self._weights.leaf)
         return type(self)(self.domains, self._weights.nonphysical().reincarnate(physical))
+
+
+class IndexFactor(FiniteFactor):
+    """True where an index expression has a value, or where a condition holds. Its cells are made when first read."""
+
+    def __init__(self, doms: Iterable[Domain], recipe: Callable[[], PatternedTensor]) -> None:
+        Factor.__init__(self, doms)
+        #: What makes the weights, or None once others have been assigned.
+        self.recipe: Callable[[], PatternedTensor] | None = recipe
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> FiniteFactor:
+        if self.recipe is None:
+            return FiniteFactor(self.domains, copy.deepcopy(self._weights, memo))
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FiniteFactor, (self.domains, self.weights)
+
+    @property
+    def weights(self) -> PatternedTensor:
+        if self.recipe is not None and "_weights" not in vars(self):
+            self._weights = self.recipe()
+        return self._weights
+
+    @weights.setter
+    def weights(self, weights: Any) -> None:
+        self._weights, self.recipe = FiniteFactor(self.domains, weights).weights, None
+
+    def copy(self) -> Any:
+        if self.recipe is None:
+            return FiniteFactor(self.domains, self._weights).copy()
+        return IndexFactor(self.domains, self.recipe)
+
+
+def is_index_factor(factor: Factor) -> bool:
+    """Whether a factor still stands for an index expression or a condition."""
+    return isinstance(factor, IndexFactor) and factor.recipe is not None
 
 
 class ConstantFactor(Factor):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import PatternedError, brief
 from .domains import Domain, FiniteDomain
-from .factors import ConstantFactor, Factor, FiniteFactor
+from .factors import ConstantFactor, Factor, FiniteFactor, is_index_factor
 from .graph import Edge, EdgeLabel, Graph, LabelTables, Node, NodeLabel
 from .hrg import HRG
 
@@ -63,7 +63,8 @@ class Interpretation(LabelTables):
 
         Broadcast weights first get storage of their own, since an optimizer could not write to them.
         """
-        weights = [factor.weights for factor in self.factors.values() if factor.weights.dtype.is_floating_point]
+        weights = [factor.weights for factor in self.factors.values() if not is_index_factor(factor)]
+        weights = [x for x in weights if x.dtype.is_floating_point]
         constants = [factor.weight for factor in self.factors.values() if isinstance(factor, ConstantFactor)]
         leaves = {id(x): x for x in constants if isinstance(x, Tensor) and x.requires_grad and x.is_leaf}
         for x in [x for x in weights if x.requires_grad] or weights:
@@ -84,7 +85,7 @@ class Interpretation(LabelTables):
         copies: dict[int, Tensor] = {}
         originals, self.factors = self.factors, {name: factor.copy() for name, factor in self.factors.items()}
         for name, twin in self.factors.items():
-            if isinstance(twin, FiniteFactor):
+            if isinstance(twin, FiniteFactor) and not is_index_factor(twin):
                 storage = copies.setdefault(id(originals[name].weights.leaf), twin.weights.leaf)
                 twin.weights = twin.weights.nonphysical().reincarnate(storage)
         return self
@@ -117,11 +118,8 @@ class FGG(Interpretation, HRG):
 
     def __init__(self, start: EdgeLabel | str | None = None) -> None:
         super().__init__(start)
-        #: What has been compiled for this grammar. It is checked against the rules at every use.
+        #: The `RuleSet` that this grammar was when last used; see `lowering`.
         self.compiled: Any = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"compiled": None}
 
     @classmethod
     def from_hrg(cls, hrg: HRG) -> Self:

@@ -1,3 +1,3 @@
-"""Where pickles find `GrammarModule`."""
+"""Where stored pickles look for `GrammarModule`."""
 
 from ..query.module import GrammarModule as GrammarModule

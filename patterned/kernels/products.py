@@ -1,23 +1,20 @@
-"""Matrix products that BLAS cannot do, compiled and cached on disk. Importing this loads Numba."""
+"""Matrix products that BLAS cannot do, compiled and cached on disk."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
-import torch
 from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
-from torch import Tensor
 
-from .. import thresholds
+from .threads import in_threads
 
 Array = NDArray[Any]
 
@@ -27,50 +24,39 @@ _VECTOR_BYTES = 64 if _WIDE else 32
 _ROWS, _VECTORS = (6 if _WIDE else 3), 2
 
 
-def max_plus(a: Tensor, b: Tensor) -> Tensor:
+def max_plus(a: Array, b: Array) -> Array:
     """max over k of a[:, m, k] + b[:, k, n]. Terms that are NaN are passed over."""
     return _run(a, b, False)[0]
 
 
-def arg_max_plus(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+def arg_max_plus(a: Array, b: Array) -> tuple[Array, Array]:
     """`max_plus`, and the first k at which each maximum is reached."""
     # The kernel counts k in floating point, to keep it in the same registers.
-    best, where = _run(a, b, True) if a.shape[2] <= 2**24 else _run(a.double(), b.double(), True)
-    return best.to(a.dtype), where.long()
+    counting = a.dtype if a.shape[2] <= 2**24 else np.float64
+    best, where = _run(a.astype(counting, copy=False), b.astype(counting, copy=False), True)
+    return best.astype(a.dtype, copy=False), where.astype(np.int64)
 
 
-def _run(a: Tensor, b: Tensor, argument: bool) -> list[Tensor]:
-    width = _VECTORS * _VECTOR_BYTES // a.element_size()
+def _run(a: Array, b: Array, argument: bool) -> list[Array]:
+    width = _VECTORS * _VECTOR_BYTES // a.itemsize
     if b.shape[2] < min(width, a.shape[1]):
         return [result.mT for result in _run(b.mT, a.mT, argument)]
-    results = [a.new_empty((a.shape[0], a.shape[1], b.shape[2])) for _ in range(1 + argument)]
-    _in_threads(_panels, (a, b, results[0], results[-1]), (argument, width), len(a) * -(-b.shape[2] // width))
+    results = [np.empty((a.shape[0], a.shape[1], b.shape[2]), a.dtype) for _ in range(1 + argument)]
+    work = partial(_panels, np.ascontiguousarray(a), np.ascontiguousarray(b), results[0], results[-1], argument, width)
+    in_threads(work, count=len(a) * -(-b.shape[2] // width), terms=a.size * b.shape[2])
     return results
 
 
-def sum_of_exponentials(weights: Tensor, a: Tensor, b: Tensor, shift: Tensor) -> Tensor:
+def sum_of_exponentials(weights: Array, a: Array, b: Array, shift: Array) -> Array:
     """Σ over k of weights[:, m, k] · exp(a[:, m, k] + b[:, k, n] + shift[:, m, n]), for exponents below 80."""
-    result = shift.new_zeros(shift.shape)
-    real, degree = (np.float32, 6) if a.dtype == torch.float32 else (np.float64, 12)
+    result = np.zeros(shift.shape, shift.dtype)
+    real, degree = (np.float32, 6) if a.dtype == np.float32 else (np.float64, 12)
     series = tuple(real(math.log(2) ** n / math.factorial(n)) for n in range(degree, -1, -1))
-    constants = series, real(1 / math.log(2)), real(np.finfo(real).minexp + 1), real(0)
-    _in_threads(_exponential_rows, (a, b, weights, shift, result), constants, a.shape[0] * a.shape[1])
+    constants: Any = series, real(1 / math.log(2)), real(np.finfo(real).minexp + 1), real(0)
+    a, b, weights, shift = map(np.ascontiguousarray, (a, b, weights, shift))
+    work = partial(_exponential_rows, a, b, weights, shift, result, *constants)
+    in_threads(work, count=a.shape[0] * a.shape[1], terms=a.size * b.shape[2])
     return result
-
-
-def _in_threads(kernel: Any, tensors: tuple[Tensor, ...], constants: tuple[Any, ...], count: int) -> None:
-    """Share out `range(count)` among as many of torch's threads as the product of the first two tensors can use."""
-    work = partial(kernel, *(x.detach().contiguous().numpy() for x in tensors), *constants)
-    terms = tensors[0].numel() * tensors[1].shape[2]
-    threads = max(1, min(torch.get_num_threads(), count, terms // thresholds.TERMS_PER_THREAD))
-    bounds = [count * thread // threads for thread in range(threads + 1)]
-    if threads == 1:
-        work(0, count)
-        return
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = pool.map(work, bounds[1:-1], bounds[2:])
-        work(0, bounds[1])
-        list(others)
 
 
 def _tile_kernel(argument: bool) -> Callable[..., None]:

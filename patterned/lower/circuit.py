@@ -1,15 +1,17 @@
-"""The equations to solve: each cell is a sum of products of two cells, and may depend on itself."""
+"""The form in which each cell is a sum of products of cells, and may depend on itself."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..pattern import Indices
-
-#: The cell that holds the semiring's one, and the bank that holds every cell of shape ().
-ONE = SCALARS = 0
+from ..contract import Letters
+from ..engine import SCALARS, Label
+from ..pattern import Indices, Pattern
+from ..solve import ONE, Array, Monomials
+from .network import Network
 
 
 class Bank(NamedTuple):
@@ -20,60 +22,88 @@ class Bank(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """A kind of product of blocks: an einsum, and the banks of its result and two operands."""
+    """A kind of product of blocks: an einsum. Both triples are (out, left, right)."""
 
-    out: tuple[int, ...]
-    left: tuple[int, ...]
-    right: tuple[int, ...]
+    letters: tuple[Letters, Letters, Letters]
     banks: tuple[int, int, int]
+
+
+#: The products of each kind, as rows (out, left, right).
+Blocks = Mapping[Signature, Indices]
 
 
 class Cells(NamedTuple):
     """What is known of each cell."""
 
     bank: Indices
-    height: Indices  # above 0 for a partial product, which is higher than the partial products in it
-    owner: Indices  # the name under which to report it
+    #: 0 for an input or a nonterminal's cell. A partial product is higher than the partial products in it.
+    height: Indices
+    #: The number in `Circuit.names` of the nonterminal under which to report it, or 0 for an input.
+    owner: Indices
+
+    @property
+    def is_input(self) -> Array:
+        return self.owner == 0
 
 
-class Circuit:
-    """Collects cells and products. A cell that has no products is an input."""
+class Placement(NamedTuple):
+    """Where a tensor is in a circuit: the storage of `pattern` is the blocks of `cells`, in order."""
 
-    def __init__(self) -> None:
-        self.banks = {Bank((), False): SCALARS}
-        self.names: list[str] = [""]
-        self.count = 1
-        self._runs = [1, SCALARS, 0, 0]
-        self._scalar_products: list[int] = []
-        self._block_products: dict[Signature, tuple[list[int], list[int]]] = {}
-
-    def bank(self, shape: tuple[int, ...], is_input: bool = False) -> int:
-        return self.banks.setdefault(Bank(shape, is_input), len(self.banks)) if shape else SCALARS
-
-    def add_cells(self, count: int, bank: int, height: int = 0, owner: int = 0) -> range:
-        self._runs += count, bank, height, owner
-        self.count += count
-        return range(self.count - count, self.count)
-
-    def product_lists(self, signature: Signature | None) -> tuple[list[int], list[int]]:
-        """Where to append products of one kind: as (out, left, right), and as (out, right, left)."""
-        if signature is None:
-            return self._scalar_products, self._scalar_products
-        return self._block_products.setdefault(signature, ([], []))
-
-    def cells(self) -> Cells:
-        counts, *columns = _table(self._runs, 4).T
-        return Cells(*(column.repeat(counts) for column in columns))
-
-    def scalar_products(self) -> Indices:
-        return _table(self._scalar_products, 3)
-
-    def block_products(self) -> dict[Signature, Indices]:
-        return {
-            signature: np.concatenate([_table(straight, 3), _table(swapped, 3)[:, [0, 2, 1]]])
-            for signature, (straight, swapped) in self._block_products.items()
-        }
+    pattern: Pattern
+    bank: int
+    cells: Sequence[int]
 
 
-def _table(numbers: list[int], width: int) -> Indices:
-    return np.fromiter(numbers, np.int64, len(numbers)).reshape(-1, width)
+class Circuit(NamedTuple):
+    """Cell `ONE` holds the semiring's one."""
+
+    network: Network
+    banks: Sequence[Bank]
+    names: Sequence[str]
+    cells: Cells
+    #: The products of scalars, and those in which a block takes part.
+    monomials: Monomials
+    blocks: Blocks
+    inputs: Mapping[Label, Placement]
+    outputs: Mapping[str, Placement]
+
+    @property
+    def size(self) -> int:
+        """The number of cells."""
+        return len(self.cells.bank)
+
+    @property
+    def output_cells(self) -> Indices:
+        return np.array([cell for placement in self.outputs.values() for cell in placement.cells], np.int64)
+
+    def edges(self) -> tuple[Indices, Indices]:
+        """For each factor of each product: the cell that the product adds to, and the factor's cell."""
+        blocks = self.blocks.values()
+        readers = np.concatenate([self.monomials.entry_targets, *(rows[:, 0].repeat(2) for rows in blocks)])
+        return readers, np.concatenate([self.monomials.factors, *(rows[:, 1:].ravel() for rows in blocks)])
+
+    def __str__(self) -> str:
+        shown = {ONE: "one"}
+        for label, placement in *self.inputs.items(), *self.outputs.items():
+            name = label if isinstance(label, str) else f"#{label}"
+            shown |= {cell: f"{name}.{number}" for number, cell in enumerate(placement.cells)}
+        monomials = self.monomials
+        factors = np.split(monomials.factors, monomials.starts[1:])
+        rows = [[target, *own] for target, own in zip(monomials.targets, factors, strict=False)]
+        rows += [list(row) for own in self.blocks.values() for row in own]
+        words = [[shown.get(int(cell), f"c{cell}") for cell in row] for row in rows]
+        return "\n".join(f"{out} += {' * '.join(factors)}" for out, *factors in words)
+
+    def check(self) -> None:
+        """Assert that
+
+        1. no product adds to an input, and each cell that a product reads or an output holds is an input or has one;
+        2. monomials are of scalars, and a product of blocks has its cells in the banks that its signature names.
+        """
+        (readers, read), bank = self.edges(), self.cells.bank
+        assert not self.cells.is_input[readers].any()
+        defined = self.cells.is_input.copy()
+        defined[readers] = True
+        assert defined[read].all() and defined[self.output_cells].all()
+        assert (bank[self.monomials.targets] == SCALARS).all() and (bank[self.monomials.factors] == SCALARS).all()
+        assert all((bank[rows] == signature.banks).all() for signature, rows in self.blocks.items())

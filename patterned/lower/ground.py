@@ -1,177 +1,264 @@
-"""From rules to a circuit: each rule becomes a tree of joins."""
+"""From products of tensors to products of cells."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from .. import contract
+from .. import thresholds
+from ..contract import DenseProduct, Estimate, Problem, pair_up, private_sums
+from ..engine import SCALARS, Label
 from ..limits import check_memory
-from ..pattern import Indices, Pattern, listed, support
-from .circuit import ONE, SCALARS, Circuit
-from .join import Join, Key, Operand, Relation, check_products, saturate
-from .layout import dense_axes
-from .normalize import Label, Nodes, NormalGrammar, Product
+from ..pattern import GrowingJoin, Indices, Pattern, Relation, listed, support
+from ..solve import ONE, Monomials
+from .circuit import Bank, Cells, Circuit, Placement, Signature
+from .network import Network, Product, Result, Variables
+
+# Roughly what planning holds for one product of cells, with a share for the cells themselves.
+_BYTES_PER_PRODUCT = 300
 
 
-class Placement(NamedTuple):
-    """Where a label's tensor is in a circuit: `pattern`'s storage is the blocks of `cells`, in order."""
+def ground(network: Network) -> Circuit:
+    """The circuit of a normal network, with just the cells that its patterns allow to be non-zero.
 
-    pattern: Pattern
+    Each product becomes a tree of joins, and those of a component run until no new cell appears. That is the least
+    fixed point of the support. Every product of the circuit has two factors.
+    """
+    grounding = _Grounding(network)
+    for component in network.components:
+        grounding.add_component(component)
+    return grounding.circuit()
+
+
+@dataclass(slots=True, eq=False)
+class _Support:
+    """The cells of one tensor, each under its positions on the listed axes. The rest is as in `Cells`."""
+
+    cells: Relation
     bank: int
-    cells: Sequence[int]
+    height: int = 0
+    owner: int = 0
+    #: While it grows, the joins that must hear of new cells.
+    readers: list[_Join] = field(default_factory=list)
 
 
-class Grounding:
-    """The circuit of a grammar, with just the cells that its patterns allow to be non-zero."""
+class _Use(NamedTuple):
+    """A tensor as it stands in a product: the variables on its listed axes, and those on its dense ones."""
 
-    def __init__(self, grammar: NormalGrammar, terminals: Mapping[Label, Pattern]) -> None:
-        self.circuit = Circuit()
-        #: The terminals that the circuit reads.
-        self.inputs: dict[Label, Placement] = {}
-        self._grammar, self._terminals = grammar, terminals
-        self._dense = dense_axes(grammar, terminals)
-        self._relations: dict[Label, Relation] = {}
-        self._one = Operand(Relation(SCALARS), (), ())
-        self._one.relation.rows.append(((), ONE))
-        self._spent = 0
-        for component in grammar.components:
-            joins: list[Join] = []
-            for lhs in component:
-                self._relations[lhs] = self._nonterminal(lhs)
-            for lhs in component:
-                for product in grammar.products[lhs]:
-                    self._add_product(lhs, product, joins)
-            self._spent = saturate(self.circuit, joins, self._spent)
-            for join in joins:
-                join.out.growing, join.out.readers = False, []
-            for lhs in component:
-                self._relations[lhs].growing = False
+    support: _Support
+    listed: Variables
+    dense: Variables
 
-    def placement(self, name: str, shape: tuple[int, ...]) -> Placement:
-        label = self._grammar.resolve(name)
-        relation = self._relation(label)
-        if not relation.rows:
+
+@dataclass(slots=True, eq=False)
+class _Join:
+    rows: GrowingJoin
+    out: _Support
+    queued: bool = True
+
+
+class _Grounding:
+    """A circuit under construction."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._banks, self._names = {Bank((), False): SCALARS}, [""]
+        #: Cells come in runs that are alike. Each run adds its length, bank, height and owner.
+        self._cell_count, self._runs = 1, [1, SCALARS, 0, 0]
+        #: Each product adds (out, left, right), or to the second list of a signature (out, right, left).
+        self._scalar_products: list[int] = []
+        self._block_products: dict[Signature, tuple[list[int], list[int]]] = {}
+        self._product_count = 0
+        self._supports: dict[Label, _Support] = {}
+        self._inputs: dict[Label, Placement] = {}
+        self._one = _Use(_Support(Relation(rows=[()], numbers=[ONE]), SCALARS), (), ())
+
+    def add_component(self, component: Sequence[str]) -> None:
+        for lhs in component:
+            self._names.append(lhs)
+            bank = self._bank(self._block_shape(lhs, self._network.shapes[lhs]))
+            self._supports[lhs] = _Support(Relation(growing=True), bank, owner=len(self._names) - 1)
+        joins: list[_Join] = []
+        for lhs in component:
+            for product in self._network.products[lhs]:
+                self._add_product(lhs, product, joins)
+        self._saturate(joins)
+        for finished in *(join.out for join in joins), *(self._supports[lhs] for lhs in component):
+            finished.cells.growing = False
+            finished.readers.clear()
+
+    def circuit(self) -> Circuit:
+        outputs = {name: self._placement(result) for name, result in self._network.outputs.items()}
+        counts, *columns = _table(self._runs, 4).T
+        cells = Cells(*(column.repeat(counts) for column in columns))
+        scalars = _table(self._scalar_products, 3)
+        monomials = Monomials(scalars[:, 0], np.full(len(scalars), 2), scalars[:, 1:].ravel())
+        blocks = {
+            signature: np.concatenate([_table(straight, 3), _table(swapped, 3)[:, [0, 2, 1]]])
+            for signature, (straight, swapped) in self._block_products.items()
+        }
+        return Circuit(self._network, list(self._banks), self._names, cells, monomials, blocks, self._inputs, outputs)
+
+    def _add_product(self, lhs: str, product: Product, joins: list[_Join]) -> None:
+        """Add the joins of a product that can still grow to `joins`, and run the others."""
+        uses = [self._use(label, variables) for label, variables in product.factors]
+        for use in uses:
+            if not (use.support.cells.rows or use.support.cells.growing):
+                return
+        out = self._use(lhs, product.out)
+
+        def partial(left: _Use, right: _Use, kept: frozenset[int] | Variables) -> _Use:
+            result = self._partial_product(left, right, kept, product.sizes, out.support.owner)
+            join = self._join(result, left, right)
+            if result.support.cells.growing:
+                joins.append(join)
+            else:
+                self._advance(join)
+            return result
+
+        if len(uses) > 1 and product.sizes:
+            for number, kept in private_sums([variables for _, variables in product.factors], product.out).items():
+                uses[number] = partial(uses[number], self._one, kept)
+        uses += [self._one] * (2 - len(uses))
+        *inner, (left, right, _) = _pairs(uses, product)
+        for first, second, needed in inner:
+            uses.append(partial(uses[first], uses[second], needed))
+        joins.append(self._join(out, uses[left], uses[right]))
+
+    def _partial_product(
+        self, left: _Use, right: _Use, kept: frozenset[int] | Variables, sizes: Sequence[int], owner: int
+    ) -> _Use:
+        listed_variables = tuple([x for x in dict.fromkeys(left.listed + right.listed) if x in kept]) if kept else ()
+        dense: Variables = ()
+        bank = SCALARS
+        if left.dense or right.dense:  # in the order in which a matrix product gives them
+            dense = DenseProduct(left.dense, right.dense, list(kept), dict(enumerate(sizes))).letters
+            bank = self._bank(tuple([sizes[variable] for variable in dense]))
+        cells = Relation(left.support.cells.growing or right.support.cells.growing)
+        height = 1 + max(left.support.height, right.support.height)
+        return _Use(_Support(cells, bank, height, owner), listed_variables, dense)
+
+    def _join(self, out: _Use, left: _Use, right: _Use) -> _Join:
+        products = self._scalar_products, self._scalar_products
+        if left.dense or right.dense:
+            letter = {variable: n for n, variable in enumerate(dict.fromkeys(left.dense + right.dense))}.__getitem__
+            letters = tuple(map(letter, out.dense)), tuple(map(letter, left.dense)), tuple(map(letter, right.dense))
+            signature = Signature(letters, (out.support.bank, left.support.bank, right.support.bank))
+            products = self._block_products.setdefault(signature, ([], []))
+        relations = out.support.cells, left.support.cells, right.support.cells
+        join = _Join(GrowingJoin(relations, (out.listed, left.listed, right.listed), products), out.support)
+        for operand in left.support, right.support:
+            if operand.cells.growing:
+                operand.readers.append(join)
+        return join
+
+    def _saturate(self, joins: Sequence[_Join]) -> None:
+        """Run joins until none has anything new."""
+        queue = deque(joins)
+        while queue:
+            join = queue.popleft()
+            join.queued = False
+            if self._advance(join):
+                for reader in join.out.readers:
+                    if not reader.queued:
+                        reader.queued = True
+                        queue.append(reader)
+
+    def _advance(self, join: _Join) -> int:
+        """Take one round of a join, and return the number of cells that it found."""
+        out = join.out
+        before = len(out.cells.rows)
+        join.rows.advance(self._cell_count, self._charge)
+        if found := len(out.cells.rows) - before:
+            self._runs += found, out.bank, out.height, out.owner
+            self._cell_count += found
+        return found
+
+    def _charge(self, products: int) -> None:
+        self._product_count += products
+        if self._product_count > thresholds.UNCHECKED_PRODUCTS:
+            _check_products(self._product_count)
+
+    def _use(self, label: Label, variables: Variables) -> _Use:
+        known = self._supports.get(label) or self._add_input(label)
+        if (marks := self._network.dense.get(label)) is None:
+            return _Use(known, variables, ())
+        pairs = list(zip(variables, marks, strict=True))
+        return _Use(known, tuple(x for x, dense in pairs if not dense), tuple(x for x, dense in pairs if dense))
+
+    def _add_input(self, label: Label) -> _Support:
+        pattern, bank = self._network.patterns[label], SCALARS
+        dims = self._listed_dims(label, pattern.shape)
+        if label in self._network.dense and pattern.count:
+            columns = support(pattern, dims)
+            pattern = listed(pattern.shape, dims, columns)
+            check_memory(8 * pattern.count, f"a factor of {pattern.count:,} cells")
+            rows, bank = _rows(columns, 1), self._bank(self._block_shape(label, pattern.shape), is_input=True)
+        elif pattern.physical_shape:
+            _check_products(pattern.count)
+            rows = _rows(pattern.locate(dims), pattern.count)
+        else:
+            rows = [tuple([pattern.axes[dim].offset for dim in dims])]
+        cells = range(self._cell_count, self._cell_count + len(rows))
+        self._runs += len(rows), bank, 0, 0
+        self._cell_count += len(rows)
+        self._inputs[label] = Placement(pattern, bank, cells)
+        self._supports[label] = known = _Support(Relation(rows=rows, numbers=list(cells)), bank)
+        return known
+
+    def _placement(self, result: Result) -> Placement:
+        label, shape = result
+        known = self._supports.get(label) or self._add_input(label)
+        if not known.cells.rows:
             return Placement(Pattern.empty(shape), SCALARS, [])
-        keys, cells = zip(*sorted(relation.rows), strict=True)
-        columns = list(np.array(keys, np.int64).reshape(len(keys), -1).T)
-        return Placement(listed(shape, self._listed_dims(label, shape), columns), relation.bank, cells)
+        rows, cells = zip(*sorted(zip(known.cells.rows, known.cells.numbers, strict=True)), strict=True)
+        columns = list(np.array(rows, np.int64).reshape(len(rows), -1).T)
+        return Placement(listed(shape, self._listed_dims(label, shape), columns), known.bank, cells)
 
     def _listed_dims(self, label: Label, shape: tuple[int, ...]) -> list[int]:
         dims = [dim for dim, size in enumerate(shape) if size != 1]
-        return (
-            [dim for dim, dense in zip(dims, self._dense[label], strict=True) if not dense]
-            if label in self._dense
-            else dims
-        )
+        marks = self._network.dense.get(label)
+        return dims if marks is None else [dim for dim, dense in zip(dims, marks, strict=True) if not dense]
 
-    def _nonterminal(self, lhs: str) -> Relation:
-        self.circuit.names.append(lhs)
-        shape: Nodes = ()
-        if lhs in self._dense and (products := self._grammar.products[lhs]):
-            shape = tuple(products[0].sizes[node] for node in self._split(lhs, products[0].externals)[1])
-        return Relation(self.circuit.bank(shape), owner=len(self.circuit.names) - 1, growing=True)
+    def _block_shape(self, label: Label, shape: tuple[int, ...]) -> tuple[int, ...]:
+        lengths = (size for size in shape if size != 1)
+        return tuple([size for size, dense in zip(lengths, self._network.dense.get(label, ()), strict=False) if dense])
 
-    def _relation(self, label: Label) -> Relation:
-        if label not in self._relations:
-            self._relations[label] = self._terminal(label, self._terminals[label])
-        return self._relations[label]
-
-    def _terminal(self, label: Label, pattern: Pattern) -> Relation:
-        dims = self._listed_dims(label, pattern.shape)
-        block: Nodes = ()
-        if label in self._dense and pattern.count:
-            columns = support(pattern, dims)
-            block = tuple(size for dim, size in enumerate(pattern.shape) if size != 1 and dim not in dims)
-            pattern = listed(pattern.shape, dims, columns)
-            check_memory(8 * pattern.count, f"a factor of {pattern.count:,} cells")
-            keys = _keys(columns, 1)
-        else:
-            check_products(pattern.count)
-            keys = (
-                _keys(pattern.locate(dims), pattern.count)
-                if pattern.physical_shape
-                else [tuple(pattern.axes[dim].offset for dim in dims)]
-            )
-        relation = Relation(self.circuit.bank(block, is_input=True))
-        cells = self.circuit.add_cells(len(keys), relation.bank)
-        relation.rows = list(zip(keys, cells, strict=True))
-        self.inputs[label] = Placement(pattern, relation.bank, cells)
-        return relation
-
-    def _split(self, label: Label, nodes: Nodes) -> tuple[Nodes, Nodes]:
-        """The nodes on listed axes, and those on dense ones."""
-        if label not in self._dense:
-            return nodes, ()
-        pairs = list(zip(nodes, self._dense[label], strict=True))
-        return tuple(node for node, dense in pairs if not dense), tuple(node for node, dense in pairs if dense)
-
-    def _add_product(self, lhs: str, product: Product, joins: list[Join]) -> None:
-        operands = [Operand(self._relation(label), *self._split(label, nodes)) for label, nodes in product.edges]
-        if not all(operand.relation.rows or operand.relation.growing for operand in operands):
-            return
-        out = Operand(self._relations[lhs], *self._split(lhs, product.externals))
-        users = (
-            Counter([node for _, nodes in product.edges for node in nodes] + [*product.externals])
-            if product.sizes
-            else {}
-        )
-
-        def partial(left: Operand, right: Operand) -> Operand:
-            """Join two operands into a new relation, summing out the nodes that nothing else uses."""
-            for node in left.listed + left.dense + right.listed + right.dense:
-                users[node] -= 1
-            listed_nodes = tuple([node for node in dict.fromkeys(left.listed + right.listed) if users[node]])
-            dense = _block_order(left.dense, right.dense, users, product.sizes) if left.dense or right.dense else ()
-            for node in listed_nodes + dense:
-                users[node] += 1
-            bank = self.circuit.bank(tuple([product.sizes[node] for node in dense]))
-            height, growing = (
-                1 + max(left.relation.height, right.relation.height),
-                left.relation.growing or right.relation.growing,
-            )
-            result = Operand(Relation(bank, height, out.relation.owner, growing), listed_nodes, dense)
-            joins.append(Join(self.circuit, left, right, result))
-            if not growing:
-                self._spent = saturate(self.circuit, [joins.pop()], self._spent)
-            return result
-
-        if len(operands) > 1 and 1 in users.values():
-            operands = [
-                partial(x, self._one) if any(users[n] == 1 for n in x.listed + x.dense) else x for x in operands
-            ]
-        operands += [self._one] * (2 - len(operands))
-        *inner, (i, j) = _order(operands, product)
-        for left, right in inner:
-            operands.append(partial(operands[left], operands[right]))
-        joins.append(Join(self.circuit, operands[i], operands[j], out))
+    def _bank(self, shape: tuple[int, ...], is_input: bool = False) -> int:
+        return self._banks.setdefault(Bank(shape, is_input), len(self._banks)) if shape else SCALARS
 
 
-def _order(operands: Sequence[Operand], product: Product) -> list[tuple[int, int]]:
-    if len(operands) == 2:
-        return [(0, 1)]
-    if not any(operand.listed or operand.dense for operand in operands):
-        first, *rest = sorted(range(len(operands)), key=lambda number: operands[number].relation.growing)
-        return list(zip([first, *range(len(operands), 2 * len(operands))], rest, strict=False))
+def _pairs(uses: Sequence[_Use], product: Product) -> Sequence[tuple[int, int, frozenset[int]]]:
+    """As `pair_up`. Most rules of a compiled program have two factors or no variables, and leave it no choice."""
+    if len(uses) == 2:
+        return [(0, 1, frozenset())]
+    if not any(use.listed or use.dense for use in uses):
+        first, *rest = sorted(range(len(uses)), key=lambda number: uses[number].support.cells.growing)
+        return [
+            (left, right, frozenset())
+            for left, right in zip([first, *range(len(uses), 2 * len(uses))], rest, strict=False)
+        ]
     estimates = []
-    for relation, listed_nodes, dense in operands:
-        room = prod([product.sizes[node] for node in listed_nodes])
-        # Nothing is known yet of a relation that is still growing; most turn out sparse.
-        density = room**-0.25 if relation.growing else len(relation.rows) / room
-        estimates.append(contract.Operand(frozenset(listed_nodes + dense), density, relation.growing))
-    all_listed = {node for operand in operands for node in operand.listed}
-    return contract.best_order(contract.Problem(estimates, frozenset(product.externals), product.sizes, all_listed))
+    for known, listed_variables, dense in uses:
+        room, growing = prod([product.sizes[variable] for variable in listed_variables]), known.cells.growing
+        density = room ** (thresholds.GROWING_EXPONENT - 1) if growing else len(known.cells.rows) / room
+        estimates.append(Estimate(frozenset(listed_variables + dense), density, growing))
+    all_listed = {variable for use in uses for variable in use.listed}
+    return pair_up(Problem(estimates, frozenset(product.out), product.sizes, all_listed))
 
 
-def _block_order(left: Nodes, right: Nodes, users: Mapping[int, int], sizes: Sequence[int]) -> Nodes:
-    """The dense nodes that a product keeps, in the order in which a matrix product gives them."""
-    kept = [node for node in left + right if users[node]]
-    return contract.DenseProduct(left, right, kept, dict(enumerate(sizes))).letters
+def _check_products(count: int) -> None:
+    check_memory(count * _BYTES_PER_PRODUCT, f"a plan that lists {count:,} or more products of cells")
 
 
-def _keys(columns: Sequence[Indices], count: int) -> list[Key]:
+def _rows(columns: Sequence[Indices], count: int) -> list[tuple[int, ...]]:
     return list(zip(*[column.tolist() for column in columns], strict=True)) if len(columns) else [()] * count
+
+
+def _table(numbers: list[int], width: int) -> Indices:
+    return np.fromiter(numbers, np.int64, len(numbers)).reshape(-1, width)

@@ -1,17 +1,18 @@
 """Factors whose tables are data, such as a batch of sentences.
 
-The compiler must not look inside them. Each is therefore multiplied, before the grammar runs, with the
-terminals that its table indexes, and the product takes their place as an ordinary factor.
+Listing must not look inside them, or each batch would need a plan of its own. Each is therefore multiplied, before
+the rules run, with the terminals that its table indexes, and the product takes their place as an ordinary factor.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..contract import Equation
-from ..grammar.graph import Skeleton
-from .structure import Rules
+from ..rules import Affine, Condition, Index, Reference, Rule, RuleSet, variables_in
+from ..util import FreshNames
 
 
 class Derived(NamedTuple):
@@ -21,45 +22,79 @@ class Derived(NamedTuple):
     equation: Equation
 
 
-def absorb_observations(rules: Rules, observed: Mapping[str, tuple[int, ...]]) -> tuple[Rules, dict[str, Derived]]:
-    """Rules without the terminals in `observed`, which gives the dimensions that each looks up."""
+class Absorbed(NamedTuple):
+    rules: RuleSet
+    derived: Mapping[str, Derived]
+
+    @property
+    def nbytes(self) -> int:
+        return self.rules.nbytes
+
+
+def absorb_observations(rules: RuleSet, observed: Mapping[str, tuple[int, ...]]) -> Absorbed:
+    """Rules for the same tensors that read none of the terminals in `observed`, but derived factors instead.
+
+    `observed` gives the dimensions that each looks up.
+    """
     names: dict[Derived, str] = {}
-    taken = {name for lhs, rule in rules for name in (lhs, *(name for name, _ in rule.edges))}
+    fresh, shapes = FreshNames(rules.shapes), dict(rules.shapes)
 
-    def name_of(derived: Derived) -> str:
-        if derived not in names:
-            name = " * ".join(derived.operands)
-            while name in taken:
-                name += "'"
-            taken.add(name)
-            names[derived] = name
-        return names[derived]
-
-    def absorb(rule: Skeleton) -> Skeleton:
-        while edge := next((edge for edge in rule.edges if edge[0] in observed), None):
-            group, summed = [rule.edges.index(edge)], set[int]()
-            for node in (edge[1][dim] for dim in observed[edge[0]]):
-                sharing = [number for number, (_, nodes) in enumerate(rule.edges) if node in nodes]
-                if node not in rule.externals and all(
-                    rule.edges[n][0] in rule.terminals - set(names.values()) for n in sharing
-                ):
-                    group, summed = sorted({*group, *sharing}), summed | {node}
-            operands, inputs = zip(*(rule.edges[number] for number in group), strict=True)
-            letters = list(dict.fromkeys(node for nodes in (edge[1], *inputs) for node in nodes))
-            kept = [node for node in letters if node not in summed]
-            equation = Equation(
-                tuple(tuple(map(letters.index, nodes)) for nodes in inputs), tuple(map(letters.index, kept))
-            )
-            name = name_of(Derived(operands, equation))
-            edges = [other for number, other in enumerate(rule.edges) if number not in group] + [(name, tuple(kept))]
-            remaining = [node for node in range(len(rule.nodes)) if node not in summed]
-            rule = Skeleton(
-                tuple(rule.nodes[node] for node in remaining),
-                tuple((label, tuple(map(remaining.index, nodes))) for label, nodes in edges),
-                tuple(map(remaining.index, rule.externals)),
-                frozenset(label for label, _ in edges if label in rule.terminals or label == name),
-            )
+    def absorb(rule: Rule) -> Rule:
+        while seen := next((factor for factor in rule.factors if factor.name in observed), None):
+            group, summed = _group(rule, seen, observed[seen.name], rules.terminals)
+            members = [rule.factors[number] for number in group]
+            # An index is the same letter wherever it stands on axes of one size.
+            axes = [list(zip(x.indices, shapes[x.name], strict=True)) for x in (seen, *members)]
+            letters = list(dict.fromkeys(axis for own in axes for axis in own))
+            kept = [axis for axis in letters if axis[0] not in summed]
+            inputs = tuple(tuple(map(letters.index, own)) for own in axes[1:])
+            derived = Derived(tuple(x.name for x in members), Equation(inputs, tuple(map(letters.index, kept))))
+            if derived not in names:
+                names[derived] = fresh.take(" * ".join(derived.operands))
+                shapes[names[derived]] = tuple(size for _, size in kept)
+            product = Reference(names[derived], tuple(index for index, _ in kept))
+            others = [factor for number, factor in enumerate(rule.factors) if number not in group]
+            rule = _without_variables(rule._replace(factors=(*others, product)), summed)
         return rule
 
-    absorbed = [(lhs, absorb(rule)) for lhs, rule in rules]
-    return absorbed, {name: derived for derived, name in names.items()}
+    absorbed = tuple(map(absorb, rules.rules))
+    read = {name for rule in absorbed for name, _ in rule.factors}
+    unread = rules.terminals - read - rules.tables
+    shapes = {name: shape for name, shape in shapes.items() if name not in unread}
+    terminals = (rules.terminals & read).union(names.values())
+    return Absorbed(
+        replace(rules, rules=absorbed, shapes=shapes, terminals=terminals), {x: d for d, x in names.items()}
+    )
+
+
+def _group(rule: Rule, seen: Reference, dims: tuple[int, ...], terminals: frozenset[str]) -> tuple[list[int], set[int]]:
+    """The factors to multiply with an observation, and the looked-up variables that only they have."""
+    elsewhere = variables_in([*rule.lhs.indices, *(index for index in rule.indices if isinstance(index, Affine))])
+    group, summed = {rule.factors.index(seen)}, set()
+    for variable in (seen.indices[dim] for dim in dims):
+        if isinstance(variable, int) and variable not in elsewhere:
+            sharing = [number for number, (_, indices) in enumerate(rule.factors) if variable in indices]
+            if all(rule.factors[number].name in terminals for number in sharing):
+                group.update(sharing)
+                summed.add(variable)
+    return sorted(group), summed
+
+
+def _without_variables(rule: Rule, dropped: set[int]) -> Rule:
+    """The rule without some variables that it does not use."""
+    remaining = [variable for variable in range(len(rule.variables)) if variable not in dropped]
+
+    def renumbered(atom: int | str) -> Index:
+        return remaining.index(atom) if isinstance(atom, int) else Affine.of(atom)
+
+    def moved(reference: Reference) -> Reference:
+        indices = (renumbered(x) if isinstance(x, int) else x.substituted(renumbered) for x in reference.indices)
+        return Reference(reference.name, tuple(indices))
+
+    return Rule(
+        moved(rule.lhs),
+        tuple(map(moved, rule.factors)),
+        tuple(rule.variables[variable] for variable in remaining),
+        tuple(Condition(difference.substituted(renumbered), relation) for difference, relation in rule.conditions),
+        tuple(rule.names[variable] for variable in remaining) if rule.names else (),
+    )

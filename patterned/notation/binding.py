@@ -1,173 +1,230 @@
-"""Grammars in a short notation, with sizes taken from their tensors."""
+"""Giving a text its tensors. Everything that can be wrong with them is found here, and pointed at in the text."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import difflib
+import math
+import warnings
+from collections.abc import Iterable, Mapping
 from functools import reduce
+from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 
-from ..errors import FormatError
-from ..grammar.domains import RangeDomain
-from ..grammar.factors import as_weights
-from ..grammar.fgg import FGG
-from ..grammar.graph import Graph, Node
-from ..pattern import Coordinate, Pattern
-from ..query.compiled import with_weights
-from ..tensor import PatternedTensor
-from ..util import DisjointSets, remembered
-from .syntax import Index, Place, Reference, WrittenRule, parse_rules
+from ..errors import FormatError, PatternedError, PatternedWarning, brief
+from ..grammar import Bound, as_weights
+from ..limits import MAX_AXIS_SIZE, MAX_TABLE_ENTRY
+from ..pattern import Indices
+from ..rules import Lookup, Tables, cells_where, lookups_in, value_of, variables_in
+from ..tensor import PatternedTensor, as_patterned
+from .bounds import free_lengths
+from .lengths import Axis
+from .resolve import ONE, Position, Resolved, resolve
+from .tokens import Place
 
 
-def parse_fgg(rules: str, sizes: Mapping[str, int] | None = None, /, **weights: Any) -> FGG:
-    """A grammar from one line per rule, such as `X[i] += move[i,j] * X[j]`, and the tensors that it names.
-
-    The first rule's left side is the start symbol, and indices that are not on the left are summed.
-    An index can also be `t+1`, `t-1`, `0` or `-1`; a term whose index falls off its axis is zero.
-    `sizes` gives the lengths of indices that no tensor has. Grammars of one text share their plans.
-    """
-    return notation(rules).bind(weights, sizes or {}, own_rules=True)
+def resolve_for(text: str, given: Iterable[str], sizes: Mapping[str, int], tie_all_shifts: bool = False) -> Resolved:
+    return resolve(text, frozenset(sizes), ONE in given, tie_all_shifts)
 
 
-class Notation:
-    """The rules of one text, waiting for tensors."""
+def tensor_names(text: str, given: Iterable[str], sizes: Mapping[str, int]) -> tuple[list[str], frozenset[str]]:
+    """The names of the tensors that a text needs, and those of them in which it looks indices up."""
+    resolved = resolve_for(text, given, sizes)
+    return list(resolved.inputs), resolved.rules.tables
 
-    def __init__(self, text: str) -> None:
-        rules = parse_rules(text)
-        self._nonterminals = {rule.lhs.name for rule in rules}
-        #: Where each tensor is first named.
-        self._references: dict[str, Reference] = {}
-        for reference in (reference for rule in rules for reference in (rule.lhs, *rule.factors)):
-            first = self._references.setdefault(reference.name, reference)
-            if len(first.indices) != len(reference.indices):
-                raise reference.place.error(
-                    f"{first.name} has {len(reference.indices)} indices here, "
-                    f"but {len(first.indices)} on line {first.place.line}"
+
+def bind(text: str, given: Mapping[str, Any], sizes: Mapping[str, int]) -> Bound:
+    """The rules of a text, with these tensors and sizes. All calls with one text share the rules, and their plans."""
+    resolved = resolve_for(text, given, sizes)
+    rules, tensors = resolved.rules, _tensors(resolved, given)
+    tables = {name: _table(resolved, name, tensors[name]) for name in rules.tables}
+    found = measure(resolved, {name: x.pattern.shape for name, x in tensors.items()}, sizes, tables)
+    for position in resolved.positions:
+        _check_position(position, found[resolved.lengths.axes[position.axis]], found, tables)
+    for (axis, index), borrower in resolved.lengths.slips:
+        warnings.warn(
+            PatternedWarning(index.place.describe(_slip(resolved, axis, -index.offset, borrower))), stacklevel=3
+        )
+    weights = {name: x for name, x in tensors.items() if name in rules.terminals}
+    tables = {name: _within_range(resolved, name, table, found) for name, table in tables.items()}
+    return Bound(rules, weights | _numbers(resolved, weights), found, tables)
+
+
+def _tensors(resolved: Resolved, given: Mapping[str, Any]) -> dict[str, PatternedTensor]:
+    unused = [name for name in given if name not in resolved.inputs]
+    for name in unused:
+        if name in resolved.rules.nonterminals:
+            raise resolved.tensors[name].place.error(f"{name} has rules, so it cannot be given a tensor too")
+    tensors = {}
+    for name in resolved.inputs:
+        _, indices, place = resolved.tensors[name]
+        if name not in given:
+            alike = difflib.get_close_matches(name, [*unused, *resolved.rules.nonterminals], 1)
+            mend = f"did you mean {alike[0]}?" if alike else f"pass {name}=..., or add a rule for it"
+            raise place.error(f"{name} has no rules, and no tensor was given for it; {mend}")
+        try:
+            tensors[name] = x = (as_patterned if name in resolved.rules.tables else as_weights)(given[name])
+        except PatternedError as error:
+            raise place.error(f"{name}: {error}") from None
+        if len(x.pattern.shape) != len(indices):
+            raise place.error(f"{name} has {len(indices)} indices, but its tensor has shape {x.pattern.shape}")
+    for name in unused:
+        mend = "; give a size in sizes, or look a single number up as name[]" * _is_index_name(resolved, name)
+        raise FormatError(f"a tensor was given for {name}, but no rule uses it{mend}")
+    return tensors
+
+
+def _is_index_name(resolved: Resolved, name: str) -> bool:
+    return name in resolved.sizes or any(variable.name == name for variable in resolved.lengths.variables)
+
+
+def _table(resolved: Resolved, name: str, x: PatternedTensor) -> Indices:
+    """A copy, since the backward pass reads it too."""
+    if (x.dtype.is_floating_point or x.dtype.is_complex) and x.numel():
+        raise resolved.tensors[name].place.error(
+            f"{name} is looked up in an index or a condition, so it must hold integers or booleans, not {x.dtype}; "
+            f"pass {name}.long(), or compare beforehand"
+        )
+    if not x.numel():
+        return np.zeros(x.pattern.shape, np.int64)
+    values = x.to_dense().numpy(force=True)
+    return np.array(values.clip(max=2**63 - 1) if values.dtype == np.uint64 else values, np.int64, order="C")
+
+
+def _numbers(resolved: Resolved, weights: Mapping[str, PatternedTensor]) -> dict[str, PatternedTensor]:
+    """The literal weights, in the dtype and on the device of the others."""
+    if not (names := [name for name, mention in resolved.tensors.items() if mention.is_number]):
+        return {}
+    floats = [x for x in weights.values() if x.dtype.is_floating_point]
+    dtype = reduce(torch.promote_types, [x.dtype for x in floats] or [torch.get_default_dtype()])
+    device = next((x.device for x in floats if not x.physical.is_cpu), "cpu")
+    return {name: PatternedTensor(torch.tensor(float(name), dtype=dtype, device=device)) for name in names}
+
+
+def measure(
+    resolved: Resolved, shapes: Mapping[str, tuple[int, ...]], given: Mapping[str, int], tables: Tables
+) -> dict[str, int]:
+    """The value of every size, from the shapes of the given tensors and the given sizes."""
+    lengths, places = resolved.lengths, resolved.places
+    sizes: dict[str, int] = {}
+    sources: dict[str, object] = {}
+
+    def learn(size: str, value: int, source: object, place: Place) -> None:
+        if sizes.setdefault(size, value) != value:
+            raise place.error(
+                f"{source} has length {value}, but it must match {sources[size]}, of length {sizes[size]}; "
+                "if they are meant to differ, give each its own size in a shape line"
+            )
+        sources.setdefault(size, source)
+
+    for name, shape in shapes.items():
+        for dim, length in enumerate(shape):
+            learn(lengths.axes[axis := Axis(name, dim)], length, axis, places[axis])
+    if given:
+        named = [(name, name, places[name]) for name in resolved.sizes]
+        for name, size, place in named + [(x.name, size, places[x]) for x, size in lengths.variables.items()]:
+            if name in given:
+                learn(size, _given_size(name, given[name], place), f"the given size of {name}", place)
+    for name in resolved.sizes:
+        if name not in sizes:
+            raise places[name].error(
+                f"no given tensor has {name} alone on an axis; give sizes such as {{{name!r}: 10}}"
+            )
+    for axis, size in lengths.axes.items():
+        if size in resolved.rules.formulas:
+            value = max(0, value_of(resolved.rules.formulas[size], sizes, {})[0])
+            learn(size, _given_size(size, value, places[axis]), f"{size} in the shape line", places[axis])
+        elif size not in sizes:
+            raise places[axis].error(_unknown_length(resolved, axis))
+    for axis, size, other, place in lengths.ties:
+        if sizes[size] != (theirs := sizes[lengths.axes[other]]):
+            raise place.error(
+                f"{axis} is tied to one axis of length {sizes[size]}, and to {other}, of length {theirs}; "
+                f"say which it has in a shape line for {axis.tensor}"
+            )
+    return sizes | _free_sizes(resolved, sizes, tables) if lengths.free else sizes
+
+
+def _given_size(name: str, value: Any, place: Place) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 0 <= int(value) <= MAX_AXIS_SIZE:
+        raise place.error(f"the size {name} must be an integer from 0 to 2**62, not {brief(value)}")
+    return int(value)
+
+
+def _unknown_length(resolved: Resolved, axis: Axis) -> str:
+    arity = len(resolved.tensors[axis.tensor].indices)
+    shape = ",".join("n" if dim == axis.dim else f"n{dim}" for dim in range(arity))
+    variable = next(
+        (x.name for x, uses in resolved.lengths.uses.items() if any(use.axis == axis for use in uses)), None
+    )
+    or_sizes = f", or give sizes such as {{{variable!r}: 10}}" if variable else ""
+    return f"no tensor tells this index's length; add a line such as 'shape {axis.tensor}[{shape}]'{or_sizes}"
+
+
+def _free_sizes(resolved: Resolved, sizes: Mapping[str, int], tables: Tables) -> dict[str, int]:
+    found = {}
+    for number in dict.fromkeys(variable.rule for variable in resolved.lengths.free):
+        rule = resolved.rules.rules[number]
+        free = {rule.names.index(x.name): x for x in resolved.lengths.free if x.rule == number}
+        for position, length in free_lengths(rule, resolved.rules, free, sizes, tables).items():
+            if math.isinf(length):
+                name = free[position].name
+                raise resolved.places[free[position]].error(
+                    f"nothing bounds {name}; if it is a size, name it in a shape line or in sizes, "
+                    f"and otherwise add a condition such as 'if {name} < 10'"
                 )
-        self._find_domains(rules)
-        #: The factors that stand for offsets and fixed positions, each with its domain.
-        self._indicators: dict[str, tuple[Index, str]] = {}
-        self._template = FGG()
-        for rule in rules:
-            self._template.new_rule(rule.lhs.name, self._graph(rule))
-        self._template.start = rules[0].lhs.name
-
-    @property
-    def terminals(self) -> list[str]:
-        """The names of the tensors that must be given."""
-        return [name for name, x in self._references.items() if name not in self._nonterminals and not x.is_number]
-
-    def bind(self, weights: Mapping[str, Any], given_sizes: Mapping[str, int], own_rules: bool) -> FGG:
-        """A grammar with these tensors. Without `own_rules`, its rules must not be changed."""
-        tensors = self._tensors(weights)
-        sizes = self._sizes(tensors, given_sizes)
-        for name, (index, domain) in self._indicators.items():
-            if index.variable is None and not -sizes[domain] <= index.offset < sizes[domain]:
-                raise index.place.error(f"index {index.offset} is outside an axis of length {sizes[domain]}")
-            tensors[name] = _indicator(sizes[domain], index.offset, index.variable is not None)
-        domains = {domain: RangeDomain(size) for domain, size in sizes.items()}
-        return with_weights(self._template, domains, tensors, own_rules)
-
-    def _find_domains(self, rules: list[WrittenRule]) -> None:
-        """Axes that share a variable in some rule have one domain, named after its first variable."""
-        axes = [(name, dim) for name, reference in self._references.items() for dim in range(len(reference.indices))]
-        sets, numbers = DisjointSets(), {axis: number for number, axis in enumerate(axes)}
-        sets.add(len(axes))
-        variables: list[tuple[int, Index]] = []
-        for rule in rules:
-            met: dict[str, int] = {}
-            for reference in rule.lhs, *rule.factors:
-                for dim, index in enumerate(reference.indices):
-                    variables.append((number := numbers[reference.name, dim], index))
-                    if index.variable is not None:
-                        sets.join(met.setdefault(index.variable, number), number)
-        names: dict[int, str] = {}
-        self._indices: dict[str, list[Index]] = {}
-        for number, index in sorted(variables, key=lambda pair: pair[1].variable is None):
-            if (root := sets.find(number)) not in names:
-                names[root] = index.variable or axes[number][0]
-                while names[root] in self._indices:
-                    names[root] += "'"
-            self._indices.setdefault(names[root], []).append(index)
-        self._domain = {axis: names[sets.find(number)] for axis, number in numbers.items()}
-
-    def _graph(self, rule: WrittenRule) -> Graph:
-        graph, nodes = Graph(), dict[Any, Node]()
-
-        def node(index: Index, domain: str) -> Node:
-            variable, offset, _ = index
-            if (key := (variable, offset, domain)) not in nodes:
-                plain = variable is not None and not offset
-                nodes[key] = graph.new_node(domain, variable if plain else None)
-                if not plain:
-                    name = f"{domain} = {offset}" if variable is None else f"{domain} {offset:+}"
-                    self._indicators.setdefault(name, (index, domain))
-                    source = [] if variable is None else [node(index._replace(offset=0), domain)]
-                    graph.new_edge(name, [*source, nodes[key]], is_terminal=True)
-            return nodes[key]
-
-        def attach(reference: Reference) -> list[Node]:
-            return [node(index, self._domain[reference.name, dim]) for dim, index in enumerate(reference.indices)]
-
-        graph.ext = attach(rule.lhs)
-        for factor in rule.factors:
-            terminal = factor.name not in self._nonterminals
-            graph.new_edge(factor.name, attach(factor), is_terminal=terminal, is_nonterminal=not terminal)
-        return graph
-
-    def _tensors(self, weights: Mapping[str, Any]) -> dict[str, PatternedTensor]:
-        for name in weights:
-            if name in self._nonterminals:
-                raise self._references[name].place.error(f"{name} has rules, so it cannot be given a tensor too")
-        tensors = {}
-        for name in self.terminals:
-            _, indices, place = self._references[name]
-            if name not in weights:
-                raise place.error(f"{name} has no rules, and no tensor was given for it")
-            tensors[name] = x = as_weights(weights[name])
-            if len(x.shape) != len(indices):
-                raise place.error(f"{name} has {len(indices)} indices, but its tensor has shape {tuple(x.shape)}")
-        if unused := [name for name in weights if name not in tensors]:
-            raise FormatError(f"a tensor was given for {unused[0]}, but no rule uses it")
-        dtypes = [x.dtype for x in tensors.values() if x.dtype.is_floating_point] or [torch.get_default_dtype()]
-        for name in (name for name, reference in self._references.items() if reference.is_number):
-            tensors[name] = PatternedTensor(torch.tensor(float(name), dtype=reduce(torch.promote_types, dtypes)))
-        return tensors
-
-    def _sizes(self, tensors: Mapping[str, PatternedTensor], given: Mapping[str, int]) -> dict[str, int]:
-        found: dict[str, tuple[int, str]] = {}
-
-        def learn(domain: str, size: int, source: str, place: Place) -> None:
-            known, earlier = found.setdefault(domain, (size, source))
-            if known != size:
-                raise place.error(f"{source} has length {size}, but it must match {earlier}, of length {known}")
-
-        for name, x in tensors.items():
-            for dim, (size, index) in enumerate(zip(x.shape, self._references[name].indices, strict=True)):
-                learn(self._domain[name, dim], size, f"axis {dim} of {name}", index.place)
-        for domain, indices in self._indices.items():
-            for variable, _, place in indices if given else ():
-                if variable is not None and variable in given:
-                    learn(domain, given[variable], f"the given size of {variable}", place)
-            if domain not in found:
-                example = f"{{{indices[0].variable or 'i'!r}: 10}}"
-                raise indices[0].place.error(f"no tensor tells this index's length; give sizes such as {example}")
-        return {domain: found[domain][0] for domain in self._indices}
+            found[rule.variables[position]] = int(length)
+    return found
 
 
-@remembered
-def notation(text: str) -> Notation:
-    return Notation(text)
+def _check_position(position: Position, length: int, sizes: Mapping[str, int], tables: Tables) -> None:
+    rule, axis, index, written = position
+    if written.is_literal:
+        if length and not -length <= written.offset < length:
+            raise written.place.error(f"index {written.offset} is outside an axis of length {length}")
+        return
+    ((lookup, _),) = index.terms
+    assert isinstance(lookup, Lookup)
+    if tables[lookup.table].max(initial=-1) < length:
+        return
+    # Only an entry that the rule can reach is at fault: a condition may keep it from padding.
+    own = set(variables_in([index]))
+    conditions = [condition for condition in rule.conditions if own.issuperset(variables_in([condition.difference]))]
+    cells = cells_where([sizes[size] for size in rule.variables], sizes, tables, index, conditions)
+    for row in np.flatnonzero(cells.values >= length)[:1]:
+        known: dict[Any, Any] = {
+            **sizes,
+            **{x: column[row] for x, column in zip(cells.variables, cells.columns, strict=True)},
+        }
+        where = ",".join(str(value_of(inner, known, tables)[0]) for inner in lookup.indices)
+        raise written.place.error(
+            f"{lookup.table}[{where}] is {cells.values[row]}, but {axis} has length {length}; "
+            "pad with a negative number, which falls off the axis"
+        )
 
 
-def _indicator(size: int, offset: int, relative: bool) -> PatternedTensor:
-    """True at one position, or at each pair (i, i + offset). Truth is one in every semiring."""
-    if not relative:
-        pattern = Pattern((), (Coordinate(size, offset % size),))
-    elif (count := size - abs(offset)) > 0:
-        strides = ((0, 1),) * (count > 1)
-        pattern = Pattern((count,), tuple(Coordinate(size, max(0, n), strides) for n in (-offset, offset))).squeezed()
-    else:
-        pattern = Pattern.empty((size, size))
-    return PatternedTensor.of(torch.tensor(True).expand(pattern.physical_shape), pattern, False)
+def _within_range(resolved: Resolved, name: str, table: Indices, sizes: Mapping[str, int]) -> Indices:
+    """A table whose arithmetic cannot overflow. An entry beyond every axis falls off just as well when it is cut."""
+    if not table.size or -MAX_TABLE_ENTRY <= table.min() <= table.max() <= MAX_TABLE_ENTRY:
+        return table
+    conditions = [condition for rule in resolved.rules.rules for condition in rule.conditions]
+    relations = {x.relation for x in conditions if any(y.table == name for y in lookups_in([x.difference]))}
+    if ">=" in relations or max(sizes.values(), default=0) > MAX_TABLE_ENTRY // 2:
+        raise resolved.tensors[name].place.error(f"{name} holds numbers beyond ±{MAX_TABLE_ENTRY:,}; renumber them")
+    return table if relations else table.clip(-MAX_TABLE_ENTRY, MAX_TABLE_ENTRY)  # equality survives wrapping round
+
+
+def _slip(resolved: Resolved, axis: Axis, shift: int, borrower: Axis) -> str:
+    def shape(of: Axis, length: str) -> str:
+        dims = range(len(resolved.tensors[of.tensor].indices))
+        names = (resolved.lengths.axes[Axis(of.tensor, dim)].upper() for dim in dims)
+        return (
+            f"{of.tensor}[{','.join(length if dim == of.dim else name for dim, name in zip(dims, names, strict=True))}]"
+        )
+
+    return (
+        f"{borrower.tensor} is taken to be as long as {axis.tensor}, so the last element of {axis.tensor} is never "
+        f"read; to read it, add the line 'shape {shape(axis, 'n')}, {shape(borrower, f'n+{shift}')}'"
+    )

@@ -14,11 +14,12 @@ from .axes import (
 )
 from .broadcast import broadcast, broadcast_shape, overlap, read, union
 from .intersect import intersect, restrict
+from .joins import GrowingJoin, Relation, SortedRows, match_rows
 from .listing import Collapse, collapse, listed, support, unite
 from .pattern import Coordinate, Pattern, Table
 from .pieces import concatenate, narrow, standardized, take
 from .reshape import reshape
-from .rows import Indices, match_rows, ranges, unique_rows
+from .rows import Indices, grouped, ranges, run_starts, unique_rows
 from .state import pattern_from_state, pattern_state
 
 __all__ = [
@@ -26,11 +27,14 @@ __all__ = [
     "Collapse",
     "Coordinate",
     "Gather",
+    "GrowingJoin",
     "IndexAxis",
     "Indices",
     "Pattern",
     "PhysicalAxis",
     "ProductAxis",
+    "Relation",
+    "SortedRows",
     "SumAxis",
     "Table",
     "axes_of",
@@ -38,6 +42,7 @@ __all__ = [
     "broadcast_shape",
     "collapse",
     "concatenate",
+    "grouped",
     "intersect",
     "listed",
     "match_rows",
@@ -53,6 +58,7 @@ __all__ = [
     "read",
     "reshape",
     "restrict",
+    "run_starts",
     "standardized",
     "support",
     "take",

@@ -5,8 +5,8 @@ from math import gcd
 
 import numpy as np
 
+from .joins import match_rows
 from .pattern import Coordinate, Pattern, Shape
-from .rows import match_rows
 
 Pairs = Sequence[tuple[int, int]]
 

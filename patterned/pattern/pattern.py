@@ -187,6 +187,11 @@ class Pattern:
         """Whether every cell is stored, in whatever order."""
         return self.count == prod(self.shape)
 
+    @property
+    def density(self) -> float:
+        """The share of the cells that is stored."""
+        return 1.0 if self.is_full else self.count / prod(self.shape)
+
     @cached_property
     def is_dense(self) -> bool:
         """Whether the storage is the tensor itself, but for axes of length 1."""

@@ -1,11 +1,9 @@
-"""Sorting and joining rows of integers, held as one array per column."""
+"""Sorting and grouping rows of integers, held as one array per column."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-
-from ..limits import check_memory
 
 Indices = NDArray[np.int64]
 
@@ -37,13 +35,16 @@ def ranges(starts: Indices, counts: Indices) -> Indices:
     return np.arange(ends[-1] if len(ends) else 0) + (starts - ends + counts).repeat(counts)
 
 
-def match_rows(left: Sequence[Indices], right: Sequence[Indices]) -> tuple[Indices, Indices]:
-    """Every pair of row numbers at which the left and the right rows are equal."""
-    keys = row_keys([np.concatenate(pair) for pair in zip(left, right, strict=True)])
-    wanted, offered = keys[: len(left[0])], keys[len(left[0]) :]
-    order = offered.argsort(kind="stable")
-    offered = offered[order]
-    starts = offered.searchsorted(wanted, "left")
-    counts = offered.searchsorted(wanted, "right") - starts
-    check_memory(48 * int(counts.sum()), f"listing {int(counts.sum()):,} matching pairs of cells")
-    return np.arange(len(wanted)).repeat(counts), order[ranges(starts, counts)]
+def run_starts(keys: Indices) -> Indices:
+    """Where each run of equal keys begins."""
+    fresh = np.empty(len(keys), bool)
+    fresh[:1] = True
+    np.not_equal(keys[1:], keys[:-1], out=fresh[1:])
+    return fresh.nonzero()[0]
+
+
+def grouped(keys: Indices, rows: Indices) -> Iterator[tuple[int, Indices]]:
+    """Each distinct key in rising order, with its rows in their own order."""
+    order = keys.argsort(kind="stable")
+    starts = run_starts(keys[order])
+    return zip(keys[order[starts]].tolist(), np.split(rows[order], starts[1:]), strict=False)

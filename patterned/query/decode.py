@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 from ..errors import LimitError, PatternedError, brief
-from ..grammar.derivation import FGGDerivation
-from ..grammar.fgg import FGG, FactorGraph
+from ..grammar import FGG, FactorGraph, FGGDerivation
 from ..semiring import Semiring, ViterbiSemiring
+from ..solve import Options
 from .distribution import Distribution
 from .forest import Choice, Choices, Forest, Item, Weights
 
@@ -31,6 +31,7 @@ def viterbi(
     batch: bool = True,
     tol: float = 1e-6,
     kmax: int = 1000,
+    way: str | None = None,
 ) -> Any:
     """The `FGGDerivation` of greatest weight for the cell `start_asst` of the start symbol.
 
@@ -38,7 +39,9 @@ def viterbi(
     nested lists with one derivation for each cell, or with `batch=False` the best of them all. The search
     is exact, so `tol` and `kmax` have no effect.
     """
-    distribution = Distribution(fgg, start_asst, batch, semiring or ViterbiSemiring(), best=True, tol=tol, kmax=kmax)
+    distribution = Distribution(
+        fgg, start_asst, batch, semiring or ViterbiSemiring(), way, best=True, options=Options(tol=tol, kmax=kmax)
+    )
     forest = Forest(distribution)
     search = _BestSearch(forest)
     return _for_each_start(distribution, forest, lambda item, weights: search.derivation(item(weights.argmax())))
@@ -54,6 +57,7 @@ def sample(
     batch: bool = True,
     seed: int | None = None,
     max_size: int = 10**6,
+    way: str | None = None,
 ) -> Any:
     """An `FGGDerivation` drawn with probability proportional to its weight, or a list of `n` independent ones.
 
@@ -64,7 +68,7 @@ def sample(
     for name, value in ("n", n), ("seed", seed), ("max_size", max_size):
         if not (isinstance(value, Integral) and int(value) >= 0) and (value is not None or name == "max_size"):
             raise PatternedError(f"{name} must be an integer of at least 0, not {brief(value)}")
-    distribution = Distribution(fgg, start_asst, batch, semiring)
+    distribution = Distribution(fgg, start_asst, batch, semiring, way)
     forest = Forest(distribution)
     sampler = _Sampler(forest, int(torch.randint(2**62, ()) if seed is None else seed), max_size)
 

@@ -5,26 +5,21 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .. import thresholds
 from ..errors import PatternedError, brief
-from ..grammar.domains import RangeDomain
-from ..grammar.factors import FiniteFactor
-from ..grammar.fgg import FGG, FactorGraph
+from ..grammar import FGG, FactorGraph, rules_of, sizes_of
 from ..pattern import Pattern, narrow, place
-from ..semiring import BoolSemiring, LogSemiring, MinPlusSemiring, RealSemiring, Semiring, ViterbiSemiring
+from ..rules import RuleSet
+from ..semiring import BuiltinSemiring, LogSemiring, RealSemiring, Semiring, ViterbiSemiring, is_native
+from ..solve import Options
 from ..tensor import PatternedTensor, in_semiring
-from ..transform.rewrite import singleton_fgg
-from .compiled import Compiled
-from .sum_product import SumProductCall
-
-# A start tensor this small is made dense just to say which of its cells is zero.
-_SMALL_BATCH = 2**20
-_ALWAYS_LOGS = LogSemiring, ViterbiSemiring
+from ..transform import singleton_fgg
+from .evaluation import evaluate
 
 
 class Distribution:
@@ -39,25 +34,27 @@ class Distribution:
         start_asst: Sequence[int] | None,
         batch: bool,
         given: Semiring | None,
+        way: str | None = None,
         best: bool = False,
-        **options: Any,
+        options: Options | None = None,
     ) -> None:
         if not isinstance(model, FGG | FactorGraph):
             raise PatternedError(f"a query needs an FGG or a FactorGraph, not a {type(model).__name__}")
         given = given or RealSemiring()
-        if not isinstance(given, (*_ALWAYS_LOGS, RealSemiring, MinPlusSemiring, BoolSemiring)):
+        if not is_native(given):
             raise PatternedError(f"a query takes weights in one of the built-in semirings, not {brief(given)}")
         self.fgg = fgg = model if isinstance(model, FGG) else singleton_fgg(model)
         self.start, self.shape = fgg.start.name, fgg.shape(fgg.start)
         self.start_asst = None if start_asst is None else self._checked(start_asst)
         self.batch = batch and start_asst is None
         self.semiring = (ViterbiSemiring if best else LogSemiring)(torch.float64, given.device)
-        self._options = options
+        self._options, self._way = options or Options(), way
 
-        structure = Compiled.of(fgg).structure
+        self.rules = rules = rules_of(fgg)
+        self.sizes = sizes_of(fgg, rules)
         #: The nonterminals that the start symbol needs.
-        self.nonterminals = [name for component in structure.components([self.start]) for name in component]
-        used = {name for lhs in self.nonterminals for name in structure.edge_names(lhs)}
+        self.nonterminals = [name for component in rules.components([self.start]) for name in component]
+        used = {name for lhs in self.nonterminals for name in rules.reads(lhs)}
         weights = {name: factor.weights for name, factor in fgg.factors.items() if name in used}
         #: The log-weights of the factors that the start symbol needs, each in storage of its own.
         self.logs = {name: _as_logs(name, x, given) for name, x in weights.items()}
@@ -65,20 +62,18 @@ class Distribution:
         self.dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
 
     def inside(
-        self, targets: Sequence[str], fgg: FGG | None = None, probes: Mapping[str, PatternedTensor] | None = None
+        self, targets: Sequence[str], rules: RuleSet | None = None, probes: Mapping[str, PatternedTensor] | None = None
     ) -> list[PatternedTensor]:
-        """Some nonterminals' tensors, in the model or in a variant of it that has further factors, `probes`."""
-        fgg = fgg or self.fgg
-        Compiled.of(fgg)
-        twin = FGG()
-        vars(twin).update(vars(fgg), factors={})  # the same rules, and so the same plans
-        unused = {name: nothing(factor.shape) for name, factor in self.fgg.factors.items()}
-        for name, logs in {**unused, **self.logs, **(probes or {})}.items():
-            twin.factors[name] = FiniteFactor(map(RangeDomain, logs.pattern.shape), logs)
-        call = SumProductCall(twin, targets, self.semiring, **self._options)
-        # Whether a system counts as critical depends on how finely its weights were given.
-        call.options = replace(call.options, epsilon=torch.finfo(self.dtype).eps)
-        return call.run()
+        """Some nonterminals' tensors, under the model's rules or a variant that has further factors, `probes`."""
+        unused = {name: nothing(factor.shape) for name, factor in self.fgg.factors.items() if name not in self.logs}
+        weights = {**unused, **self.logs, **(probes or {})}
+        how: dict[str, Any] = {
+            "semiring": self.semiring,
+            "options": self._options,
+            "way": self._way,
+            "given_as": self.dtype,
+        }
+        return evaluate(rules or self.rules, weights, self.sizes, targets=targets, **how)
 
     def totals(self, z: PatternedTensor) -> Tensor:
         """The finite log of the total weight: one number, or for a batch, one for each cell of the start tensor."""
@@ -87,17 +82,18 @@ class Distribution:
             totals = place(*narrow(z.physical, z.pattern, picks), -math.inf).reshape(())
         elif not self.batch:
             totals = self.semiring.sum(z.physical.reshape(-1), 0)
-        elif z.pattern.is_full or math.prod(self.shape) <= _SMALL_BATCH:
+        elif z.pattern.is_full or math.prod(self.shape) <= thresholds.SMALL_BATCH:
             totals = z.to_dense()
         else:
-            raise self._unusable(-math.inf, " at some of its cells")
+            raise self.unusable(-math.inf, " at some of its cells")
         if len(bad := (~totals.isfinite()).nonzero()):
             cell = tuple(bad[0].tolist())
             shown = self.start_asst or cell
-            raise self._unusable(totals[cell].item(), f" at {shown}" if shown else "")
+            raise self.unusable(totals[cell].item(), f" at {shown}" if shown else "")
         return totals
 
-    def _unusable(self, total: float, where: str) -> PatternedError:
+    def unusable(self, total: float, where: str = "") -> PatternedError:
+        """The error for a total weight that is zero or infinite."""
         what = f"{brief(self.start)}{where}"
         if total > 0 and self.semiring.selective:
             return PatternedError(f"{what} has no best derivation: a weight is infinite, or a cycle gains weight")
@@ -124,19 +120,14 @@ def nothing(shape: Sequence[int], default: float = -math.inf, dtype: torch.dtype
     return PatternedTensor.of(torch.zeros(0, dtype=dtype), Pattern.empty(shape), default)
 
 
-def _as_logs(name: str, x: PatternedTensor, given: Semiring) -> PatternedTensor:
+def _as_logs(name: str, x: PatternedTensor, given: BuiltinSemiring) -> PatternedTensor:
     if x.dtype.is_complex:
         raise PatternedError("a grammar's weights cannot be complex")
     physical, pattern = in_semiring(x, given)
     values = physical.to(torch.float64, copy=True)
-    if isinstance(given, MinPlusSemiring):
-        values = -values
-    elif not isinstance(given, _ALWAYS_LOGS):
-        if (values < 0).any():
-            raise PatternedError(
-                f"factor {brief(name)} has the negative weight {values.min().item():g}, so derivations have no "
-                "probabilities; if the weights are logarithms, pass semiring=LogSemiring()"
-            )
-        zero = values == 0  # the logarithm's derivative there would put NaN into a gradient
-        values = values.masked_fill(zero, 1).log().masked_fill(zero, -math.inf)
-    return PatternedTensor.of(values, pattern, -math.inf)
+    if not given.logarithmic and (values < 0).any():
+        raise PatternedError(
+            f"factor {brief(name)} has the negative weight {values.min().item():g}, so derivations have no "
+            "probabilities; if the weights are logarithms, pass semiring=LogSemiring()"
+        )
+    return PatternedTensor.of(given.to_logs(values), pattern, -math.inf)

@@ -6,28 +6,22 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
+from .. import thresholds
 from ..errors import PatternedError, brief
-from ..grammar.fgg import FGG, FactorGraph
-from ..grammar.graph import EdgeLabel, Graph, Node
-from ..grammar.hrg import HRGRule
+from ..grammar import FGG, FactorGraph, HRGRule
 from ..limits import check_memory
 from ..pattern import Pattern
+from ..rules import RuleSet
 from ..semiring import Semiring
 from ..tensor import PatternedTensor
-from ..util import FreshNames
-from .compiled import Compiled
+from ..util import CACHE
 from .distribution import Distribution, nothing
-
-# Up to this many examples, a backward pass for each is quicker than one second derivative for all.
-_FEW_EXAMPLES = 32
-
-#: For the plans of a grammar, those of the variant that `marginals` last made from it.
-_probed_plans: WeakKeyDictionary[Compiled, Compiled] = WeakKeyDictionary()
+from .inference import Inference, TableModel
+from .probes import Probed, probe_nonterminals, probe_variables
 
 
 def expected_counts(
@@ -36,14 +30,15 @@ def expected_counts(
     *,
     semiring: Semiring | None = None,
     batch: bool = True,
+    way: str | None = None,
 ) -> dict[str, PatternedTensor]:
     """For each factor, by name, how often a random derivation uses each of its cells, on average.
 
     The weights are real, unless `semiring` says otherwise. Derivations are those of the cell `start_asst`
     of the start symbol. Without one, each cell is an example in a batch and their counts are added up; with
-    `batch=False` the cell is as random as the rest.
+    `batch=False` the cell is as random as the rest. `way` is as in `sum_product`.
     """
-    with _derivatives(fgg, start_asst, batch, semiring) as run:
+    with _derivatives(fgg, start_asst, batch, semiring, way) as run:
         counts = run.counts(run.distribution.logs)
     factors, dtype = run.distribution.fgg.factors, run.distribution.dtype
     return {name: counts[name] if name in counts else nothing(x.shape, 0.0, dtype) for name, x in factors.items()}
@@ -56,6 +51,7 @@ def marginals(
     semiring: Semiring | None = None,
     batch: bool = True,
     rule: HRGRule | None = None,
+    way: str | None = None,
 ) -> dict[Any, PatternedTensor]:
     """For each nonterminal, by name, how often a random derivation passes through each cell, on average.
 
@@ -63,19 +59,17 @@ def marginals(
     For a `FactorGraph`, or one `rule` of a grammar, the keys are instead its internal nodes, and each tensor
     has the axes of the externals and then that of the node. The rest is as in `expected_counts`.
     """
-    with _derivatives(fgg, start_asst, batch, semiring) as run:
-        distribution = run.distribution
-        if rule is None and not isinstance(fgg, FGG):
-            (rule,) = distribution.fgg.all_rules()
-        if rule is not None and not any(rule is known for known in distribution.fgg.all_rules()):
+    with _derivatives(fgg, start_asst, batch, semiring, way) as run:
+        if rule is None and isinstance(fgg, FGG):
+            return _marginals_of_nonterminals(run)
+        known = run.distribution.fgg.all_rules()
+        number = 0 if rule is None else next((n for n, other in enumerate(known) if other is rule), None)
+        if number is None:
             raise PatternedError(f"rule must be one of the grammar's all_rules(), not {brief(rule)}")
-        probed = _Probed(distribution)
-        probes = probed.at_nonterminals() if rule is None else probed.at_nodes(rule)
-        original = Compiled.of(distribution.fgg)
-        probed.fgg.compiled = _probed_plans.get(original)
-        _probed_plans[original] = Compiled.of(probed.fgg)
-        counts = run.counts(probed.probes, probed.fgg)
-    return {key: counts[name] for key, name in probes.items()}
+        model = _as_tables(run.distribution) if way is None else None
+        found = _marginals_of_variables(run, number) if model is None else _marginals_of_tables(run.distribution, model)
+    nodes = known[number].rhs.nodes()
+    return {nodes[variable]: marginal for variable, marginal in found.items()}
 
 
 def entropy(
@@ -84,12 +78,13 @@ def entropy(
     *,
     semiring: Semiring | None = None,
     batch: bool = True,
+    way: str | None = None,
 ) -> Tensor:
     """The entropy, in nats, of a random derivation: of its rules and the values of all their nodes.
 
     For a batch, it has the start symbol's shape. The arguments are those of `expected_counts`.
     """
-    with _derivatives(fgg, start_asst, batch, semiring) as run:
+    with _derivatives(fgg, start_asst, batch, semiring, way) as run:
         logs = run.distribution.logs
         finite = [x.physical.nan_to_num(0, 0, 0) for x in logs.values()]
         totals = run.totals(logs)
@@ -98,7 +93,7 @@ def entropy(
             pairs = zip(run.gradients(total, logs, linked), finite, strict=True)
             return sum(((counts * x).sum() for counts, x in pairs), total.new_zeros(()))
 
-        if not totals.numel() or (totals.numel() > _FEW_EXAMPLES and not run.linked):
+        if not totals.numel() or (totals.numel() > thresholds.FEW_EXAMPLES and not run.linked):
             # Differentiating by each example's share gives all the means at once, but uses up the second derivative.
             shares = torch.ones_like(totals, requires_grad=True)
             mean = mean_log_weight((shares * totals).sum(), linked=True)
@@ -117,7 +112,7 @@ class _Derivatives:
         self.distribution = distribution
         self.linked = any(x.physical.requires_grad for x in distribution.logs.values())
 
-    def totals(self, inputs: Mapping[str, PatternedTensor], variant: FGG | None = None) -> Tensor:
+    def totals(self, inputs: Mapping[str, PatternedTensor], variant: RuleSet | None = None) -> Tensor:
         """The logs of the total weights, as a function of some factors' log-weights."""
         for x in inputs.values():
             x.physical.requires_grad_()
@@ -130,7 +125,9 @@ class _Derivatives:
             return list(map(torch.zeros_like, storage))
         return torch.autograd.grad(total, storage, retain_graph=True, create_graph=linked, materialize_grads=True)
 
-    def counts(self, inputs: Mapping[str, PatternedTensor], variant: FGG | None = None) -> dict[str, PatternedTensor]:
+    def counts(
+        self, inputs: Mapping[str, PatternedTensor], variant: RuleSet | None = None
+    ) -> dict[str, PatternedTensor]:
         found = self.gradients(self.totals(inputs, variant).sum(), inputs, self.linked)
         pairs = zip(inputs.items(), found, strict=True)
         return {name: PatternedTensor.of(grad.to(self.distribution.dtype), x.pattern, 0.0) for (name, x), grad in pairs}
@@ -146,49 +143,59 @@ def _derivatives(*arguments: Any) -> Iterator[_Derivatives]:
         yield _Derivatives(distribution)
 
 
-class _Probed:
-    """A variant of a grammar with further factors, the probes. They are all one, and their counts are marginals."""
+def _marginals_of_nonterminals(run: _Derivatives) -> dict[Any, PatternedTensor]:
+    distribution, rules = run.distribution, run.distribution.rules
+    probed, supports = CACHE.get("probed", probe_nonterminals, rules, owner=rules), _supports(distribution)
+    found = _probe_counts(run, probed, supports)
+    shapes = {label.name: distribution.fgg.shape(label) for label in distribution.fgg.nonterminals()}
+    return {name: nothing(shape, 0.0, distribution.dtype) for name, shape in shapes.items()} | found
 
-    def __init__(self, distribution: Distribution) -> None:
-        self._original = original = distribution.fgg
-        self.fgg, self.probes = FGG(original.start)._sharing(original), dict[str, PatternedTensor]()
-        for source in original, *(rule.rhs for rule in original.all_rules()):
-            self.fgg._adopt_labels(source)
-        self._names = FreshNames(label.name for label in self.fgg.edge_labels())
-        with torch.no_grad():
-            inside = distribution.inside(distribution.nonterminals)
-        self._supports = {name: x.pattern for name, x in zip(distribution.nonterminals, inside, strict=True)}
 
-    def at_nonterminals(self) -> dict[Any, str]:
-        """Give X the one rule X → probe X', and X' the rules of X. Returns the name of each probe."""
-        found = {}
-        for label in self.fgg.nonterminals():
-            rhs = Graph()
-            rhs.ext = map(Node, label.type)
-            found[label.name] = self._probe(rhs, rhs.ext, self._support(label))
-            inner = rhs.new_edge(self._names.numbered(label.name), rhs.ext, is_nonterminal=True).label
-            self.fgg.add_rule(HRGRule(label, rhs))
-            for rule in self._original.rules(label):
-                self.fgg.add_rule(HRGRule(inner, rule.rhs))
-        return found
+def _marginals_of_variables(run: _Derivatives, number: int) -> dict[Any, PatternedTensor]:
+    distribution, rules = run.distribution, run.distribution.rules
+    probed, rule = CACHE.get(("probed", number), probe_variables, rules, number, owner=rules), rules.rules[number]
+    support = _supports(distribution)[rule.lhs.name]
+    patterns = {x: support.beside(Pattern.dense((distribution.sizes[rule.variables[x]],))) for x in probed.probes}
+    return _probe_counts(run, probed, patterns)
 
-    def at_nodes(self, rule: HRGRule) -> dict[Any, str]:
-        """Put a probe on the externals and each other node of one rule. Returns the name of each probe."""
-        rhs, support = rule.rhs.copy(), self._support(rule.lhs)
-        found = {
-            node: self._probe(rhs, (*rhs.ext, node), support.beside(Pattern.dense(self.fgg.shape([node]))))
-            for node in rhs.nodes()
-            if node not in rhs.ext
-        }
-        for other in self._original.all_rules():
-            self.fgg.add_rule(HRGRule(rule.lhs, rhs) if other is rule else other)
-        return found
 
-    def _support(self, label: EdgeLabel) -> Pattern:
-        return self._supports.get(label.name) or Pattern.empty(self.fgg.shape(label))
+def _supports(distribution: Distribution) -> dict[str, Pattern]:
+    """The cells of each nonterminal that a derivation can use."""
+    rules = distribution.rules
+    with torch.no_grad():
+        inside = distribution.inside(distribution.nonterminals)
+    empty = {
+        name: Pattern.empty(distribution.sizes[size] for size in rules.shapes[name]) for name in rules.nonterminals
+    }
+    return empty | {name: x.pattern for name, x in zip(distribution.nonterminals, inside, strict=True)}
 
-    def _probe(self, rhs: Graph, nodes: Sequence[Node], pattern: Pattern) -> str:
-        name = rhs.new_edge(self._names.numbered("probe"), nodes, is_terminal=True).label.name
-        check_memory(8 * pattern.count, f"a marginal of {pattern.count:,} cells")
-        self.probes[name] = PatternedTensor.of(torch.zeros(pattern.physical_shape).double(), pattern, -math.inf)
-        return name
+
+def _probe_counts(run: _Derivatives, probed: Probed, patterns: Mapping[Any, Pattern]) -> dict[Any, PatternedTensor]:
+    probes = {}
+    for key, name in probed.probes.items():
+        check_memory(8 * patterns[key].count, f"a marginal of {patterns[key].count:,} cells")
+        ones = torch.zeros(patterns[key].physical_shape, dtype=torch.float64)
+        probes[name] = PatternedTensor.of(ones, patterns[key], -math.inf)
+    counts = run.counts(probes, probed.rules)
+    return {key: counts[name] for key, name in probed.probes.items()}
+
+
+def _as_tables(distribution: Distribution) -> TableModel | None:
+    """The model as plain tables, if it is one closed rule of finite factors that have no structure to follow."""
+    (rule, *others), logs = distribution.rules.rules, distribution.logs
+    if others or rule.lhs.name != distribution.start or distribution.shape:
+        return None
+    if not all(name in logs for name, _ in rule.factors):
+        return None
+    if not all(x.pattern.is_full and x.pattern.count and x.physical.max() < math.inf for x in logs.values()):
+        return None
+    scopes: list[Any] = [indices for _, indices in rule.factors]
+    tables = [logs[name].to_dense() for name, _ in rule.factors]
+    return TableModel([distribution.sizes[size] for size in rule.variables], scopes, tables)
+
+
+def _marginals_of_tables(distribution: Distribution, model: TableModel) -> dict[Any, PatternedTensor]:
+    total, found = Inference.of(model, {}).marginals(distribution.semiring)
+    if total == -math.inf:
+        raise distribution.unusable(total)
+    return {variable: PatternedTensor(marginal.to(distribution.dtype)) for variable, marginal in enumerate(found)}

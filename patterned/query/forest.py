@@ -8,22 +8,21 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..contract import Operand, Problem, best_order
-from ..grammar.derivation import FGGDerivation
-from ..grammar.graph import Edge
-from ..grammar.hrg import HRGRule
-from ..pattern import Indices, match_rows
-from ..tensor import PatternedTensor, einsum
+from ..contract import Estimate, Problem, pair_up, private_sums
+from ..grammar import Edge, FGGDerivation, HRGRule
+from ..pattern import Indices, SortedRows, match_rows
+from ..rules import Reference, Rule, RuleSet
+from ..tensor import PatternedTensor
 from .distribution import Distribution
+from .evaluation import evaluate
 
 Nodes = tuple[int, ...]
 Weights = NDArray[np.float64]
@@ -36,7 +35,7 @@ class Chart:
         self.tensor, self.name, self.step = tensor, name, step
         self._plain = tensor.pattern.plain_dims
         self._listed = [dim for dim in range(len(tensor.pattern.axes)) if dim not in self._plain]
-        self._sorted: dict[Nodes, tuple[Indices, list[Indices]]] = {}
+        self._sorted: dict[Nodes, SortedRows] = {}
 
     @cached_property
     def _rows(self) -> tuple[list[Indices], Weights]:
@@ -52,14 +51,8 @@ class Chart:
         columns, blocks = self._rows
         bound = tuple([number for number, dim in enumerate(self._listed) if nodes[dim] in known])
         if bound not in self._sorted:
-            order = np.lexsort([columns[n] for n in reversed(bound)]) if bound else np.arange(len(blocks))
-            self._sorted[bound] = order, [columns[n][order] for n in bound]
-        order, keys = self._sorted[bound]
-        start, stop = 0, len(order)
-        for number, column in zip(bound, keys, strict=True):
-            index = known[nodes[self._listed[number]]]
-            start, stop = (start + column[start:stop].searchsorted((index, index + 1))).tolist()
-        rows = order[start:stop]
+            self._sorted[bound] = SortedRows([columns[number] for number in bound], len(blocks))
+        rows = self._sorted[bound].find([known[nodes[self._listed[number]]] for number in bound])
 
         weights = blocks[(slice(None), *[known.get(nodes[dim], slice(None)) for dim in self._plain])][rows]
         which, *within = found = (weights > -math.inf).nonzero()
@@ -191,35 +184,54 @@ class Forest:
         """The last step of a rule, or None if the rule is zero everywhere."""
         skeleton, sizes = rule.rhs.skeleton(), self._fgg.shape(rule.rhs.nodes())
         operands = [(self._charts[name], nodes) for name, nodes in skeleton.edges]
-        users = Counter([*skeleton.externals, *(node for _, nodes in operands for node in set(nodes))])
         if 0 in sizes or not all(chart.tensor.pattern.count for chart, _ in operands):
             return None
-        loose = [size for node, size in enumerate(sizes) if node not in users]
-
-        def partial(*factors: tuple[Chart, Nodes]) -> tuple[Chart, Nodes]:
-            users.subtract(node for _, nodes in factors for node in set(nodes))
-            kept = tuple({node: None for _, nodes in factors for node in nodes if users[node]})
-            users.update(kept)
-            arguments: list[Any] = [part for chart, nodes in factors for part in (chart.tensor, nodes)]
-            product = einsum(*arguments, kept, semiring=self._semiring)
-            return Chart(product, step=Step(_fewest_first(factors, kept, sizes), kept)), kept
+        attached = set(skeleton.externals).union(*(nodes for _, nodes in operands))
+        loose = [size for node, size in enumerate(sizes) if node not in attached]
 
         if len(operands) > 1:
-            operands = [partial(x) if any(users[node] == 1 for node in x[1]) else x for x in operands]
+            sums = private_sums([nodes for _, nodes in operands], skeleton.externals)
+            reduced = self._partial_products(operands, [((number,), kept) for number, kept in sums.items()], sizes)
+            for number, partial in zip(sums, reduced, strict=True):
+                operands[number] = partial
         if len(operands) > 2:
-            estimates = [Operand(frozenset(nodes), _density(chart)) for chart, nodes in operands]
-            *inner, last = best_order(Problem(estimates, frozenset(skeleton.externals), sizes))
-            for left, right in inner:
-                operands.append(partial(operands[left], operands[right]))
-            operands = [operands[number] for number in last]
+            estimates = [Estimate(frozenset(nodes), chart.tensor.pattern.density) for chart, nodes in operands]
+            *inner, last = pair_up(Problem(estimates, frozenset(skeleton.externals), sizes))
+            operands += self._partial_products(
+                operands, [((x.left, x.right), tuple(sorted(x.kept))) for x in inner], sizes
+            )
+            operands = [operands[last.left], operands[last.right]]
         if not all(chart.tensor.pattern.count for chart, _ in operands):
             return None
         repeats = 0.0 if self._semiring.selective else sum(map(math.log, loose))
         return Step(_fewest_first(operands, skeleton.externals, sizes), skeleton.externals, rule, repeats)
 
+    def _partial_products(
+        self, operands: Sequence[tuple[Chart, Nodes]], products: Sequence[tuple[Nodes, Nodes]], sizes: Nodes
+    ) -> list[tuple[Chart, Nodes]]:
+        """A chart for each product, which is its operands by number and the nodes that it keeps.
 
-def _density(chart: Chart) -> float:
-    return chart.tensor.pattern.count / max(1, math.prod(chart.tensor.pattern.shape))
+        A product takes the next free number, so later ones can use it.
+        """
+        if not products:
+            return []
+        scopes, rules = [nodes for _, nodes in operands] + [kept for _, kept in products], []
+        for out, (factors, _) in enumerate(products, len(operands)):
+            own = list(dict.fromkeys(node for factor in factors for node in scopes[factor]))
+            lhs, *rhs = (Reference(str(x), tuple(map(own.index, scopes[x]))) for x in (out, *factors))
+            rules.append(Rule(lhs, tuple(rhs), tuple(str(sizes[node]) for node in own)))
+        shapes = {str(number): tuple(str(sizes[node]) for node in scope) for number, scope in enumerate(scopes)}
+        weights = {str(number): chart.tensor for number, (chart, _) in enumerate(operands)}
+        targets = [rule.lhs.name for rule in rules]
+        rule_set = RuleSet(targets[-1], tuple(rules), shapes, frozenset(weights))
+        named_sizes = {str(size): size for size in sizes}
+        tensors = evaluate(rule_set, weights, named_sizes, targets=targets, semiring=self._semiring, way="dense")
+        found = list(operands)
+        for (factors, kept), tensor in zip(products, tensors, strict=True):
+            found.append(
+                (Chart(tensor, step=Step(_fewest_first([found[x] for x in factors], kept, sizes), kept)), kept)
+            )
+        return found[len(operands) :]
 
 
 def _fewest_first(operands: Sequence[tuple[Chart, Nodes]], known: Nodes, sizes: Nodes) -> list[tuple[Chart, Nodes]]:

@@ -1,153 +1,169 @@
-"""Exact inference in a plain factor graph: one contraction, and one backward pass through it."""
+"""Exact inference in a plain factor graph, for `patterned infer` and for the marginals of a `FactorGraph`.
+
+The tables are first cut down by their values, which no plan may look at. What is left is one rule for `evaluate`,
+and the marginals are one backward pass through it.
+"""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping
-from math import isqrt
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
-from ..contract import Equation, Plan, plan_einsum
-from ..errors import LimitError, PatternedError
-from ..limits import check_memory, memory_limit
+from ..errors import LimitError
+from ..limits import check_memory
 from ..pattern import Indices, Pattern
-from ..semiring import LogSemiring, Semiring, ViterbiSemiring
+from ..rules import Reference, Rule, RuleSet
+from ..semiring import LogSemiring, Semiring
+from ..tensor import PatternedTensor
+from .evaluation import evaluate
 
-Table = NDArray[np.float64]
+Scope = tuple[int, ...]
 
-# Of each step's operands and result, about this many copies are alive during the backward pass.
-_COPIES = 3
+_TOTAL = "total"
 
 
 class TableModel(NamedTuple):
-    """Variables with the given domain sizes, and a table of plain weights over each scope."""
+    """Variables with the given domain sizes, and a table of float64 log-weights, below +∞, over each scope."""
 
     sizes: list[int]
-    scopes: list[tuple[int, ...]]
-    tables: list[Table]
+    scopes: list[Scope]
+    tables: list[Tensor]
 
 
-class Inference:
-    """A model given some evidence. Values that the evidence or the tables' zeros rule out are dropped first."""
+class Inference(NamedTuple):
+    """A model given some evidence."""
 
-    def __init__(self, model: TableModel, evidence: Mapping[int, int]) -> None:
+    sizes: Sequence[int]
+    #: For each variable, the values that neither the evidence nor the tables' zeros rule out.
+    values: Sequence[Indices]
+    #: Tables over those values, on the variables that have several. No scope lies within another.
+    tables: Mapping[Scope, Tensor]
+
+    @staticmethod
+    def of(model: TableModel, evidence: Mapping[int, int]) -> Inference:
         check_memory(32 * sum(model.sizes), f"a model with {sum(model.sizes):,} values of variables")
-        self._sizes = model.sizes
-        self._impossible = PatternedError(
-            "the evidence has probability zero" if evidence else "every assignment of the model has weight zero"
-        )
-        self._values = [np.array([evidence[v]]) if v in evidence else np.arange(n) for v, n in enumerate(model.sizes)]
-        loose = sorted(set(range(len(model.sizes))).difference(*model.scopes))
+        values = _possible_values(model, evidence)
+        if not all(map(len, values)):
+            return Inference(model.sizes, values, {(): torch.tensor(-math.inf, dtype=torch.float64)})
+        loose = sorted(set(range(len(values))).difference(*model.scopes))
         scopes = [*model.scopes, *((variable,) for variable in loose), ()]
-        tables = self._narrow(scopes, [*model.tables, *(np.ones(model.sizes[v]) for v in loose), np.ones(())])
+        ones = [
+            torch.zeros([model.sizes[x] for x in scope], dtype=torch.float64) for scope in scopes[len(model.scopes) :]
+        ]
+        narrowed = [
+            _narrowed(scope, table, values) for scope, table in zip(scopes, [*model.tables, *ones], strict=True)
+        ]
+        return Inference(model.sizes, values, _merged(narrowed))
 
-        free = [[variable for variable in scope if len(self._values[variable]) > 1] for scope in scopes]
-        with np.errstate(divide="ignore"):
-            self._logs = _merged(free, [np.log(table).squeeze() for table in tables])
+    def total(self, semiring: Semiring | None = None) -> Tensor:
+        """The logarithm of the total weight, or in the Viterbi semiring of the greatest."""
+        return self._evaluate(self.tables, semiring or LogSemiring())
 
-    def log_total(self) -> float:
-        """The natural logarithm of the total weight."""
-        return self._contract(LogSemiring(), differentiate=False)[0]
+    def marginals(self, semiring: Semiring | None = None) -> tuple[float, list[Tensor]]:
+        """The `total`, and unless that is −∞, each variable's distribution. They are linked to the tables.
 
-    def marginals(self) -> list[Table]:
-        """Each variable's distribution."""
-        return self._by_variable(self._contract(LogSemiring(), differentiate=True)[1])
+        In the Viterbi semiring, the distributions mark one best assignment.
+        """
+        linked = any(table.requires_grad for table in self.tables.values())
+        homes: dict[int, Scope] = {}
+        for scope in self.tables:  # the widest come first, so few need a gradient
+            if not all(variable in homes for variable in scope):
+                homes.update(dict.fromkeys(scope, scope))
+        wanted = {scope: self.tables[scope] for scope in homes.values()}
+        with torch.enable_grad():
+            wanted = {scope: x if x.requires_grad else x.detach().requires_grad_() for scope, x in wanted.items()}
+            total = self._evaluate({**self.tables, **wanted}, semiring or LogSemiring())
+            if total.item() == -math.inf:
+                return -math.inf, []
+            joint = torch.autograd.grad(total, list(wanted.values()), create_graph=linked) if wanted else ()
+        joints, marginals = dict(zip(wanted, joint, strict=True)), []
+        for variable, (size, values) in enumerate(zip(self.sizes, self.values, strict=True)):
+            if variable in homes:
+                others = [dim for dim, other in enumerate(homes[variable]) if other != variable]
+                shares = joints[homes[variable]].sum(others) if others else joints[homes[variable]]
+                shares = shares / shares.sum()
+            else:
+                shares = total.new_ones(1)
+            if len(values) < size:
+                shares = shares.new_zeros(size).index_put((torch.from_numpy(values),), shares)
+            marginals.append(shares)
+        return total.item(), marginals
 
-    def best_assignment(self) -> list[int]:
-        """A value for each variable, which together have the greatest weight."""
-        marks = self._by_variable(self._contract(ViterbiSemiring(), differentiate=True)[1])
-        return [int(mark.argmax()) for mark in marks]
-
-    def _narrow(self, scopes: list[tuple[int, ...]], full: list[Table]) -> list[Table]:
-        """The tables on the values that are left once every value has a non-zero entry in every table."""
-        users = defaultdict(list)
-        for factor, scope in enumerate(scopes):
-            for variable in scope:
-                users[variable].append(factor)
-        tables, waiting = full.copy(), set(range(len(full)))
-        while waiting:
-            table, scope = full[factor := waiting.pop()], scopes[factor]
-            for dim, variable in enumerate(scope):
-                if len(self._values[variable]) < self._sizes[variable]:
-                    table = table.take(self._values[variable], dim)
-            tables[factor] = table
-            if table.all():
-                continue
-            if not table.any():
-                raise self._impossible
-            for dim, variable in enumerate(scope):
-                if not (possible := table.any(tuple(d for d in range(len(scope)) if d != dim))).all():
-                    self._values[variable] = self._values[variable][possible]
-                    waiting.update(users[variable])
-                    break
-        return tables
-
-    def _contract(self, semiring: Semiring, differentiate: bool) -> tuple[float, dict[int, Table]]:
-        """The total, and its gradient summed down to each free variable."""
-        scopes, storage = tuple(self._logs), [torch.as_tensor(logs) for logs in self._logs.values()]
+    def _evaluate(self, tables: Mapping[Scope, Tensor], semiring: Semiring) -> Tensor:
+        counts = [len(values) if len(values) > 1 else 1 for values in self.values]
+        variables = tuple(map(str, counts))
+        factors = tuple(Reference(f"table {number}", scope) for number, scope in enumerate(tables))
+        shapes = {_TOTAL: ()} | {
+            x.name: tuple([variables[v] for v in scope]) for x, scope in zip(factors, tables, strict=True)
+        }
+        rules = RuleSet(
+            _TOTAL, (Rule(Reference(_TOTAL, ()), factors, variables),), shapes, frozenset(shapes) - {_TOTAL}
+        )
+        weights = {
+            factor.name: PatternedTensor.of(x, Pattern.dense(x.shape), semiring.zero)
+            for factor, x in zip(factors, tables.values(), strict=True)
+        }
         try:
-            plan, segments = _planned(scopes, storage, differentiate)
+            return evaluate(rules, weights, dict(zip(variables, counts, strict=True)), semiring=semiring, way="dense")[
+                0
+            ].physical
         except LimitError as error:
             raise LimitError(f"the model is too wide: {error}") from None
 
-        homes: dict[int, int] = {}
-        for factor in sorted(range(len(scopes)), key=lambda factor: -len(scopes[factor])) if differentiate else ():
-            if not all(variable in homes for variable in scopes[factor]):
-                homes.update(dict.fromkeys(scopes[factor], factor))
-                storage[factor].requires_grad_()
-        with torch.enable_grad():
-            total = plan.run(storage, semiring, segments)
-            if total.item() == semiring.zero:
-                raise self._impossible
-            if homes:
-                total.backward()
-        sums = {}
-        for variable, factor in homes.items():
-            others = tuple(dim for dim, other in enumerate(scopes[factor]) if other != variable)
-            sums[variable] = np.asarray(storage[factor].grad).sum(others)
-        return total.item(), sums
 
-    def _by_variable(self, sums: Mapping[int, Table]) -> list[Table]:
-        return [_spread(sums.get(v, np.ones(1)), self._values[v], size) for v, size in enumerate(self._sizes)]
-
-
-def _planned(scopes: tuple[tuple[int, ...], ...], storage: list[torch.Tensor], differentiate: bool) -> tuple[Plan, int]:
-    """A plan that fits in memory, and the number of segments in which to run it."""
-    plan = plan_einsum(Equation(scopes, ()), tuple(Pattern.dense(x.shape) for x in storage))
-    elements, segments = plan.peak, 1
-    if differentiate:
-        elements = sum(term.pattern.count for term in plan.terms)
-        if 8 * _COPIES * elements > memory_limit():  # trade a second forward pass for memory
-            segments = max(1, isqrt(_COPIES * elements // max(1, plan.peak)))
-            elements = max(plan.peak, elements // segments + segments * plan.peak // _COPIES)
-    widest = max(len(term.letters) for term in plan.terms)
-    check_memory(8 * _COPIES * elements, f"a plan with a table over {widest} variables")
-    return plan, segments
+def _possible_values(model: TableModel, evidence: Mapping[int, int]) -> list[Indices]:
+    """The values that are left once each has a non-zero entry in every table: generalized arc consistency."""
+    values = [np.array([evidence[v]]) if v in evidence else np.arange(size) for v, size in enumerate(model.sizes)]
+    supports = {factor: table.numpy(force=True) > -np.inf for factor, table in enumerate(model.tables)}
+    waiting, users = {factor for factor, support in supports.items() if not support.all()}, defaultdict(list)
+    for factor in waiting:
+        for variable in model.scopes[factor]:
+            users[variable].append(factor)
+    while waiting:
+        support, scope = supports[factor := waiting.pop()], model.scopes[factor]
+        for dim, variable in enumerate(scope):
+            if len(values[variable]) < model.sizes[variable]:
+                support = support.take(values[variable], dim)
+        for dim, variable in enumerate(() if support.all() else scope):
+            if not (possible := support.any(tuple(other for other in range(len(scope)) if other != dim))).all():
+                values[variable] = values[variable][possible]
+                waiting.update(users[variable])
+                break
+    return values
 
 
-def _merged(scopes: list[list[int]], logs: list[Table]) -> dict[tuple[int, ...], Table]:
+def _narrowed(scope: Scope, table: Tensor, values: Sequence[Indices]) -> tuple[Scope, Tensor]:
+    """A table on the possible values, with one axis, in rising order, for each variable that has several."""
+    for dim in reversed(range(len(scope))):
+        own = values[scope[dim]]
+        if len(own) == 1:
+            table = table.select(dim, int(own[0]))
+        elif len(own) < table.shape[dim]:
+            table = table.index_select(dim, torch.from_numpy(own).to(table.device))
+    free = [variable for variable in scope if len(values[variable]) > 1]
+    ordered = sorted(set(free))
+    if free != ordered:
+        table = torch.einsum(table, list(map(ordered.index, free)), list(range(len(ordered))))
+    return tuple(ordered), table
+
+
+def _merged(tables: Sequence[tuple[Scope, Tensor]]) -> dict[Scope, Tensor]:
     """Add each table into one that has all its variables, which costs far less than a planned step."""
-    merged: dict[tuple[int, ...], Table] = {}
-    holders: dict[int, list[tuple[int, ...]]] = defaultdict(list)
-    for scope, table in sorted(zip(scopes, logs, strict=True), key=lambda pair: -len(set(pair[0]))):
-        own = tuple(sorted(set(scope)))
-        subscripts: list[Any] = [table, list(map(own.index, scope)), list(range(len(own)))]
-        table = np.einsum(*subscripts)
-        candidates = min((holders[variable] for variable in own), key=len, default=[])
-        home = next((other for other in candidates if set(own).issubset(other)), own)
-        if home not in merged:
-            for variable in own:
-                holders[variable].append(own)
-        spread = table[tuple(slice(None) if variable in own else None for variable in home)]
-        merged[home] = merged.get(home, 0) + spread
+    merged: dict[Scope, Tensor] = {}
+    holders: dict[int, list[Scope]] = defaultdict(list)
+    for scope, table in sorted(tables, key=lambda pair: -len(pair[0])):
+        candidates = min((holders[variable] for variable in scope), key=len, default=[])
+        home = next((other for other in candidates if set(scope).issubset(other)), scope)
+        if home in merged:
+            merged[home] = merged[home] + table[tuple(slice(None) if x in scope else None for x in home)]
+        else:
+            merged[home] = table
+            for variable in scope:
+                holders[variable].append(scope)
     return merged
-
-
-def _spread(weights: Table, values: Indices, size: int) -> Table:
-    result = np.zeros(size)
-    result[values] = weights / weights.sum()
-    return result

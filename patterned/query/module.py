@@ -8,13 +8,11 @@ from typing import Any
 from torch import nn
 
 from ..errors import PatternedError, brief
-from ..grammar.factors import as_weights
-from ..grammar.fgg import FGG
-from ..notation.binding import notation
+from ..grammar import FGG, as_weights, bound_rules, is_index_factor, with_factors
+from ..notation import bind, tensor_names, text_as_fgg
 from ..semiring import Semiring
-from ..tensor import Nonphysical, PatternedTensor
-from .compiled import with_weights
-from .sum_product import sum_product
+from ..tensor import Nonphysical, PatternedTensor, as_patterned
+from .sum_product import prepare_with
 
 
 class GrammarModule(nn.Module):
@@ -42,11 +40,11 @@ class GrammarModule(nn.Module):
         self._patterns: dict[str, Nonphysical] = {}
         held: dict[str, Any] = {}
         if isinstance(self._rules, FGG):
-            held = {name: factor.weights for name, factor in self._rules.factors.items()}
-            self._rules.factors = {}
-        self._check_names([*(weights or {}), *frozen])
+            factors = self._rules.factors
+            held = {name: factors.pop(name).weights for name in list(factors) if not is_index_factor(factors[name])}
+        tables = self._check_names([*(weights or {}), *frozen])
         for name, values in (held | dict(weights or {})).items():
-            x = as_weights(values)
+            x = as_patterned(values) if name in tables else as_weights(values)
             self._patterns[name] = x.nonphysical()
             if isinstance(values, nn.Parameter):  # shared with whoever else holds it
                 self.register_parameter(_key(name), values)
@@ -61,24 +59,37 @@ class GrammarModule(nn.Module):
 
     def fgg(self, /, **weights: Any) -> FGG:
         """The grammar that a call with these weights would solve, for queries such as `viterbi`."""
-        return self._bind(weights, own_rules=True)
+        if isinstance(self._rules, str):
+            return text_as_fgg(self._rules, self.weights() | weights, self.sizes)
+        return self._with_weights(self._rules, weights, own_rules=True)
 
     def forward(self, /, **weights: Any) -> PatternedTensor:
         """The start symbol's tensor."""
-        return sum_product(self._bind(weights, own_rules=False), semiring=self.semiring, **self.options)
-
-    def _bind(self, given: Mapping[str, Any], own_rules: bool) -> FGG:
-        weights = self.weights() | dict(given)
         if isinstance(self._rules, str):
-            return notation(self._rules).bind(weights, self.sizes, own_rules)
-        self._check_names(list(given))
-        return with_weights(self._rules, self._rules.domains, weights, own_rules)
+            bound = bind(self._rules, self.weights() | weights, self.sizes)
+        else:
+            bound = bound_rules(self._with_weights(self._rules, weights, own_rules=False))
+        return prepare_with(bound, semiring=self.semiring, **self.options).run()[0]
 
-    def _check_names(self, names: list[str]) -> None:
-        rules = self._rules
-        known = set(notation(rules).terminals if isinstance(rules, str) else (x.name for x in rules.terminals()))
-        if unknown := [name for name in names if name not in known]:
-            raise PatternedError(f"{brief(unknown[0])} is not a terminal of the grammar")
+    def _with_weights(self, rules: FGG, given: Mapping[str, Any], own_rules: bool) -> FGG:
+        self._check_names(list(given))
+        return with_factors(rules, rules.domains, {**rules.factors, **self.weights(), **given}, own_rules=own_rules)
+
+    def _check_names(self, names: list[str]) -> frozenset[str]:
+        """Refuse a name that the rules do not take. Returns the names of the look-up tables."""
+        if isinstance(self._rules, str):
+            known, tables = tensor_names(self._rules, names, self.sizes)
+        else:
+            known, tables = [label.name for label in self._rules.terminals()], frozenset()
+        if unknown := set(names).difference(known):
+            raise PatternedError(f"{brief(min(unknown))} is not a terminal of the grammar")
+        return tables
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
+        if isinstance(self._rules, FGG):  # stored states may hold the cells of index factors, which are not weights
+            for name in self._rules.factors.keys() - self._patterns.keys():
+                state_dict.pop(prefix + _key(name), None)
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
 
 
 def _key(name: str) -> str:

@@ -1,11 +1,11 @@
-"""Each semiring's arithmetic, its batched-product kernel and that kernel's derivative."""
+"""Each semiring's arithmetic, and its stated properties. No other package tests the class of a semiring."""
 
 from .base import Semiring
 from .boolean import BoolSemiring
-from .builtin import BuiltinSemiring
+from .builtin import BuiltinSemiring, is_native
 from .log import LogSemiring
 from .real import RealSemiring
-from .tropical import MinPlusSemiring, TropicalSemiring, ViterbiSemiring
+from .tropical import MinPlusSemiring, ViterbiSemiring
 
 __all__ = [
     "BoolSemiring",
@@ -14,6 +14,6 @@ __all__ = [
     "MinPlusSemiring",
     "RealSemiring",
     "Semiring",
-    "TropicalSemiring",
     "ViterbiSemiring",
+    "is_native",
 ]

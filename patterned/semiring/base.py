@@ -23,6 +23,10 @@ class Semiring(ABC):
 
     zero: float
     one: float
+    #: Whether the operations are + and × of numbers, which may then be negative.
+    is_real = False
+    #: Whether torch's own sparse kernels give this semiring's products.
+    uses_sparse_kernels = False
 
     def __init__(self, dtype: torch.dtype | None = None, device: torch.device | str = "cpu") -> None:
         self.fixed_dtype = dtype
@@ -130,6 +134,6 @@ class Semiring(ABC):
 
     def solve(self, a: Any, b: Any) -> Tensor:
         """The least x with x = a·x ⊕ b, where b is a vector or a matrix."""
-        from ..query.linear import solve_linear
+        from ..query import solve_linear
 
         return solve_linear(a, b, self).to_dense()

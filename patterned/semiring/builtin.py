@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .base import Semiring
 
+Array = NDArray[Any]
 Gradients = tuple[Tensor | None, Tensor | None]
 
 
@@ -24,6 +26,10 @@ class BuiltinSemiring(Semiring):
     times: np.ufunc
     #: Whether a sum is always one of its terms.
     selective = False
+    #: Whether an element is `sign` times the logarithm of a weight, so that a product adds.
+    logarithmic = False
+    #: +1 if a larger element is a greater weight, and −1 if it is a greater cost.
+    sign = 1
 
     @abstractmethod
     def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, Any]:
@@ -40,6 +46,25 @@ class BuiltinSemiring(Semiring):
     @abstractmethod
     def from_real(self, weights: Tensor) -> Tensor:
         """Plain, non-negative weights as elements of this semiring."""
+
+    def to_logs(self, x: Tensor) -> Tensor:
+        """The logarithms of the weights that some floats stand for. The gradient at a weight of 0 is 0."""
+        if self.logarithmic:
+            return x if self.sign > 0 else -x
+        zero = x == 0
+        return x.masked_fill(zero, 1).log().masked_fill(zero, -math.inf)
+
+    def term_shares(self, terms: Array, totals: Array, sums: Array) -> Array:
+        """The derivative of a sum by each of its terms. Term k belongs to the sum `sums[k]`, which is `totals[k]`.
+
+        The terms of one sum are neighbours. Of those that tie for best, the first gets the whole derivative.
+        """
+        parts = torch.from_numpy(terms)
+        shares = self.part_gradient(parts, torch.from_numpy(totals), torch.ones_like(parts)).numpy()
+        if self.selective:
+            winners = np.flatnonzero(shares)
+            shares[winners[1:][sums[winners[1:]] == sums[winners[:-1]]]] = 0
+        return shares
 
     def kept_operands(self, a: Tensor, b: Tensor, memo: Any) -> tuple[Tensor, Tensor]:
         """What autograd must keep alive of a product's operands for `product_gradients`."""
@@ -59,11 +84,16 @@ class BuiltinSemiring(Semiring):
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         if (a.requires_grad or b.requires_grad) and torch.is_grad_enabled():
-            return _Product.apply(self, a, b)
+            return _Matmul.apply(self, a, b)
         return self.product(a, b)[0]
 
 
-class _Product(torch.autograd.Function):
+def is_native(semiring: Semiring) -> TypeGuard[BuiltinSemiring]:
+    """Whether a semiring brings its own kernels and derivatives. Any other runs under autograd."""
+    return isinstance(semiring, BuiltinSemiring)
+
+
+class _Matmul(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, semiring: BuiltinSemiring, a: Tensor, b: Tensor) -> Tensor:
         result, ctx.memo = semiring.product(a, b)
@@ -88,6 +118,12 @@ def add_logs(x: Tensor, y: Tensor, zero: float) -> Tensor:
     if total.numel() and has_nan(total.detach()):
         return total.masked_fill(x.isinf() & y.isinf() & (x != y), zero)
     return total
+
+
+def call_kernel(kernel: Callable[..., Any], *operands: Tensor) -> Any:
+    """A kernel's result or results, in storage of torch's own, which unlike NumPy's can be resized."""
+    found = kernel(*(x.detach().contiguous().numpy() for x in operands))
+    return [torch.from_numpy(x).clone() for x in found] if isinstance(found, tuple) else torch.from_numpy(found).clone()
 
 
 def has_kernel(a: Tensor, b: Tensor) -> bool:

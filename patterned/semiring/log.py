@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .. import thresholds
 from .allocation import room_for
-from .builtin import BuiltinSemiring, Gradients, add_logs, has_kernel, has_nan
+from .builtin import BuiltinSemiring, Gradients, add_logs, call_kernel, has_kernel, has_nan
 from .real import RealSemiring, plain_product, product_like
 
 _REAL = RealSemiring()
@@ -33,6 +33,7 @@ class LogSemiring(BuiltinSemiring):
 
     zero, one = -math.inf, 0.0
     plus, times = np.logaddexp, np.add
+    logarithmic = True
 
     def from_real(self, weights: Tensor) -> Tensor:
         return weights.log()
@@ -151,8 +152,8 @@ def _wide_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """Each entry relative to its own largest term. The memo is minus the result, or −∞ where that is."""
     from ..kernels.products import max_plus, sum_of_exponentials
 
-    peak = max_plus(a, b)
-    result = sum_of_exponentials(torch.ones_like(a), a, b, (-peak).nan_to_num_(posinf=0)).log_().add_(peak)
+    peak = call_kernel(max_plus, a, b)
+    result = call_kernel(sum_of_exponentials, torch.ones_like(a), a, b, (-peak).nan_to_num_(posinf=0)).log_().add_(peak)
     return result, (-result).masked_fill_(result == -math.inf, -math.inf)
 
 
@@ -160,8 +161,8 @@ def _wide_gradients(a: Tensor, b: Tensor, negated: Tensor, grad: Tensor, needs: 
     from ..kernels.products import sum_of_exponentials
 
     return (
-        sum_of_exponentials(grad, negated, b.mT, a) if needs[0] else None,
-        sum_of_exponentials(grad.mT, negated.mT, a, b.mT).mT if needs[1] else None,
+        call_kernel(sum_of_exponentials, grad, negated, b.mT, a) if needs[0] else None,
+        call_kernel(sum_of_exponentials, grad.mT, negated.mT, a, b.mT).mT if needs[1] else None,
     )
 
 

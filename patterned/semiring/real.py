@@ -22,6 +22,11 @@ class RealSemiring(BuiltinSemiring):
 
     zero, one = 0, 1
     plus, times = np.add, np.multiply
+    is_real = uses_sparse_kernels = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.uses_sparse_kernels = False  # they would pass by whatever the subclass overrides
 
     def working_dtype(self, dtypes: Sequence[torch.dtype]) -> torch.dtype:
         dtype = Semiring.working_dtype(self, dtypes)

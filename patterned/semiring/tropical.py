@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .. import thresholds
 from .base import Semiring
-from .builtin import BuiltinSemiring, Gradients, add_logs, has_kernel
+from .builtin import BuiltinSemiring, Gradients, add_logs, call_kernel, has_kernel
 
 
 class TropicalSemiring(BuiltinSemiring):
@@ -20,9 +20,7 @@ class TropicalSemiring(BuiltinSemiring):
 
     one = 0.0
     times = np.add
-    selective = True
-    #: +1 if larger is better, −1 if smaller is.
-    sign: int
+    selective = logarithmic = True
 
     def from_real(self, weights: Tensor) -> Tensor:
         return self._oriented(weights.log())
@@ -73,7 +71,7 @@ class TropicalSemiring(BuiltinSemiring):
             return Semiring.matmul(self, a, b), None
         from ..kernels.products import max_plus
 
-        return self._oriented(max_plus(self._oriented(a), self._oriented(b))), None
+        return self._oriented(call_kernel(max_plus, self._oriented(a), self._oriented(b))), None
 
     def product_gradients(self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]) -> Gradients:
         if memo is None:
@@ -95,7 +93,7 @@ class TropicalSemiring(BuiltinSemiring):
         if a.shape[2] > 1 and a.numel() * b.shape[2] > thresholds.COMPILED_TROPICAL_TERMS and has_kernel(a, b):
             from ..kernels.products import arg_max_plus
 
-            best, winners = arg_max_plus(a, b)
+            best, winners = call_kernel(arg_max_plus, a, b)
         else:
             blocks = a.split(max(1, thresholds.TERMS_AT_ONCE // b.numel()), 1)
             found = [add_logs(rows.unsqueeze(2), b.mT.unsqueeze(1), -math.inf).max(3) for rows in blocks]

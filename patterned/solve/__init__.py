@@ -1,1 +1,34 @@
-"""The solve package."""
+"""The least solution of x = F(x), and its adjoint. All that is known of F is the `System` protocol."""
+
+from .linear import Array, Matrix, Sparsity
+from .monomials import ONE, Monomials, products, times
+from .options import METHODS, Options, Rounding
+from .outcome import Doubt, Report, Solved
+from .plain import iterate_plainly
+from .polynomials import Polynomials, Terms
+from .solution import Solution, solve
+from .system import Copies, Point, System
+
+__all__ = [
+    "METHODS",
+    "ONE",
+    "Array",
+    "Copies",
+    "Doubt",
+    "Matrix",
+    "Monomials",
+    "Options",
+    "Point",
+    "Polynomials",
+    "Report",
+    "Rounding",
+    "Solution",
+    "Solved",
+    "Sparsity",
+    "System",
+    "Terms",
+    "iterate_plainly",
+    "products",
+    "solve",
+    "times",
+]

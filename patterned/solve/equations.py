@@ -1,62 +1,78 @@
-"""A system and its values, seen as equations over the non-negative reals."""
+"""A system in the real or the log semiring, seen as equations over the non-negative reals.
+
+Newton's method and the tests for divergence work on this view alone, so they serve both semirings.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from fractions import Fraction
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..engine.memory import Array, Memory
-from ..engine.system import System
-from ..pattern import Indices
-from ..semiring import BuiltinSemiring, LogSemiring
-from .linear import Krylov, Matrix, Repeated, Solver
-from .options import EPSILON
-
-#: Carries gradients back through the earlier stages, and gives their effect if each input is off by its last place.
-Upstream = Callable[[Memory], float]
-
-# Above this many unknowns, elimination can cost far more than a few dozen products with the Jacobian.
-KRYLOV_UNKNOWNS = 1500
-_EXACT_FACTORS = 20_000
-# An unknown that outgrows its unit by this factor gets a new one.
-_OUTGROWN = 8.0
-# Logarithms this large have few digits left, and come only from divergence.
-_RUNAWAY = 1e11
-# One this low stands for zero, as -1e30 often does. A step relative to it would be lost in rounding.
-_MASKED = -1e11
+from .. import thresholds, tolerances
+from ..tolerances import EPSILON
+from .linear import Array, Krylov, Matrix, Repeated, Solver
+from .options import Options
+from .system import Point, System
 
 
+@dataclass(frozen=True)
 class Equations:
-    """x = F(x) in the real semiring, where the numbers in memory are the unknowns themselves."""
+    """The real semiring, where the stored numbers are the unknowns themselves."""
 
-    def __init__(
-        self, system: System, memory: Memory, semiring: BuiltinSemiring, upstream: Upstream | None = None
-    ) -> None:
-        self.system, self.memory, self.semiring, self.upstream = system, memory, semiring, upstream
-        # Where the platform has wider floats, scalar residuals use them, and ill-conditioning costs no digits.
-        self._wide = None if system.batches or isinstance(semiring, LogSemiring) else np.longdouble
+    system: System
 
     @staticmethod
-    def of(system: System, memory: Memory, semiring: BuiltinSemiring, upstream: Upstream | None) -> Equations:
-        return (LogEquations if isinstance(semiring, LogSemiring) else Equations)(system, memory, semiring, upstream)
+    def around(system: System, stored: Array) -> tuple[Equations, Array]:
+        """Coordinates that suit a stored point, and that point in them."""
+        if not system.semiring.logarithmic:
+            return Equations(system), stored
+        equations = LogEquations(system, np.where(np.isfinite(stored), stored, 0))
+        return equations, equations.decode(stored)
 
-    def restrict(self, part: Indices) -> Equations:
-        return type(self)(self.system.restrict(part), self.memory, self.semiring, self.upstream)
+    @staticmethod
+    def from_below(system: System) -> tuple[Equations, Array]:
+        """A lower bound on the solution from which to start, in coordinates that suit it."""
+        if system.semiring.logarithmic:
+            return Equations.around(system, _rough_logs(system))
+        # From zero, Newton's first step would mostly just find the constant term, at the cost of a Jacobian.
+        return Equations(system), system.zeros() if system.linear else system.constant_term()
 
-    def rounding_gain(self, x: Array, weights: Array) -> float:
-        """How many units in the last place `weights` · F(x) moves if each of the circuit's inputs moves by one."""
-        if self.upstream is None:
-            return 0.0
-        self.store(x)
-        memos = self.system.run(self.memory, self.semiring)
-        gradients, units = self.memory.gradients(), self.sensitivities()
-        seed = weights / (weights @ x)
-        self.system.pull_back(self.memory, gradients, self.semiring, memos, seed if units is None else seed * units)
-        return self.upstream(gradients)
+    def encode(self, x: Array) -> Array:
+        """The numbers that the semiring stores for x."""
+        return x
+
+    def decode(self, stored: Array) -> Array:
+        return stored
+
+    def at(self, x: Array) -> Point:
+        return self.system.at(self.encode(x))
+
+    def residual(self, point: Point, x: Array) -> Array:
+        """F(x) − x, where `point` is `at(x)`."""
+        return point.residual()
+
+    def exact_residual(self, x: Array) -> Array | None:
+        return self.at(x).exact_residual() if self.system.wide_residuals else None
+
+    def jacobian(self, point: Point, wide: bool = False) -> Matrix:
+        return point.jacobian(wide)
+
+    def solver(self, point: Point, options: Options, shift: float = 0.0) -> Solver | None:
+        """A solver for (1 + shift) I − J by the cheapest means, or None if the series in J diverges."""
+        # In logarithms each copy has units of its own, so they are copies no more.
+        copies = None if self.system.semiring.logarithmic else point.copies()
+        if copies is not None and len(copies.unknowns) <= options.matrix_free_above:
+            one = copies.matrix.factor(shift)
+            return None if one is None else Repeated(one, copies.unknowns)
+        if self.system.size <= options.matrix_free_above or shift:
+            return self.jacobian(point).factor(shift)
+        times = self._multiplier(point) if self.system.matrix_free else self.jacobian(point).multiplier()
+        return Krylov.of(self.system.size, times, lambda: self.jacobian(point).factor())
+
+    def _multiplier(self, point: Point) -> Callable[[Array, bool], Array]:
+        return point.times
 
     def magnitude(self, shares: Array | None = None) -> float:
         """By how much rounding errors exceed the unit in the last place: at most, or on a weighted average."""
@@ -64,167 +80,85 @@ class Equations:
 
     def is_rounding(self, residual: Array, x: Array) -> bool:
         """Whether a residual is no more than the error of computing it."""
-        return self._wide is None and bool((np.abs(residual) <= EPSILON * x).all())
+        return not self.system.wide_residuals and bool((np.abs(residual) <= EPSILON * x).all())
 
-    def start(self) -> Array:
-        """A lower bound on the solution."""
-        # From zero, Newton's first step would mostly just find the constant term, at the cost of a Jacobian.
-        return (
-            np.zeros(self.system.size) if self.system.linear else self.system.constant_term(self.memory, self.semiring)
-        )
+    def is_outgrown(self, x: Array) -> bool:
+        """Whether x needs other coordinates."""
+        return False
 
-    def rescaled(self, x: Array) -> Array:
-        """The same point, in coordinates that suit its size better if there are any."""
-        return x
-
-    def encode(self, x: Array, unknowns: Indices | slice = slice(None), sign: int = 1) -> Array:
-        return x
-
-    def decode(self, stored: Array, unknowns: Indices | slice = slice(None), sign: int = 1) -> Array:
-        return stored
-
-    def store(self, x: Array) -> None:
-        self.system.put(self.memory, self.encode(x))
-
-    def current(self) -> Array:
-        return self.decode(self.system.get(self.memory))
-
-    def step(self, stored: Array) -> Array:
-        """F, on numbers as they are stored."""
-        self.system.put(self.memory, stored)
-        self.system.run(self.memory, self.semiring)
-        return self.system.get(self.memory, twins=True)
-
-    def residual(self, x: Array) -> Array:
-        """F(x) − x. The Jacobian is taken at the last point given here."""
-        if self._wide is None:
-            return self.decode(self.step(self.encode(x))) - x
-        self.store(x)
-        return (self.system.monomials.sums(self.memory.scalars, self.semiring, self._wide) - x).astype(np.float64)
-
-    def exact_residual(self, x: Array) -> Array | None:
-        """F(x) − x in rational arithmetic, or None if the system is not a modest one of finite scalars."""
-        monomials = self.system.monomials
-        if self._wide is None or len(monomials.factors) > _EXACT_FACTORS:
-            return None
-        self.store(x)
-        if not np.isfinite(factors := self.memory.scalars[monomials.factors]).all():
-            return None
-        exact: Any = np.frompyfunc(Fraction, 1, 1)
-        sums = np.add.reduceat(np.multiply.reduceat(exact(factors), monomials.starts), monomials.sum_starts)
-        return (sums - exact(x)).astype(np.float64)
-
-    def jacobian(self, wide: bool = False) -> Matrix:
-        return Matrix(*self.system.jacobian(self.memory, self.semiring, self._wide if wide else None))
-
-    def solver(self, shift: float = 0.0) -> Solver | None:
-        """A solver for (1 + shift) I − J by the cheapest means, or None if the series in J diverges."""
-        copies = self.system.copies if self.semiring.zero == 0 else None  # in logs, each copy has its own units
-        if copies is not None and len(copies.numbers) <= KRYLOV_UNKNOWNS:
-            values = [paths.derivatives(self.memory, self.semiring, copies.dims) for paths in self.system.paths]
-            one = Matrix(copies.sparsity, np.concatenate(values)).factor(shift)
-            return None if one is None else Repeated(one, copies.numbers)
-        if self.system.size <= KRYLOV_UNKNOWNS or shift:
-            return self.jacobian().factor(shift)
-        from scipy.sparse import csr_array
-
-        rows, columns, stored = self.system.scalar_derivatives(self.memory, self.semiring)
-        inside = rows >= 0
-        rows, columns, stored = rows[inside], columns[inside], stored[inside]
-        scaled = self.decode(self.semiring.times(stored, self.encode(np.ones(len(rows)), columns)), rows)
-        scalars = csr_array((scaled, (rows, columns)), (self.system.size,) * 2)
-        return Krylov.of(self.system.size, partial(self._times, scalars), lambda: self.jacobian().factor())
-
-    def _times(self, scalars: Array, vector: Array, transposed: bool) -> Array:
-        result = (scalars.T if transposed else scalars) @ vector
-        sign = -1 if transposed else 1
-        # Logarithms have no sign, so the two signs go through separately.
-        signed = [(1, vector)] if self.semiring.zero == 0 else [(1, vector.clip(0)), (-1, (-vector).clip(0))]
-        for paths, ends in zip(self.system.paths, self.system.path_unknowns, strict=True):
-            outs, ins = ends[::sign]
-            for factor, part in signed:
-                operand = self.encode(np.where(ins >= 0, part[ins], 0), ins, sign)
-                values = self.decode(paths.apply(self.memory, self.semiring, operand, transposed), outs, sign)
-                result += factor * np.bincount(outs[outs >= 0], values[outs >= 0], len(vector))
-        return result
-
-    def dependencies(self, alive: Array) -> tuple[Array, Indices, Indices]:
-        """With just the `alive` unknowns non-zero: which equations are, and the non-zero derivatives."""
-        zero = self.semiring.zero
-        reached = self.step(np.where(alive, float(self.semiring.one), zero)) != zero
-        sparsity, values = self.system.jacobian(self.memory, self.semiring)
-        return reached, sparsity.rows[values != zero], sparsity.columns[values != zero]
-
-    def sensitivities(self) -> Array | None:
-        """The derivative of each unknown with respect to the number stored for it; None stands for ones."""
+    def sensitivities(self, x: Array) -> Array | None:
+        """The derivative of each unknown by the number stored for it; None stands for ones."""
         return None
 
 
+@dataclass(frozen=True)
 class LogEquations(Equations):
-    """The log semiring, with each unknown measured in units of an estimate of its own size."""
+    """The log semiring, with each unknown measured in a unit near its own size."""
 
-    def __init__(
-        self, system: System, memory: Memory, semiring: BuiltinSemiring, upstream: Upstream | None = None
-    ) -> None:
-        super().__init__(system, memory, semiring, upstream)
-        self._units = np.zeros(system.size)
+    #: The logarithm of each unit.
+    units: Array
+
+    def encode(self, x: Array) -> Array:
+        return np.log(x) + self.units
+
+    def decode(self, stored: Array) -> Array:
+        return np.exp(stored - self.units)
+
+    def residual(self, point: Point, x: Array) -> Array:
+        return np.where(self.units < tolerances.MASKED_LOG, 0, self.decode(point.value) - x)
+
+    def jacobian(self, point: Point, wide: bool = False) -> Matrix:
+        sparsity, stored = point.jacobian()
+        # An unknown that is zero stays so, and passes no gradient on.
+        columns = np.where(point.x > -np.inf, self.units, -np.inf)[sparsity.columns]
+        rows = self.units[sparsity.rows]
+        alive = (columns > -np.inf) & (rows >= tolerances.MASKED_LOG)
+        return Matrix(sparsity, np.where(alive, np.exp(stored + (columns - rows)), 0))
+
+    def _multiplier(self, point: Point) -> Callable[[Array, bool], Array]:
+        def times(vector: Array, transposed: bool) -> Array:
+            # Logarithms have no sign, so the two signs go through separately.
+            units = -self.units if transposed else self.units
+            above, below = (point.times(np.log(part.clip(0)) + units, transposed) for part in (vector, -vector))
+            return np.exp(above - units) - np.exp(below - units)
+
+        return times
 
     def magnitude(self, shares: Array | None = None) -> float:
-        sizes = np.where(self._units < _MASKED, 1, np.abs(self._units).clip(1))
+        sizes = np.where(self.units < tolerances.MASKED_LOG, 1, np.abs(self.units).clip(1))
         return float(sizes.max() if shares is None else shares @ sizes / shares.sum())
 
     def is_rounding(self, residual: Array, x: Array) -> bool:
-        return bool((np.abs(residual) <= 2 * EPSILON * np.abs(self._units).clip(1) * x).all())
+        return bool((np.abs(residual) <= 2 * EPSILON * np.abs(self.units).clip(1) * x).all())
 
-    def start(self) -> Array:
-        """Iterate until each unknown has about the right size, or some are seen to run away."""
-        stored = np.full(self.system.size, -np.inf)
-        for step in range(1, self.system.size + 1):
-            before, stored = stored, np.maximum(stored, self.step(stored))
-            if not (stored > before + 1).any():
-                break
-            if ((before > -np.inf) == (stored > -np.inf)).all() and (
-                stored.max() > _RUNAWAY or (step >= 16 and step.bit_count() == 1 and self._diverges(before, stored))
-            ):
-                break
-        return self._in_own_units(stored)
+    def is_outgrown(self, x: Array) -> bool:
+        return bool(x.max() > tolerances.OUTGROWN)
 
-    def _diverges(self, before: Array, after: Array) -> bool:
-        """Whether some of the last step's gains, passed through the Jacobian, return at least themselves."""
-        gains = np.nan_to_num(self._in_own_units(after) - self.decode(before))
-        jacobian = self.jacobian()
-        for _ in range(16):
-            if not (lost := (gains > 0) & ~(jacobian.times(gains) >= gains)).any():
-                return bool(gains.any())
-            gains[lost] = 0
-        return False
-
-    def residual(self, x: Array) -> Array:
-        return np.where(self._units < _MASKED, 0, super().residual(x))
-
-    def rescaled(self, x: Array) -> Array:
-        return self._in_own_units(self.encode(x)) if x.max() > _OUTGROWN else x
-
-    def current(self) -> Array:
-        return self._in_own_units(self.system.get(self.memory))
-
-    def _in_own_units(self, stored: Array) -> Array:
-        self._units = np.where(np.isfinite(stored), stored, 0)
-        return self.decode(stored)
-
-    def encode(self, x: Array, unknowns: Indices | slice = slice(None), sign: int = 1) -> Array:
-        return np.log(x) + sign * self._units[unknowns]
-
-    def decode(self, stored: Array, unknowns: Indices | slice = slice(None), sign: int = 1) -> Array:
-        return np.exp(stored - sign * self._units[unknowns])
-
-    def jacobian(self, wide: bool = False) -> Matrix:
-        sparsity, stored = self.system.jacobian(self.memory, self.semiring)
-        # An unknown that is zero stays so, and passes no gradient on.
-        units = np.where(self.system.get(self.memory) > -np.inf, self._units, -np.inf)[sparsity.columns]
-        own = self._units[sparsity.rows]
-        return Matrix(sparsity, np.where((units > -np.inf) & (own >= _MASKED), np.exp(stored + (units - own)), 0))
-
-    def sensitivities(self) -> Array:
-        x = self.decode(self.system.get(self.memory))
+    def sensitivities(self, x: Array) -> Array:
         return np.where(np.isinf(x), 1, x)
+
+
+def _rough_logs(system: System) -> Array:
+    """Iterate until each logarithm has about the right size, or some are seen to run away."""
+    stored = system.zeros()
+    for step in range(1, system.size + 1):
+        before, stored = stored, np.maximum(stored, system.apply(stored))
+        if not (stored > before + 1).any():
+            break
+        if ((before > -np.inf) == (stored > -np.inf)).all():
+            worth_checking = step >= thresholds.DIVERGENCE_CHECK_STEPS and step.bit_count() == 1
+            if stored.max() > tolerances.RUNAWAY_LOG or (worth_checking and _diverges(system, before, stored)):
+                break
+    return stored
+
+
+def _diverges(system: System, before: Array, after: Array) -> bool:
+    """Whether some of a step's gains, passed through the Jacobian, return at least themselves."""
+    equations, x = Equations.around(system, after)
+    gains = np.nan_to_num(x - equations.decode(before))
+    jacobian = equations.jacobian(system.at(before))
+    for _ in range(thresholds.DIVERGENCE_CHECK_STEPS):
+        if not (lost := (gains > 0) & ~(jacobian.times(gains) >= gains)).any():
+            return bool(gains.any())
+        gains[lost] = 0
+    return False

@@ -3,111 +3,131 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from .. import tolerances
 from ..pattern import Indices
 from ..util import reachable, strong_components, successor_lists
-from .critical import Edge, is_linear, linear_margin, turning_point, widest_band
-from .equations import Equations
-from .linear import Solver
-from .newton import Attempt, critical_band, newton
-from .options import Options
-
-# A system on which Newton's method broke down can be near critical only if it first came this close.
-_NEAR_MISS = 1e-2
+from .critical import Margin, critical_band, is_linear, linear_margin, turning_point, widest_band
+from .linear import Array
+from .newton import Attempt, newton
+from .options import Options, Rounding
+from .outcome import Change, Doubt, Factored, Outcome
+from .system import System
 
 
-@dataclass
-class Outcome:
-    """What was learnt on the way to a solution. Unknowns are given by number."""
+class _Task(NamedTuple):
+    """A system, or some of its equations, with how to solve them."""
 
-    steps: int = 0
-    kind: str = "dense"
-    solver: Solver | None = None  # for I − J at the solution, if one attempt served for everything
-    unconverged: tuple[float, int] | None = None  # the largest change left, and its unknown
-    critical: list[int] = field(default_factory=list)
-
-    def record(self, attempt: Attempt, unknowns: Indices) -> None:
-        self.steps = max(self.steps, attempt.steps)
-        self.kind = attempt.solver.kind if attempt.solver else self.kind
-        if attempt.exhausted:
-            self.unconverged = max(self.unconverged or (0.0, 0), (attempt.change, int(unknowns[attempt.worst])))
+    system: System
+    #: What the whole system calls each of these unknowns.
+    numbers: Indices
+    options: Options
+    rounding: Rounding
+    gains: Mapping[int, float]
 
 
-def least_solution(equations: Equations, options: Options) -> Outcome:
-    """Leave the least solution in memory.
+def least_solution(system: System, options: Options, rounding: Rounding, gains: Mapping[int, float]) -> Outcome:
+    """Newton's method, and where that cannot vouch for its result, the same on parts of the system.
 
-    When Newton's method cannot vouch for its result, the system is split by its non-zero values.
-    Each irreducible part is then wholly finite or wholly infinite.
+    The system is split by its non-zero values, since stored zeros may be all that keeps an entry finite. Each
+    irreducible part is wholly finite or wholly infinite. `gains` answers the doubts of an earlier outcome.
     """
-    outcome, everything = Outcome(), np.arange(equations.system.size)
-    attempt = newton(equations, options)
-    outcome.record(attempt, everything)
-    if attempt.final:
-        outcome.solver = None if attempt.exhausted else attempt.solver
-        return outcome
-    parts = _irreducible_parts(equations)
-    if len(parts) == 1 and len(parts[0]) == len(everything):  # nothing to split, so the attempt stands
-        if _decide(equations, attempt, options):
-            outcome.critical = everything.tolist()
-        elif math.isfinite(equations.system.get(equations.memory).sum()):
-            outcome.solver = attempt.solver
-        return outcome
-    equations.store(np.zeros(len(everything)))
-    _solve_parts(equations, everything, parts, options, outcome)
-    return outcome
+    attempt = newton(system, options, rounding)
+    if attempt.is_final:
+        return _as_it_stands(attempt)
+    task, parts = _Task(system, np.arange(system.size), options, rounding, gains), _irreducible_parts(system)
+    if len(parts) == 1 and len(parts[0]) == system.size:
+        return _decide(task, attempt)
+    outcome = _solve_parts(task, parts)
+    return outcome._replace(steps=max(outcome.steps, attempt.steps))
 
 
-def _irreducible_parts(equations: Equations) -> list[Indices]:
+def _as_it_stands(attempt: Attempt) -> Outcome:
+    equations, solver = attempt.equations, attempt.solver
+    factored = Factored(equations, solver) if attempt.unconverged is None else None
+    kind = "dense" if solver is None else solver.kind
+    return Outcome(equations.encode(attempt.x), attempt.steps, kind, attempt.unconverged, factored=factored)
+
+
+def _irreducible_parts(system: System) -> list[Indices]:
     """The non-zero unknowns in strong components, each after those it depends on."""
-    size = equations.system.size
-    alive = np.zeros(size, bool)
+    zero, alive = system.semiring.zero, np.zeros(system.size, bool)
     while True:
-        reached, rows, columns = equations.dependencies(alive)
-        wider = reachable(size, columns, rows, np.flatnonzero(reached | alive))
+        point = system.at(np.where(alive, float(system.semiring.one), zero))
+        sparsity, values = point.jacobian()
+        rows, columns = sparsity.rows[values != zero], sparsity.columns[values != zero]
+        wider = reachable(system.size, columns, rows, np.flatnonzero((point.value != zero) | alive))
         if np.array_equal(wider, alive):
             break
         alive = wider
-    inner = alive[columns]
-    components = strong_components(successor_lists(size, rows[inner], columns[inner]), np.flatnonzero(alive).tolist())
-    return [np.array(members) for members in components]
+    successors = successor_lists(system.size, rows[alive[columns]], columns[alive[columns]])
+    return [np.array(members) for members in strong_components(successors, np.flatnonzero(alive).tolist())]
 
 
-def _solve_parts(
-    equations: Equations, unknowns: Indices, parts: list[Indices], options: Options, outcome: Outcome
-) -> None:
+def _solve_parts(task: _Task, parts: list[Indices]) -> Outcome:
     """Halve the list until the troublesome parts stand alone, so that sound ones are solved in bulk."""
+    outcome = Outcome(task.system.zeros())
     for half in filter(None, (parts[: len(parts) // 2], parts[len(parts) // 2 :])):
-        own = np.sort(np.concatenate(half))
-        restricted = equations.restrict(unknowns.searchsorted(own))
-        attempt = newton(restricted, options)
-        if attempt.final or len(half) == 1:
-            outcome.record(attempt, own)
-            if not attempt.final and _decide(restricted, attempt, options):
-                outcome.critical += own.tolist()
+        numbers = np.sort(np.concatenate(half))
+        places = task.numbers.searchsorted(numbers)
+        inner = task._replace(system=task.system.restrict(places, outcome.x), numbers=numbers)
+        attempt = newton(inner.system, task.options, task.rounding)
+        if attempt.is_final:
+            found = _as_it_stands(attempt)
         else:
-            restricted.store(np.zeros(len(own)))
-            _solve_parts(restricted, own, half, options, outcome)
+            found = _decide(inner, attempt) if len(half) == 1 else _solve_parts(inner, half)
+        outcome = _including(outcome, found, places)
+    return outcome
 
 
-def _decide(equations: Equations, attempt: Attempt, options: Options) -> bool:
-    """Store the solution of an irreducible system that is divergent or nearly so. True if it is critical."""
-    band, edge = critical_band(equations, options), Edge(math.inf)
-    if is_linear(equations):
-        edge = linear_margin(equations, band)
-    elif attempt.closest is not None and attempt.least_residual < _NEAR_MISS:
-        edge = turning_point(equations, equations.decode(attempt.closest), band)
-    margin, root, left = edge
-    band = critical_band(equations, options, left)
+def _including(outcome: Outcome, part: Outcome, places: Indices) -> Outcome:
+    """An outcome, with that of the unknowns at some places filled in."""
+
+    def placed(values: Array, among: Array) -> Array:
+        whole = among.copy()
+        whole[places] = values
+        return whole
+
+    unconverged = part.unconverged and Change(part.unconverged.size, int(places[part.unconverged.unknown]))
+    nothing = np.zeros(len(outcome.x))
+    doubts = [Doubt(key, placed(point, outcome.x), placed(seed, nothing)) for key, point, seed in part.doubts]
+    return Outcome(
+        placed(part.x, outcome.x),
+        max(outcome.steps, part.steps),
+        part.kind,
+        max(filter(None, (outcome.unconverged, unconverged)), default=None),
+        [*outcome.critical, *places[list(part.critical)].tolist()],
+        [*outcome.doubts, *doubts],
+    )
+
+
+def _decide(task: _Task, attempt: Attempt) -> Outcome:
+    """Settle an irreducible system that is divergent or nearly so."""
+    equations, outcome = attempt.equations, _as_it_stands(attempt)
+    margin, root, left = _margin(attempt, critical_band(equations, task.rounding))
+    band = critical_band(equations, task.rounding, left)
     if left is not None and band < abs(margin) <= widest_band(band) and (root is not None or attempt.solver):
-        # The gain is infinite behind a critical system, whose root is taken as exact.
-        gain = equations.rounding_gain(attempt.x if root is None else root, left)
-        band = max(band, gain * options.epsilon) if math.isfinite(gain) else band
+        part, x = int(task.numbers[0]), attempt.x if root is None else root
+        if part not in task.gains:
+            seed, sensitivities = left / (left @ x), equations.sensitivities(x)
+            doubt = Doubt(part, equations.encode(x), seed if sensitivities is None else seed * sensitivities)
+            outcome = outcome._replace(doubts=[doubt])
+        elif math.isfinite(task.gains[part]):  # it is infinite behind a critical system, whose root counts as exact
+            band = max(band, task.gains[part] * task.rounding.unit)
     if margin < -band and attempt.solver is not None:
-        equations.store(attempt.x)
-        return False
-    near = -math.inf < margin <= band
-    equations.store(root if near and root is not None else np.full(equations.system.size, math.inf))
-    return near
+        return outcome
+    critical = -math.inf < margin <= band
+    x = root if critical and root is not None else np.full(task.system.size, math.inf)
+    return outcome._replace(x=equations.encode(x), critical=range(len(x)) if critical else (), factored=None)
+
+
+def _margin(attempt: Attempt, band: float) -> Margin:
+    if is_linear(attempt.equations):
+        return linear_margin(attempt.equations, band)
+    if attempt.closest is not None and attempt.closest.misfit < tolerances.NEAR_MISS:
+        return turning_point(attempt.equations, attempt.closest.x, band)
+    return Margin(math.inf)

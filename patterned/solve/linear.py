@@ -1,7 +1,8 @@
 """Solving (I − J) y = b for a non-negative matrix J.
 
-Elimination here never pivots. The series Σ Jᵏ converges exactly when every pivot is then positive,
-and only the diagonal sees a subtraction, so each entry of y is accurate however the rows are scaled.
+I − J is then an M-matrix, so elimination need not pivot. The series Σ Jᵏ converges exactly when every pivot is
+positive, and only the diagonal sees a subtraction, so each entry of y is accurate however the rows are
+scaled.
 """
 
 from __future__ import annotations
@@ -9,20 +10,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from ..engine.memory import Array
+from .. import thresholds, tolerances
 from ..limits import check_memory
 from ..pattern import Indices
 
-_ALWAYS_DENSE = 400
-_DENSE_SHARE = 1 / 16
-_INVERTED, _UNBLOCKED = 6, 24
-_KRYLOV_STEPS, _KRYLOV_ROUNDS, _KRYLOV_ACCURACY = 60, 6, 2.0**-46
+Array = NDArray[Any]
 
 
 class Solver(Protocol):
@@ -37,17 +36,13 @@ class Sparsity:
 
     def __init__(self, size: int, rows: Indices, columns: Indices) -> None:
         self.size, self.rows, self.columns = size, rows, columns
-        self.is_dense = is_dense(size, len(rows))
+        self.is_dense = size <= thresholds.DENSE_UNKNOWNS or len(rows) >= thresholds.DENSE_SHARE * size**2
 
     @cached_property
     def places(self) -> Indices | None:
         """Each entry's place in the flattened matrix, or None if the entries are that matrix."""
         places = self.rows * self.size + self.columns
         return None if len(places) == self.size**2 and (places[1:] > places[:-1]).all() else places
-
-
-def is_dense(size: int, entries: int) -> bool:
-    return size <= _ALWAYS_DENSE or entries >= _DENSE_SHARE * size**2
 
 
 class Matrix(NamedTuple):
@@ -59,6 +54,13 @@ class Matrix(NamedTuple):
         result = np.zeros(self.sparsity.size, self.values.dtype)
         np.add.at(result, self.sparsity.rows, self.values * vector[self.sparsity.columns])
         return result
+
+    def multiplier(self) -> Callable[[Array, bool], Array]:
+        """(v, transposed) ↦ J·v or its transpose, for many products with one matrix."""
+        from scipy.sparse import csr_array
+
+        compressed = csr_array((self.values, (self.sparsity.rows, self.sparsity.columns)), (self.sparsity.size,) * 2)
+        return lambda vector, transposed: (compressed.T if transposed else compressed) @ vector
 
     def factor(self, shift: float = 0.0) -> Solver | None:
         """A solver for (1 + shift) I − J, or None if the spectral radius of J reaches 1 + shift."""
@@ -72,7 +74,7 @@ class Matrix(NamedTuple):
         flat = values if sparsity.places is None else np.bincount(sparsity.places, values, size**2)
         flat = np.negative(flat, dtype=np.float64)
         flat[:: size + 1] += 1 + shift
-        if size <= _INVERTED:
+        if size <= thresholds.INVERTED_UNKNOWNS:
             return _Inverse.of(flat.reshape(size, size))
         # LAPACK reads the transpose without a copy, and does not pivot there if the rows sum to at most 1.
         packed = _eliminate(torch.from_numpy(flat.reshape(size, size).T))
@@ -80,7 +82,7 @@ class Matrix(NamedTuple):
 
 
 class _Inverse(NamedTuple):
-    """For a few unknowns, the fixed cost of calling LAPACK is more than all the arithmetic."""
+    """Gauss-Jordan elimination in Python, for a few unknowns."""
 
     matrix: Array
     kind: str = "dense"
@@ -122,7 +124,7 @@ def _eliminate(matrix: Tensor) -> Tensor | None:
     if int(pivots.numpy().sum()) == size * (size + 1) // 2:  # no row was moved
         return packed if packed.numpy().diagonal().min() > 0 else None
     packed = matrix.clone()
-    if size <= _UNBLOCKED:
+    if size <= thresholds.UNBLOCKED_UNKNOWNS:
         array = packed.numpy()
         for k in range(size):
             if not array[k, k] > 0:
@@ -192,7 +194,7 @@ class Krylov:
     def of(size: int, times: Callable[[Array, bool], Array], eliminate: Callable[[], Solver | None]) -> Solver | None:
         solver = Krylov(times, eliminate)
         # A positive y with y = 1 + J·y proves that the series converges.
-        proof = solver._iterate(np.ones(size), False, accuracy=1e-6)
+        proof = solver._iterate(np.ones(size), False, accuracy=tolerances.KRYLOV_PROOF_ACCURACY)
         proved = proof is not None and proof.min() > 0 and (times(proof, False) < proof - 0.5).all()
         return solver if proved else eliminate()
 
@@ -201,7 +203,7 @@ class Krylov:
         return self._eliminate()
 
     def solve(self, b: Array, transposed: bool = False) -> Array:
-        y = None if "_fallback" in vars(self) else self._iterate(b, transposed, _KRYLOV_ACCURACY)
+        y = None if "_fallback" in vars(self) else self._iterate(b, transposed, tolerances.KRYLOV_ACCURACY)
         if y is not None:
             return y
         return np.full_like(b, np.nan) if self._fallback is None else self._fallback.solve(b, transposed)
@@ -211,18 +213,19 @@ class Krylov:
 
         y, residual = np.zeros_like(b), b
         scale = np.full_like(b, np.abs(b).max() or 1)
-        for _ in range(_KRYLOV_ROUNDS):
+        for _ in range(thresholds.KRYLOV_ROUNDS):
             # Each round works relative to the sizes found so far, so that small entries come out right too.
             operator = LinearOperator(
                 (len(b), len(b)), lambda v, s=scale: v - self._times(v * s, transposed) / s, dtype=b.dtype
             )
-            step, _ = gmres(operator, residual / scale, rtol=max(accuracy, 1e-10), restart=_KRYLOV_STEPS, maxiter=1)
+            rtol = max(accuracy, tolerances.KRYLOV_ROUND_ACCURACY)
+            step, _ = gmres(operator, residual / scale, rtol=rtol, restart=thresholds.KRYLOV_STEPS, maxiter=1)
             y = y + step * scale
             before, residual = np.abs(residual / scale).max(), b + self._times(y, transposed) - y
             sizes = np.abs(b) + np.abs(y) + self._times(np.abs(y), transposed)
             if (np.abs(residual) <= accuracy * sizes).all():
                 return y
-            if not np.abs(residual / scale).max() < before / 100:
+            if not np.abs(residual / scale).max() < before / thresholds.KRYLOV_LEAST_GAIN:
                 return None
             scale = np.where(sizes > 0, sizes, sizes[sizes > 0].min())
         return None

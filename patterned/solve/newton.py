@@ -3,123 +3,137 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.memory import Array
-from .critical import widest_band
-from .equations import Equations, LogEquations
-from .linear import Solver
-from .options import CRITICAL_ULPS, EPSILON, Options
+from .. import tolerances
+from ..tolerances import EPSILON
+from .critical import critical_band, widest_band
+from .equations import Equations
+from .linear import Array, Solver
+from .options import Options, Rounding
+from .outcome import Change
+from .system import Point, System
 
-# After a step this small, what is left of the error is below rounding.
-_SETTLED = 2.0**-46
-_REFINEMENTS, _MOST_RESCALINGS = 12, 1000
-_ILL_CONDITIONED = 2.0**11
+_TINIEST = 5e-324
 
 
-@dataclass
-class Attempt:
-    """Where Newton's method ended."""
+class Iterate(NamedTuple):
+    """A point that the method passed, and its largest relative residual."""
 
     x: Array
-    steps: int = 0
-    solver: Solver | None = None  # for I − J at x, unless the method broke down
-    exhausted: bool = False
-    doubtful: bool = False  # so ill-conditioned that it may be critical
-    change: float = math.inf
-    worst: int = 0
-    closest: Array | None = None  # the iterate with the least residual
-    least_residual: float = math.inf
+    misfit: float
+
+
+class Attempt(NamedTuple):
+    """Where Newton's method ended, in the coordinates of `equations`."""
+
+    equations: Equations
+    x: Array
+    steps: int
+    #: The iterate that came nearest to a solution.
+    closest: Iterate | None
+    #: For I − J at x, unless the method broke down.
+    solver: Solver | None = None
+    #: The next step, if the steps ran out before it was small.
+    unconverged: Change | None = None
+    #: Whether x is so ill-conditioned that the system may be critical.
+    doubtful: bool = False
 
     @property
-    def final(self) -> bool:
-        return self.exhausted or (self.solver is not None and not self.doubtful)
+    def is_final(self) -> bool:
+        return self.unconverged is not None or (self.solver is not None and not self.doubtful)
 
 
-def critical_band(equations: Equations, options: Options, shares: Array | None = None) -> float:
-    """The relative change of the weights that is put down to rounding. `shares` says which equations matter."""
-    return CRITICAL_ULPS * max(options.epsilon, EPSILON * equations.magnitude(shares))
+def newton(system: System, options: Options, rounding: Rounding) -> Attempt:
+    """Solve as far as the method can. For a linear system it is iterative refinement, with one factorisation."""
+    attempt = _iterate(system, options)
+    equations, x, solver = attempt.equations, attempt.x, attempt.solver
+    if solver is None or attempt.unconverged is not None:
+        return attempt
+    amplification = _relative(solver.solve(x), x).size
+    if amplification > tolerances.ILL_CONDITIONED:
+        x, solver = _polished(equations, x, solver, options)
+    band = widest_band(critical_band(equations, rounding))
+    safe = tolerances.DOUBTFUL_LINEAR / band if system.linear else tolerances.DOUBTFUL_NONLINEAR / math.sqrt(band)
+    return attempt._replace(x=x, solver=solver, doubtful=not amplification < safe)
 
 
-def newton(equations: Equations, options: Options) -> Attempt:
-    """Iterate, and leave the last iterate in memory. A linear system is factored only once."""
-    linear, attempt, solver = equations.system.linear, Attempt(equations.start()), None
-    limit = _REFINEMENTS if linear else options.kmax
+def _iterate(system: System, options: Options) -> Attempt:
+    equations, x = Equations.from_below(system)
+    limit = tolerances.MOST_REFINEMENTS if system.linear else options.kmax
     if not limit:
-        attempt.x = np.zeros_like(attempt.x)
+        x = np.zeros_like(x)
+    steps, solver, closest, last_change = 0, None, None, math.inf
     while True:
-        x, previous = attempt.x, attempt.change
-        residual = equations.residual(x)
-        misfit = _relative(residual, x)[0]
-        if misfit < attempt.least_residual:
-            attempt.closest, attempt.least_residual = equations.encode(x), misfit
-        if not linear or solver is None:
-            solver = equations.solver()
+        point = equations.at(x)
+        residual = equations.residual(point, x)
+        misfit = _relative(residual, x).size
+        if misfit < (math.inf if closest is None else closest.misfit):
+            closest = Iterate(x, misfit)
+        if solver is None or not system.linear:
+            solver = equations.solver(point, options)
         if solver is None or not math.isfinite(residual.sum()):
-            return attempt
-        if linear and attempt.steps and equations.is_rounding(residual, x):
+            return Attempt(equations, x, steps, closest)
+        if system.linear and steps and equations.is_rounding(residual, x):
             break  # another step would only magnify the residual's rounding errors
-        if (step := _finite_step(equations, solver, residual)) is None:
-            return attempt
-        x = np.maximum(x + step, x / 2)  # only rounding, on the edge of divergence, makes a step negative
-        attempt.change, attempt.worst = _relative(step, x)
-        if attempt.steps >= limit:
-            attempt.exhausted = not linear and attempt.change > _SETTLED
-            x = attempt.x
-            break
-        attempt.steps += 1
-        attempt.x = equations.rescaled(x)
+        step = solver.solve(residual)
+        if not math.isfinite(step.sum()) and (step := _damped_step(equations, point, residual, options)) is None:
+            return Attempt(equations, x, steps, closest)
+        moved = np.maximum(x + step, x / 2)  # only rounding, on the edge of divergence, makes a step negative
+        change = _relative(step, moved)
+        if steps >= limit:
+            unsettled = not system.linear and change.size > tolerances.SETTLED
+            return Attempt(equations, x, steps, closest, solver, change if unsettled else None)
+        x, steps = moved, steps + 1
         if options.progress:
-            options.progress(equations.system.name(attempt.worst), attempt.change)
-        if attempt.x is not x:
-            solver, attempt.closest, attempt.least_residual = None, None, math.inf
-            if linear and limit < _MOST_RESCALINGS:
+            options.progress(system.name(change.unknown), change.size)
+        if equations.is_outgrown(x):
+            equations, x = Equations.around(system, equations.encode(x))
+            solver = closest = None
+            if system.linear and limit < tolerances.MOST_RESCALINGS:
                 limit += 1
-            continue
-        # Slow progress towards a near-critical point says nothing yet of whether there is a solution.
-        good_enough = options.tol and attempt.change <= min(options.tol, previous / 8) and attempt.steps > 1
-        stalled = attempt.change > 0.75 * previous and misfit <= 64 * EPSILON * equations.magnitude()
-        if attempt.change <= _SETTLED or good_enough or stalled:
+        elif _is_last(change.size, last_change, steps, options) or _is_noise(equations, change, last_change, misfit):
             break
-    band = widest_band(critical_band(equations, options))
-    amplification = _relative(solver.solve(x), x)[0]
-    if amplification > _ILL_CONDITIONED and not attempt.exhausted:
-        attempt.x, solver = _polished(equations, attempt.x, solver)
-    equations.store(attempt.x)
-    attempt.solver = solver
-    attempt.doubtful = not amplification < (0.25 / band if linear else 0.3 / math.sqrt(band))
-    return attempt
+        last_change = change.size
+    return Attempt(equations, x, steps, closest, solver)
 
 
-def _polished(equations: Equations, x: Array, solver: Solver) -> tuple[Array, Solver]:
+def _is_last(change: float, last_change: float, steps: int, options: Options) -> bool:
+    # Slow progress towards a near-critical point says nothing yet of whether there is a solution.
+    within_tol = options.tol and steps > 1 and change <= min(options.tol, last_change / tolerances.FAST_DECLINE)
+    return bool(change <= tolerances.SETTLED or within_tol)
+
+
+def _is_noise(equations: Equations, change: Change, last_change: float, misfit: float) -> bool:
+    stalled = change.size > tolerances.STALLED_RATE * last_change
+    return stalled and misfit <= tolerances.STALLED_ULPS * EPSILON * equations.magnitude()
+
+
+def _polished(equations: Equations, x: Array, solver: Solver, options: Options) -> tuple[Array, Solver]:
     """Win back with exact residuals the digits that ill-conditioning cost."""
-    previous = 1e-3
+    last_change = tolerances.LARGEST_POLISH
     while (residual := equations.exact_residual(x)) is not None:
         step = solver.solve(residual)
-        if not EPSILON / 2 < (change := _relative(step, x)[0]) < previous / 8:
+        if not EPSILON / 2 < (change := _relative(step, x).size) < last_change / tolerances.FAST_DECLINE:
             break
-        x, previous = x + step, change
+        x, last_change = x + step, change
         if not equations.system.linear:
-            equations.store(x)
-            solver = equations.solver() or solver
+            solver = equations.solver(equations.at(x), options) or solver
     return x, solver
 
 
-def _relative(change: Array, size: Array) -> tuple[float, int]:
-    """The largest change as a share of its entry, and where it is."""
-    ratios = np.abs(change) / (size + 5e-324)
-    worst = int(ratios.argmax())
-    return float(ratios[worst]), worst
-
-
-def _finite_step(equations: Equations, solver: Solver, residual: Array) -> Array | None:
-    """Newton's step, or a shorter one if that overflows but its logarithm would not."""
-    if math.isfinite((step := solver.solve(residual)).sum()):
-        return step
-    for shift in 10.0 ** np.arange(-12, 4) if isinstance(equations, LogEquations) else ():
-        damped = equations.solver(shift)
+def _damped_step(equations: Equations, point: Point, residual: Array, options: Options) -> Any:
+    """A shorter step, for one that overflows in its units although its logarithm would not. None if there is none."""
+    for shift in tolerances.DAMPINGS if equations.system.semiring.logarithmic else ():
+        damped = equations.solver(point, options, shift)
         if damped is not None and math.isfinite((step := damped.solve(residual)).sum()):
             return step
     return None
+
+
+def _relative(change: Array, size: Array) -> Change:
+    ratios = np.abs(change) / (size + _TINIEST)
+    worst = int(ratios.argmax())
+    return Change(float(ratios[worst]), worst)

@@ -9,7 +9,7 @@ import torch
 
 from ..contract import contract
 from ..errors import PatternedError
-from ..semiring import Semiring, TropicalSemiring, ViterbiSemiring
+from ..semiring import Semiring, ViterbiSemiring, is_native
 from .einsum import einsum, read_arguments
 from .tensor import PatternedTensor
 
@@ -22,7 +22,7 @@ def einsum_argmax(
     The values of different indices belong to one term. They are −1 where an entry has no term at all.
     """
     semiring = semiring or ViterbiSemiring()
-    if not isinstance(semiring, TropicalSemiring):
+    if not (is_native(semiring) and semiring.selective and semiring.logarithmic):
         raise PatternedError(f"a sum in {type(semiring).__name__} has no best term; use Viterbi or min-plus")
     equation, patterns, storage = read_arguments(arguments, semiring)
     # Positions travel as floating-point derivatives, so the dtype must hold them exactly.

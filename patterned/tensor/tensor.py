@@ -78,7 +78,7 @@ class PatternedTensor(Extremes, Constructors, Display):
 
     def solve(self, b: Any, semiring: Semiring | None = None) -> PatternedTensor:
         """The least x with x = self·x + b, where b is a vector or a matrix."""
-        from ..query.linear import solve_linear
+        from ..query import solve_linear
 
         return solve_linear(self, b, semiring)
 

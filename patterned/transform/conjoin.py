@@ -7,8 +7,7 @@ from collections.abc import Hashable
 from functools import cache
 
 from ..errors import PatternedError, brief
-from ..grammar.graph import Edge, EdgeLabel, Graph, altered, show_type
-from ..grammar.hrg import HRG, HRGRule
+from ..grammar import HRG, Edge, EdgeLabel, Graph, HRGRule, altered, show_type
 from ..util import FreshNames
 
 

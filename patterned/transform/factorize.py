@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..errors import PatternedError, brief
-from ..grammar.fgg import FGG
-from ..grammar.graph import Edge, EdgeLabel, Graph
-from ..grammar.hrg import HRG, HRGRule
+from ..grammar import FGG, HRG, Edge, EdgeLabel, Graph, HRGRule
 from ..util import FreshNames
 from .treewidth import eliminate, elimination_order, neighbours_of
 

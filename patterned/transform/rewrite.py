@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from ..errors import PatternedError, brief
-from ..grammar.fgg import FGG, FactorGraph
-from ..grammar.graph import Edge, EdgeLabel, Graph, Node, show_type
-from ..grammar.hrg import HRG, HRGRule
+from ..grammar import FGG, HRG, Edge, EdgeLabel, FactorGraph, Graph, HRGRule, Node, show_type
 from ..util import FreshNames
 
 

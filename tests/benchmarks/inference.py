@@ -17,7 +17,7 @@ from timing import Figure, show
 
 from patterned.contract.elimination import min_fill_order
 from patterned.formats.uai import read_evidence, read_uai
-from patterned.query.inference import Inference
+from patterned.query import Inference
 
 PYAGRUM_SECONDS, PGMPY_SECONDS, PEER_BYTES = 200, 20, 12 * 2**30
 
@@ -33,7 +33,7 @@ def width(model):
 
 
 def ours(model, evidence):
-    return lambda: Inference(model, evidence).marginals()
+    return lambda: Inference.of(model, evidence).marginals()[1]
 
 
 def merged_tables(model):
@@ -41,7 +41,7 @@ def merged_tables(model):
     tables = {}
     for scope, table in zip(model.scopes, model.tables, strict=True):
         key = tuple(sorted(scope))
-        tables[key] = tables.get(key, 1) * table.transpose(np.argsort(scope))
+        tables[key] = tables.get(key, 1) * table.exp().numpy().transpose(np.argsort(scope))
     return {scope: table / table.max() for scope, table in tables.items()}
 
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 import torch
-from grammars import build
+from grammars import build, solve_by
 from strategies import SEMIRINGS, assert_close
 
 import patterned as pt
@@ -45,17 +45,17 @@ def path_weights(sentence, start, move, emit):
 
 
 @pytest.mark.parametrize("semiring", ["real", "log", "viterbi"])
-def test_a_batch_of_different_lengths_agrees_with_enumeration(semiring, either_layout):
+def test_a_batch_of_different_lengths_agrees_with_enumeration(semiring, way):
     plain = {name: x.requires_grad_() for name, x in tables(start=3, move=(3, 3), emit=(3, 4)).items()}
     sentences, convert = [[1, 3, 0, 2], [2], [3, 3]], SEMIRINGS[semiring].from_real
-    fgg = pt.parse_fgg(f"{HMM}# {either_layout}", **{name: convert(x) for name, x in plain.items()}, **batch(sentences))
-    found = pt.sum_product(fgg, semiring=SEMIRINGS[semiring]).to_dense()
+    fgg = pt.parse_fgg(HMM, **{name: convert(x) for name, x in plain.items()}, **batch(sentences))
+    found = solve_by(way, fgg, semiring=SEMIRINGS[semiring]).to_dense()
     total = torch.max if semiring == "viterbi" else torch.sum
     expected = convert(torch.stack([total(path_weights(sentence, **plain)) for sentence in sentences]))
     torch.testing.assert_close(*[(x, *torch.autograd.grad(x.sum(), list(plain.values()))) for x in (found, expected)])
 
 
-def test_a_chart_parser_agrees_with_recursion(either_layout):
+def test_a_chart_parser_agrees_with_recursion(way):
     weights, sentences = tables(rule=(3, 3, 3), emit=(3, 4)), [[1, 3, 0, 2, 2], [0, 0, 1, 2, 3]]
 
     def inside(words):
@@ -64,9 +64,9 @@ def test_a_chart_parser_agrees_with_recursion(either_layout):
         return sum(weights["rule"] @ inside(words[k:]) @ inside(words[:k]) for k in range(1, len(words)))
 
     logs = {name: x.log() for name, x in weights.items()}
-    fgg = pt.parse_fgg(f"{PCFG}# {either_layout}", word=batch(sentences)["word"], **logs)
+    fgg = pt.parse_fgg(PCFG, word=batch(sentences)["word"], **logs)
     expected = torch.stack([inside(sentence)[0].log() for sentence in sentences])
-    assert_close(pt.sum_product(fgg, semiring=LOG), expected)
+    assert_close(solve_by(way, fgg, semiring=LOG), expected)
     saved = pt.json_to_fgg(json.loads(json.dumps(pt.fgg_to_json(fgg))), dtype=torch.float64)
     assert_close(pt.sum_product(saved, semiring=LOG), expected)
 

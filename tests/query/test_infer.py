@@ -3,13 +3,18 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+import torch
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from patterned import PatternedError
-from patterned.query.inference import Inference, TableModel
+import patterned as pt
+from patterned.query import Inference, TableModel
 
 RAIN = "BAYES\n2\n2 3\n2\n1 0\n2 0 1\n\n2\n0.25 0.75\n\n6\n0.5 0.5 0\n0.1 0.1 0.8\n"
+
+
+def in_logs(model):
+    return model._replace(tables=[torch.as_tensor(table).log() for table in model.tables])
 
 
 @st.composite
@@ -32,17 +37,36 @@ def test_every_task_agrees_with_enumeration(case):
         if all(values[variable] == value for variable, value in evidence.items()):
             pairs = zip(model.scopes, model.tables, strict=True)
             joint[values] = math.prod(table[tuple(values[v] for v in scope)] for scope, table in pairs)
+    inference = Inference.of(in_logs(model), evidence)
+    with np.errstate(divide="ignore"):
+        assert inference.total().item() == pytest.approx(np.log(joint.sum()))
+    (total, marginals), (_, marks) = inference.marginals(), inference.marginals(pt.ViterbiSemiring())
     if not joint.any():
-        for task in Inference.log_total, Inference.marginals, Inference.best_assignment:
-            with pytest.raises(PatternedError, match="zero"):
-                task(Inference(model, evidence))
+        assert (total, marginals, marks) == (-math.inf, [], [])
         return
-    inference = Inference(model, evidence)
-    assert inference.log_total() == pytest.approx(math.log(joint.sum()))
-    assert joint[tuple(inference.best_assignment())] == pytest.approx(joint.max())
-    for variable, marginal in enumerate(inference.marginals()):
+    assert joint[tuple(int(mark.argmax()) for mark in marks)] == pytest.approx(joint.max())
+    for variable, marginal in enumerate(marginals):
         expected = np.moveaxis(joint, variable, 0).reshape(len(marginal), -1).sum(1) / joint.sum()
         np.testing.assert_allclose(marginal, expected, atol=1e-14)
+
+
+@given(models())
+def test_the_marginals_of_a_factor_graph_and_their_gradients_agree_with_the_listed_way(case):
+    (sizes, scopes, tables), _ = case
+    graph, leaves = pt.FactorGraph(), [torch.tensor(table, requires_grad=True) for table in tables]
+    nodes = [graph.new_node(str(size)) for size in sizes]
+    for size in sizes:
+        graph.add_domain(pt.NodeLabel(str(size)), pt.RangeDomain(size))
+    for number, (scope, table) in enumerate(zip(scopes, leaves, strict=True)):
+        graph.new_edge(f"f{number}", [nodes[variable] for variable in scope], is_terminal=True)
+        graph.new_finite_factor(f"f{number}", table)
+    assume(leaves and pt.sum_product(pt.singleton_fgg(graph)).item() > 0)
+    results = []
+    for way in None, "cells":
+        flat = torch.cat([x.to_dense() for x in pt.marginals(graph, way=way).values()])
+        loss = flat @ torch.arange(len(flat)).double().sin() + 0 * sum(x.sum() for x in leaves)
+        results.append((flat, *torch.autograd.grad(loss, leaves)))
+    torch.testing.assert_close(*results)
 
 
 @pytest.fixture
@@ -109,8 +133,8 @@ def test_a_wide_grid_is_swept_and_recomputed_to_fit_in_memory(monkeypatch):
     cells = np.arange(side * side).reshape(side, side)
     scopes = [(int(a), int(b)) for grid in (cells, cells.T) for row in grid for a, b in itertools.pairwise(row)]
     halves = rng.uniform(0.1, 1, (len(scopes), 2, 2))  # each table is an outer product, so the answer is known
-    inference = Inference(TableModel([2] * side**2, scopes, [np.outer(*pair) for pair in halves]), {})
+    inference = Inference.of(in_logs(TableModel([2] * side**2, scopes, [np.outer(*pair) for pair in halves])), {})
     expected = np.ones((side**2, 2))
     np.multiply.at(expected, np.array(scopes), halves)
     monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.02")
-    np.testing.assert_allclose(inference.marginals(), expected / expected.sum(1, keepdims=True), rtol=1e-10)
+    np.testing.assert_allclose(inference.marginals()[1], expected / expected.sum(1, keepdims=True), rtol=1e-10)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from grammars import build, dense_solution, random_grammars
+from grammars import build, dense_solution, random_grammars, takes
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
@@ -15,7 +15,7 @@ from strategies import SEMIRINGS, as_plain, assert_close
 
 import patterned as pt
 from patterned import entropy, expected_counts, marginals, sample, viterbi
-from patterned.query import expectations
+from patterned.thresholds import FEW_EXAMPLES
 
 LOG, REAL = pt.LogSemiring(), pt.RealSemiring()
 fewer = settings(max_examples=settings().max_examples // 4)
@@ -117,11 +117,14 @@ def enumerated(draw, semiring):
     return fgg, {"batch": False, "semiring": SEMIRINGS[semiring]}, together
 
 
+@pytest.mark.parametrize("way", ["cells", "blocks", "dense"])
 @pytest.mark.parametrize("semiring", ["real", "log"])
 @fewer
 @given(data=st.data())
-def test_every_query_agrees_with_enumeration(semiring, either_layout, data):
+def test_every_query_agrees_with_enumeration(semiring, way, data):
     fgg, asked, weights = data.draw(enumerated(semiring))
+    assume(takes(fgg, way, semiring=asked["semiring"]))
+    asked["way"] = way
     probabilities = normalized(weights)
     uses, rule = mean_uses(fgg, probabilities), data.draw(st.sampled_from(fgg.all_rules()))
     found = expected_counts(fgg, **asked) | marginals(fgg, **asked) | marginals(fgg, rule=rule, **asked)
@@ -135,13 +138,14 @@ def test_every_query_agrees_with_enumeration(semiring, either_layout, data):
 
 @fewer
 @given(data=st.data())
-def test_recursive_grammars_agree_with_dense_iteration(either_layout, data):
+def test_recursive_grammars_agree_with_dense_iteration(way, data):
     fgg, factors = data.draw(random_grammars("log"))
+    assume(takes(fgg, way, semiring=LOG))
     best = dense_solution(fgg, factors, "viterbi")["X0"].detach()
     assume(best.numel() and best.max() > 0)
-    assert log_weight(viterbi(fgg, batch=False)) == pytest.approx(best.max().log().item())
+    assert log_weight(viterbi(fgg, batch=False, way=way)) == pytest.approx(best.max().log().item())
     dense_solution(fgg, factors, "log")["X0"].sum().log().backward()
-    for name, counts in expected_counts(fgg, semiring=LOG, batch=False).items():
+    for name, counts in expected_counts(fgg, semiring=LOG, batch=False, way=way).items():
         expected = factors[name].dense.grad
         assert_close(counts, torch.zeros_like(factors[name].dense) if expected is None else expected, 1e-8)
 
@@ -203,26 +207,26 @@ def states_of(derivation):
 
 
 @pytest.mark.parametrize("trainable", [False, True])
-def test_a_batch_of_observed_sentences_gives_an_answer_for_each(either_layout, trainable, monkeypatch):
-    monkeypatch.setattr(expectations, "_FEW_EXAMPLES", 1)
-    fgg, plain, text = hmm()
+def test_a_batch_of_observed_sentences_gives_an_answer_for_each(way, trainable):
+    fgg, plain, text = hmm(batch=FEW_EXAMPLES + 1)
+    assert takes(fgg, way)
     exact = [normalized({path: w.item() for path, w in paths_of(plain, sentence).items()}) for sentence in text]
     plain["move"].requires_grad_(trainable)
-    states, moves = torch.zeros(3, 5, 2).double(), torch.zeros(2, 2).double()
+    states, moves = torch.zeros(len(text), 5, 2).double(), torch.zeros(2, 2).double()
     for example, probabilities in enumerate(exact):
         for path, probability in probabilities.items():
             states[example, range(5), path] += probability
             for pair in itertools.pairwise(path):
                 moves[pair] += probability
-    assert_close(marginals(fgg)["X"], states)
-    assert_close(expected_counts(fgg)["move"], moves)
-    assert entropy(fgg).tolist() == pytest.approx([-sum(p * math.log(p) for p in x.values()) for x in exact])
-    assert list(map(states_of, viterbi(fgg, semiring=REAL))) == [max(x, key=x.get) for x in exact]
-    for samples, probabilities in zip(sample(fgg, 500, seed=0), exact, strict=True):
+    assert_close(marginals(fgg, way=way)["X"], states)
+    assert_close(expected_counts(fgg, way=way)["move"], moves)
+    assert entropy(fgg, way=way).tolist() == pytest.approx([-sum(p * math.log(p) for p in x.values()) for x in exact])
+    assert list(map(states_of, viterbi(fgg, semiring=REAL, way=way))) == [max(x, key=x.get) for x in exact]
+    for samples, probabilities in zip(sample(fgg, 500, seed=0, way=way), exact, strict=True):
         assert_drawn_from(list(map(states_of, samples)), probabilities)
 
 
-def test_a_parse_and_its_span_marginals_agree_with_enumeration(either_layout):
+def test_a_parse_and_its_span_marginals_agree_with_enumeration(way):
     rng = np.random.default_rng(0)
     rules = "Z += X[0,-1,0]\nX[i,i,A] += emit[A,w] * word[i,w]\nX[i,j,A] += rule[A,B,C] * X[i,k,B] * X[k+1,j,C]"
     word = pt.PatternedTensor.one_hot([0, 2, 1, 2], 3)
@@ -243,9 +247,10 @@ def test_a_parse_and_its_span_marginals_agree_with_enumeration(either_layout):
     exact, spans = normalized(dict(parses(0, 3, 0))), torch.zeros(4, 4, 2).double()
     for tree, probability in exact.items():
         spans[tuple(zip(*tree, strict=True))] += probability
-    assert_close(marginals(fgg)["X"], spans)
-    assert exact[spans_of(viterbi(fgg, semiring=REAL))] == pytest.approx(max(exact.values()))
-    assert_drawn_from(list(map(spans_of, sample(fgg, 1000, seed=0))), exact)
+    assert takes(fgg, way)
+    assert_close(marginals(fgg, way=way)["X"], spans)
+    assert exact[spans_of(viterbi(fgg, semiring=REAL, way=way))] == pytest.approx(max(exact.values()))
+    assert_drawn_from(list(map(spans_of, sample(fgg, 1000, seed=0, way=way))), exact)
 
 
 def test_entropy_and_marginals_can_be_differentiated():
@@ -295,14 +300,15 @@ def test_derivations_thousands_deep_need_no_recursion_and_do_not_underflow():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.filterwarnings("ignore::patterned.CriticalWarning")
-def test_viterbi_leaves_cycles_of_log_weight_zero(either_layout, dtype):
+def test_viterbi_leaves_cycles_of_log_weight_zero(way, dtype):
     rng = np.random.default_rng(0)
     for _ in range(10):
         # Every cycle has weight 0 but for rounding, and a path's weight depends only on its ends.
         height, leave = torch.tensor(rng.normal(size=(2, 6)), dtype=dtype) / 4
         weights = {"move": height[:, None] - height, "leave": leave, "one": torch.zeros((), dtype=dtype)}
         fgg = build(["X:i <- one X:i E", "X:i <- move:ij X:j", "X:i <- leave:i", "E <- E E", "E <-"], weights, {"D": 6})
-        found = [log_weight(x) for x in viterbi(fgg)]
+        assert takes(fgg, way, semiring=LOG)
+        found = [log_weight(x) for x in viterbi(fgg, way=way)]
         assert found == pytest.approx((height + (leave - height).max()).tolist(), abs=16 * torch.finfo(dtype).eps)
 
 

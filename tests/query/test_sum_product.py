@@ -4,8 +4,8 @@ import math
 
 import pytest
 import torch
-from grammars import build, dense_solution, gradient, random_grammars
-from hypothesis import given, settings
+from grammars import build, dense_solution, gradient, random_grammars, takes
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from strategies import SEMIRINGS, assert_close, assert_gradient, from_plain, weigh
 
@@ -13,18 +13,21 @@ import patterned as pt
 
 nan = math.nan
 fewer = settings(max_examples=settings().max_examples // 2)
+every_way = pytest.mark.parametrize("way", ["cells", "blocks", "dense"])
 
 
+@every_way
 @pytest.mark.parametrize("semiring", SEMIRINGS)
 @fewer
 @given(data=st.data())
-def test_values_and_gradients_agree_with_dense_iteration(semiring, either_layout, data):
+def test_values_and_gradients_agree_with_dense_iteration(semiring, way, data):
     fgg, factors = data.draw(random_grammars(semiring))
+    assume(takes(fgg, way, semiring=SEMIRINGS[semiring]))
     method = data.draw(st.sampled_from(["newton", "newton", "fixed-point"]))
     expected = {name: from_plain(x, semiring) for name, x in dense_solution(fgg, factors, semiring).items()}
-    for label, value in pt.sum_products(fgg, semiring=SEMIRINGS[semiring], method=method).items():
+    for label, value in pt.sum_products(fgg, semiring=SEMIRINGS[semiring], method=method, way=way).items():
         assert_close(value, expected[label.name])
-    z = pt.sum_product(fgg, semiring=SEMIRINGS[semiring], method=method)
+    z = pt.sum_product(fgg, semiring=SEMIRINGS[semiring], method=method, way=way)
     assert_close(z, expected["X0"])
     if semiring == "bool":
         return
@@ -40,25 +43,27 @@ def test_values_and_gradients_agree_with_dense_iteration(semiring, either_layout
         assert_gradient(factor)
 
 
+@every_way
 @pytest.mark.parametrize("semiring", ["real", "log"])
 @settings(max_examples=settings().max_examples // 4)
 @given(data=st.data())
-def test_gradcheck_to_second_order(semiring, either_layout, data):
+def test_gradcheck_to_second_order(semiring, way, data):
     fgg, factors = data.draw(random_grammars(semiring))
+    assume(takes(fgg, way, semiring=SEMIRINGS[semiring]))
     factors = {name: x.patterned for name, x in factors.items() if x.patterned.physical.numel()}
 
     def solve(*storage):
         for (name, x), values in zip(factors.items(), storage, strict=True):
             fgg.factors[name].weights = x.nonphysical().reincarnate(values)
-        z = pt.sum_product(fgg, semiring=SEMIRINGS[semiring]).to_dense()
+        z = pt.sum_product(fgg, semiring=SEMIRINGS[semiring], way=way).to_dense()
         return z.masked_fill(z == -math.inf, 0)
 
     positive = [
         x.physical.detach().clamp(min=1e-4 if semiring == "real" else -9).requires_grad_() for x in factors.values()
     ]
-    if positive and solve(*positive).numel():
-        assert torch.autograd.gradcheck(solve, positive, fast_mode=True)
-        assert torch.autograd.gradgradcheck(solve, positive, fast_mode=True)
+    assume(positive and solve(*positive).numel())
+    assert torch.autograd.gradcheck(solve, positive, fast_mode=True)
+    assert torch.autograd.gradgradcheck(solve, positive, fast_mode=True)
 
 
 @fewer
@@ -123,7 +128,7 @@ def test_a_chart_parser_needs_no_recursive_solve_and_keeps_its_states_dense():
     }
     rules = ["X:ija <- step:ij leaf:a", "X:ija <- rule:abc X:ikb X:kjc"]
     fgg = build(rules, weights, {"ijk": n + 1, "abc": states})
-    summary = pt.SumProduct.prepare(fgg).program.schedule.summary()
+    summary = pt.SumProduct.prepare(fgg).program.summary()
     assert not summary.components and summary.products < n**3
     assert pt.sum_product(fgg).to_dense()[0, n, 0].item() == pytest.approx(42 * 2**5 * 0.5**6, rel=1e-5)
 
@@ -140,7 +145,7 @@ def test_one_diagonal_does_not_make_a_wide_dense_rule_be_listed():
     pairs = [f"m[x{i},x{j}]" for i in range(14) for j in range(i)]
     fgg = pt.parse_fgg(f"S += m[x0,x0] * {' * '.join(pairs)}", m=torch.ones(2, 2))
     assert pt.sum_product(fgg).item() == 2**14
-    assert pt.SumProduct.prepare(fgg).program.schedule.products < 200
+    assert pt.SumProduct.prepare(fgg).program.summary().products < 200
 
 
 def test_a_domain_that_no_longer_fits_its_factor_is_refused():

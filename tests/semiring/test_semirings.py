@@ -3,13 +3,13 @@ import math
 import pytest
 import torch
 import torch_semiring_einsum as general
-from grammars import build
+from grammars import build, solve_by
 from hypothesis import given
 from hypothesis import strategies as st
 from strategies import SEMIRINGS, assert_close
 
 import patterned as pt
-from patterned import thresholds
+from patterned.semiring.builtin import has_kernel
 
 inf = math.inf
 ALL = SEMIRINGS | {"min-plus": pt.MinPlusSemiring()}
@@ -83,12 +83,13 @@ def test_kernels_agree_with_torch_semiring_einsum(shape, dtype):
 
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_log_products_of_rows_that_span_thousands_of_nats(dtype, compiled, monkeypatch):
-    monkeypatch.setattr(thresholds, "COMPILED_LOG_TERMS", 0 if compiled else inf)
+def test_log_products_of_rows_that_span_thousands_of_nats(dtype, compiled):
+    rows, depth, columns = (240, 250, 230) if compiled else (20, 33, 17)
     # Whole multiples of 1/8 add without rounding, so only the kernel's own error shows.
-    a, b = ((randn(*s).round() * 900 + (randn(*s, seed=3) * 8).round() / 8) for s in ((20, 33), (33, 17)))
+    a, b = ((randn(*s).round() * 900 + (randn(*s, seed=3) * 8).round() / 8) for s in ((rows, depth), (depth, columns)))
     a[3], b[:, 5], a[7, ::2] = -inf, -inf, -inf
     ours, theirs = ([x.to(kind).clone().requires_grad_() for x in (a, b)] for kind in (dtype, torch.float64))
+    assert isinstance(LOG.product(*(x.detach()[None] for x in ours))[1], torch.Tensor) == compiled
     found = pt.einsum("ij,jk->ik", *ours, semiring=LOG).to_dense()
     terms = theirs[0][:, :, None] + theirs[1]
     expected = terms.masked_fill(terms == -inf, -1e9).logsumexp(1)
@@ -135,17 +136,17 @@ def test_a_semiring_of_the_user_runs_on_patterns_and_grammars():
     assert Bottleneck().solve(roads, torch.tensor([-inf, -inf, -inf, inf])).tolist() == [3, 3, 9, inf]
 
 
-def test_a_semiring_of_the_user_is_differentiable(either_layout):
+def test_a_semiring_of_the_user_is_differentiable(way):
     a, b = (randn(3, 3).abs() / 9).requires_grad_(), randn(3).abs().requires_grad_()
     assert torch.autograd.gradcheck(lambda a: pt.einsum("ij,jk->k", a, a, semiring=Ordinary()).to_dense(), a)
     fgg = build(["S:i <- b:i :k", "S:i <- a:ij S:j"], {"a": a, "b": b}, {"D": 3})
-    results = pt.sum_product(fgg, semiring=Ordinary()).to_dense(), torch.linalg.solve(torch.eye(3) - a, 3 * b)
+    results = solve_by(way, fgg, semiring=Ordinary()).to_dense(), torch.linalg.solve(torch.eye(3) - a, 3 * b)
     torch.testing.assert_close(*[(x, *torch.autograd.grad(x.sum(), (a, b))) for x in results])
 
 
-def test_a_device_without_kernels_takes_the_general_path(monkeypatch):
-    a, b = randn(70, 80), randn(80, 90)
-    monkeypatch.setattr("patterned.semiring.tropical.has_kernel", lambda a, b: False)
+def test_a_dtype_without_kernels_takes_the_general_path():
+    a, b = randn(70, 80).half(), randn(80, 90).half()
+    assert not has_kernel(a, b)
     best, at = pt.einsum_argmax("ij,jk->ik", a, b)
     expected = (a[:, :, None] + b).max(1)
     assert best.to_dense().equal(expected.values) and at["j"].to_dense().equal(expected.indices)

@@ -7,13 +7,16 @@ import mpmath
 import numpy as np
 import pytest
 import torch
-from grammars import build, gradient
+from grammars import build, gradient, solve_by
 from hypothesis import given
 from hypothesis import strategies as st
 from strategies import SEMIRINGS, assert_close
 
 import patterned as pt
-from patterned.solve import equations
+from patterned.engine.block_system import BlockSystem
+from patterned.grammar import bound_rules
+from patterned.query import prepare
+from patterned.solve import Options
 
 inf = math.inf
 LOG, VITERBI = pt.LogSemiring(), pt.ViterbiSemiring()
@@ -114,12 +117,12 @@ def test_a_critical_system_gives_its_double_root_and_infinite_gradients(weights,
     assert gradient(fgg, "c") == gradient(fgg, "q") == inf
 
 
-def test_a_critical_system_of_many_unknowns(either_layout):
+def test_a_critical_system_of_many_unknowns(way):
     rule = torch.rand(5, 5, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     rule *= 0.5 / rule.sum((1, 2), keepdim=True)
     fgg = build(["S:a <- c:a", "S:a <- r:abc S:b S:c"], {"c": [0.5] * 5, "r": rule}, {"D": 5})
     with pytest.warns(pt.CriticalWarning):
-        assert_close(pt.sum_product(fgg), torch.ones(5, dtype=torch.float64), 1e-14)
+        assert_close(solve_by(way, fgg), torch.ones(5, dtype=torch.float64), 1e-14)
 
 
 def test_critical_systems_that_feed_each_other():
@@ -147,12 +150,12 @@ def test_a_loop_whose_rows_sum_to_one_diverges(size, dtype):
         assert pt.sum_product(fgg).tolist() == [inf] * size
 
 
-def test_only_some_entries_diverge_or_are_critical(either_layout):
+def test_only_some_entries_diverge_or_are_critical(way):
     weights = {"c": [0.5, 0.6, 0.25, 0, 1], "l": [0, 0, 0, 2, 0.5], "q": [0.5, 0.5, 0.75, 1, 0], "o": [0, 0, 1, 0, 1]}
     rules = ["Z <- o:i S:i", "S:i <- c:i", "S:i <- l:i S:i", "S:i <- q:i S:i S:i"]
     fgg = build(rules, weights, {"D": 5})
     with pytest.warns(pt.CriticalWarning):
-        (z := pt.sum_product(fgg)).backward()
+        (z := solve_by(way, fgg)).backward()
     assert z.item() == pytest.approx(1 / 3 + 2, rel=1e-15)
     assert gradient(fgg, "o").tolist() == pytest.approx([1, inf, 1 / 3, 0, 2], rel=1e-15)
     assert gradient(fgg, "c").tolist() == pytest.approx([0, 0, 2, 0, 2], rel=1e-14)
@@ -175,12 +178,12 @@ def test_float32_weights_are_solved_in_float64():
     ("semiring", "expected"),
     [("real", [1e-5, 5e-6]), ("log", [1e-5, 5e-6]), ("viterbi", [1e-6, 5e-7]), ("bool", [1, 1])],
 )
-def test_every_method_in_every_semiring(method, semiring, expected, either_layout):
+def test_every_method_in_every_semiring(method, semiring, expected, way):
     def convert(values):
         return SEMIRINGS[semiring].from_real(torch.tensor(values, dtype=torch.float64))
 
     fgg = build(LOOP, {"b": convert([1e-6, 0]), "m": convert([[0.9, 0], [0.5, 0]])}, {"D": 2})
-    assert_close(pt.sum_product(fgg, method=method, semiring=SEMIRINGS[semiring]), convert(expected), 1e-13)
+    assert_close(solve_by(way, fgg, method=method, semiring=SEMIRINGS[semiring]), convert(expected), 1e-13)
 
 
 def test_tolerance_bounds_the_error_not_the_last_change():
@@ -241,21 +244,19 @@ def test_a_long_sparse_walk(size):
 
 
 @pytest.mark.parametrize("semiring", ["real", "log"])
-def test_matrix_free_solves_agree_with_elimination(semiring, either_layout, monkeypatch):
-    def solve():
+def test_matrix_free_solves_agree_with_elimination(semiring, way):
+    def solve(options):
         generator = torch.Generator().manual_seed(1)
         plain = {"c": torch.rand(6, generator=generator) / 2, "r": torch.rand(6, 6, 6, generator=generator) / 40}
         leaves = {name: SEMIRINGS[semiring].from_real(x.double()).requires_grad_() for name, x in plain.items()}
-        call = pt.SumProduct.prepare(
-            build(["S:a <- c:a", "S:a <- r:abc S:b S:c"], leaves, {"D": 6}), semiring=SEMIRINGS[semiring]
-        )
+        fgg = build(["S:a <- c:a", "S:a <- r:abc S:b S:c"], leaves, {"D": 6})
+        call = prepare(*bound_rules(fgg), semiring=SEMIRINGS[semiring], options=options, way=way)
+        assert call.program.summary().ways == [way]
         z = call.run()[0].to_dense()
         (z @ torch.arange(-2.0, 4, dtype=z.dtype)).backward()
         return call.reports()[0].method, torch.cat([z.detach(), leaves["r"].grad.flatten()])
 
-    direct = solve()
-    monkeypatch.setattr(equations, "KRYLOV_UNKNOWNS", 0)
-    free = solve()
+    direct, free = solve(Options()), solve(Options(matrix_free_above=0))
     assert (direct[0], free[0]) == ("newton (dense)", "newton (matrix-free)")
     assert_close(free[1], direct[1], 1e-11)
 
@@ -292,7 +293,7 @@ def test_many_right_hand_sides_share_one_factorisation(size, sparse):
 
 @pytest.mark.parametrize("semiring", ["real", "log"])
 @pytest.mark.parametrize("thousandths", [0.1, 1, 7, 22, 59, 130])
-def test_rounding_that_an_earlier_loop_magnifies_still_counts_as_rounding(thousandths, semiring, either_layout):
+def test_rounding_that_an_earlier_loop_magnifies_still_counts_as_rounding(thousandths, semiring, way):
     def solve(*rules):
         plain = {"a": [thousandths / 1000] * 2, "b": [(1000 - thousandths) / 1000] * 2, "h": 0.5}
         weights = {
@@ -300,7 +301,7 @@ def test_rounding_that_an_earlier_loop_magnifies_still_counts_as_rounding(thousa
         }
         fgg = build([*rules, "One:i <- a:i", "One:i <- b:i One:i"], weights, {"D": 2})
         with warnings.catch_warnings(action="ignore", category=pt.CriticalWarning):
-            z = pt.sum_product(fgg, semiring=SEMIRINGS[semiring]).to_dense()
+            z = solve_by(way, fgg, semiring=SEMIRINGS[semiring]).to_dense()
         return (z.exp() if semiring == "log" else z).tolist()
 
     assert solve("S:i <- h One:i", "S:i <- One:i S:i") == [inf, inf]
@@ -320,9 +321,9 @@ def test_partial_products_of_float32_weights_do_not_underflow():
 
 @pytest.mark.parametrize("mask", [-1e4, -1e9, -1e15, -1e30, -1e300])
 @pytest.mark.parametrize("stay", [-0.1, -1e-8])
-def test_a_large_negative_log_weight_acts_as_zero(mask, stay, either_layout):
+def test_a_large_negative_log_weight_acts_as_zero(mask, stay, way):
     fgg = build(LOOP, {"b": [0, mask], "m": [[stay, mask], [mask, -0.1]]}, {"D": 2})
-    z = pt.sum_product(fgg, semiring=LOG).to_dense()
+    z = solve_by(way, fgg, semiring=LOG).to_dense()
     z[0].backward()
     assert z.tolist() == [pytest.approx(-math.log(-math.expm1(stay)), rel=1e-8), pytest.approx(mask, rel=1e-2)]
     assert gradient(fgg, "b").tolist() == pytest.approx([1, 0])
@@ -332,10 +333,10 @@ def test_divergence_in_logs_is_seen_early():
     steps = []
     fgg = pt.parse_fgg("X[i,k] += m[i,k] + m[i,j] * X[j,k]", m=torch.zeros(30, 30, dtype=torch.float64))
     with pytest.MonkeyPatch.context() as patch:
-        step = equations.Equations.step
-        patch.setattr(equations.Equations, "step", lambda *arguments: steps.append(1) or step(*arguments))
+        step = BlockSystem.apply
+        patch.setattr(BlockSystem, "apply", lambda *arguments: steps.append(1) or step(*arguments))
         assert pt.sum_product(fgg, semiring=LOG).isposinf().all().item()
-    assert len(steps) < 2000  # 900 unknowns in 30 parts; iterating each solve to its limit takes over 5,000
+    assert 0 < len(steps) < 2000  # 900 unknowns in 30 parts; iterating each solve to its limit takes over 5,000
 
 
 @pytest.mark.parametrize("terms", [625, 2000, 50_000])

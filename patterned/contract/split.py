@@ -1,0 +1,53 @@
+"""The one way to split a product of many tensors into steps on one or two.
+
+An einsum, a rule whose cells are listed and a rule that a query takes apart all go through the same two stages:
+`private_sums` first, since it shrinks the operands, and then `pair_up` on what they have become.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from .equation import Letters
+from .order import Problem, best_order
+
+
+class Pair(NamedTuple):
+    """A product of two operands, by number. Its result takes the next free number, and has the letters `kept`."""
+
+    left: int
+    right: int
+    kept: frozenset[int]
+
+
+def private_sums(scopes: Sequence[Letters], output: Collection[int]) -> dict[int, Letters]:
+    """The operands that repeat a letter, or have one that nothing else needs, each with the letters that remain.
+
+    >>> private_sums([(0, 1), (1, 2), (2, 2)], output=[])
+    {0: (1,), 2: (2,)}
+    """
+    seen, shared = set(output), set()
+    for scope in map(set, scopes):
+        shared |= seen & scope
+        seen |= scope
+    return {
+        number: tuple([letter for letter in dict.fromkeys(scope) if letter in shared])
+        for number, scope in enumerate(scopes)
+        if len(shared.intersection(scope)) < len(scope)
+    }
+
+
+def pair_up(problem: Problem) -> list[Pair]:
+    """The products in the cheapest order found. Each sums over the letters that no later one, nor the output, has."""
+    scopes = [operand.letters for operand in problem.operands]
+    users = Counter([letter for scope in (*scopes, problem.output) for letter in scope])
+    pairs = []
+    for left, right in best_order(problem):
+        both = scopes[left] & scopes[right]
+        for letter in both:
+            users[letter] -= 1
+        scopes.append(frozenset([letter for letter in scopes[left] | scopes[right] if users[letter] > 1]))
+        pairs.append(Pair(left, right, scopes[-1]))
+    return pairs

@@ -1,0 +1,109 @@
+"""The dense way: each rule is one einsum."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..contract import Plan
+from ..limits import check_memory, memory_limit
+from ..pattern import Pattern, transfer
+from .stage import Cost, Run
+from .tensors import Constant, Label, Tensors, TensorStage, refuse_bad_weights, vector_jacobian
+
+# Of each step's operands and result, about this many copies are alive during the backward pass.
+_COPIES = 3
+
+
+class PlannedRule(NamedTuple):
+    operands: Sequence[Label]
+    plan: Plan
+    #: The plan's pattern, with the axes of length 1 that the left side has.
+    pattern: Pattern
+
+
+@dataclass(frozen=True)
+class Contraction(TensorStage):
+    """Nonterminals without recursion, each after those it reads."""
+
+    rules: Mapping[str, Sequence[PlannedRule]]
+    constants: Mapping[Label, Constant]
+    patterns: Mapping[str, Pattern]
+
+    way = "dense"
+
+    def __str__(self) -> str:
+        lines = [f"{self.way}:"]
+        for name, rules in self.rules.items():
+            lines += [f"  {name} += einsum of {len(rule.operands)} in {len(rule.plan.steps)} steps" for rule in rules]
+        return "\n".join(lines)
+
+    @cached_property
+    def inputs(self) -> list[Label]:
+        read = dict.fromkeys(label for rules in self.rules.values() for rule in rules for label in rule.operands)
+        return [label for label in read if label not in self.rules and label not in self.constants]
+
+    @cached_property
+    def cost(self) -> Cost:
+        plans = [rule.plan for rules in self.rules.values() for rule in rules]
+        steps = [step for plan in plans for step, _ in plan.steps]
+        return Cost(
+            operations=sum(step.operations for step in steps),
+            elements=sum(term.pattern.count for plan in plans for term in plan.terms),
+            nbytes=sum(plan.nbytes for plan in plans),
+            cells=len(self.rules),
+            products=len(steps),
+            block_calls=len(steps),
+            longest_sum=max((step.operations // max(1, step.result.pattern.count) for step in steps), default=0),
+        )
+
+    def traces_from(self, names: Sequence[str]) -> bool:
+        return set(self.inputs).issuperset(names)
+
+    def forward(self, values: Tensors, run: Run) -> None:
+        self.trace(values, run, None)
+
+    def backward(self, values: Tensors, gradients: Tensors, run: Run, memo: None) -> None:
+        """Run again under autograd, which spares every forward pass the keeping of its partial products."""
+        wanted = [x for x in self.inputs if x not in gradients.unwanted and values[x].is_floating_point()]
+        leaves = Tensors({label: values[label].detach().requires_grad_(label in wanted) for label in self.inputs})
+        with torch.enable_grad():
+            self.trace(leaves, run, None)
+            results, seeds = [leaves[name] for name in self.rules], [gradients.get(name) for name in self.rules]
+            found = vector_jacobian(results, seeds, [leaves[label] for label in wanted])
+        gradients.accumulate((label, grad) for label, grad in zip(wanted, found, strict=True) if grad is not None)
+
+    def trace(self, values: Tensors, run: Run, memo: Any) -> None:
+        differentiated = torch.is_grad_enabled() and any(values[label].requires_grad for label in self.inputs)
+        segments = {name: [_segments(x.plan, differentiated) for x in rules] for name, rules in self.rules.items()}
+        known = {label: values[label].to(run.device, run.dtype) for label in self.inputs}
+        least = torch.stack([x.detach().amin() for x in known.values() if x.numel()] or [torch.zeros(())]).amin()
+        refuse_bad_weights(values, self.inputs, least.item(), run)
+        known |= {label: constant.storage(run) for label, constant in self.constants.items()}
+        semiring = run.semiring
+        for name, rules in self.rules.items():
+            pattern, terms = self.patterns[name], list[Tensor]()
+            for rule, count in zip(rules, segments[name], strict=True):
+                product = rule.plan.run([known[label] for label in rule.operands], semiring, count)
+                terms.append(transfer(product, rule.pattern, pattern, semiring.zero))
+            total = reduce(semiring.add, terms) if terms else torch.zeros(0, dtype=run.dtype, device=run.device)
+            known[name] = values[name] = total
+
+
+def _segments(plan: Plan, differentiated: bool) -> int:
+    """In how many segments a plan must run to fit in memory. More than one costs a second forward pass."""
+    largest = max(plan.terms, key=lambda term: term.pattern.count)
+    elements, segments = max(plan.peak, largest.pattern.count), 1
+    if differentiated:
+        elements = sum(term.pattern.count for term in plan.terms)
+        if 8 * _COPIES * elements > memory_limit() and plan.steps:
+            segments = max(1, math.isqrt(_COPIES * elements // max(1, plan.peak)))
+            elements = max(plan.peak, largest.pattern.count, elements // segments + segments * plan.peak // _COPIES)
+    check_memory(8 * _COPIES * elements, f"a plan with a table over {len(largest.letters)} variables")
+    return segments

@@ -1,0 +1,168 @@
+"""The cycles of one level, solved together as x = F(x)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import brief
+from ..pattern import Indices
+from ..solve import Array, Polynomials, Report, Solution, Solved, System, Terms, iterate_plainly, solve, times
+from . import driver
+from .block_system import BlockJacobian, BlockSystem
+from .blocks import BlockProducts
+from .memory import SCALARS, Memory
+from .stage import ComponentSize, Cost, Run, Stage
+from .unknowns import Unknowns
+
+# Each step from the solution, with the Jacobian held fixed, makes one more order of derivative exact.
+_EXACT_ORDERS = 2
+# The solvers hold about this many vectors of unknowns.
+_VECTORS = 12
+# What a cycle's Python objects take, and its index arrays for each unknown, factor and entry of the Jacobian.
+_CYCLE_BYTES, _UNKNOWN_BYTES, _FACTOR_BYTES, _ENTRY_BYTES = 4000, 48, 48, 24
+
+
+class _Memo(NamedTuple):
+    solution: Solution
+    #: Those of the cycle's own stages, at the solution.
+    memos: list[Any]
+    #: F at the solution.
+    after: Array
+
+    @property
+    def calls_for_warning(self) -> bool:
+        return self.solution.calls_for_warning
+
+    def report(self) -> Report:
+        return self.solution.report(self.after)
+
+
+@dataclass(frozen=True)
+class Cycle(Stage[Memory]):
+    """Its gradient is that of the solution, whatever steps led there."""
+
+    unknowns: Unknowns
+    #: From the unknowns to their twins, and whether each reads anything that the cycle computes.
+    stages: Sequence[Stage[Memory]]
+    recursive: Sequence[bool]
+    #: The monomials among them as polynomials, and the slots of their coefficients.
+    terms: Terms
+    coefficients: Indices
+    #: None if there are only monomials.
+    blocks: BlockJacobian | None
+    linear: bool
+
+    def __str__(self) -> str:
+        heading = f"cycle: {len(self.unknowns.x)} unknowns of {brief(self.unknowns.name(0))}"
+        return "\n  ".join([f"{heading}, {'linear' if self.linear else 'nonlinear'}", *map(str, self.stages)])
+
+    @property
+    def cost(self) -> Cost:
+        size = len(self.unknowns.x)
+        entries = len(self.terms.unknown_entries) if self.blocks is None else self.blocks.entries
+        indices = _UNKNOWN_BYTES * size + _FACTOR_BYTES * len(self.terms.monomials.factors) + _ENTRY_BYTES * entries
+        component = ComponentSize(self.unknowns.name(0), size, self.linear, entries)
+        own = Cost(elements=_VECTORS * size, nbytes=_CYCLE_BYTES + indices, components=(component,))
+        return Cost.total([own, *(stage.cost for stage in self.stages)])
+
+    def forward(self, values: Memory, run: Run) -> _Memo:
+        return self.solve(values, run, {})
+
+    def solve(self, memory: Memory, run: Run, gains: Mapping[int, float]) -> _Memo:
+        """Leave the least solution in memory."""
+        solution = solve(self._system(memory, run), run.options, run.rounding, gains)
+        memos = self.evaluate(memory, run, solution.outcome.x)
+        return _Memo(solution, memos, self.unknowns.twins.get(memory))
+
+    def evaluate(self, memory: Memory, run: Run, x: Array) -> list[Any]:
+        """Leave x and F(x) in memory, and return the memos for `pull_back`."""
+        self.unknowns.x.put(memory, x)
+        return driver.forward(self.stages, memory, run)
+
+    def pull_back(self, memory: Memory, gradients: Memory, run: Run, memos: Sequence[Any], seed: Array) -> None:
+        """Add to `gradients` the vector-Jacobian product of one evaluation with `seed`."""
+        for stage in self.stages:  # partial products still hold what an earlier pull left
+            if isinstance(stage, BlockProducts):
+                gradients.write(stage.out, gradients.read(stage.out).zero_())
+        self.unknowns.twins.put(gradients, seed)
+        driver.backward(self.stages, memory, gradients, run, memos)
+
+    def backward(self, values: Memory, gradients: Memory, run: Run, memo: _Memo) -> None:
+        if run.native.selective:
+            self._follow_picks(values, gradients, run, memo.solution)
+        else:
+            adjoint = memo.solution.propagate(self.unknowns.x.get(gradients), transposed=True)
+            self.pull_back(values, gradients, run, memo.memos, adjoint)
+
+    def trace(self, values: Memory, run: Run, memo: _Memo | None) -> Any:
+        apply = partial(self._traced_step, values, run)
+        x = values.bank(SCALARS).new_full((len(self.unknowns.x),), run.semiring.zero)
+        if memo is None:
+            return iterate_plainly(apply, x, self.unknowns.name, run.options)[1]
+        solution = memo.solution
+        if run.native.selective:
+            for improved, _ in solution.outcome.rounds:
+                x = x.index_put((torch.from_numpy(improved),), apply(x)[improved])
+        else:
+            x = torch.from_numpy(solution.outcome.x)
+            for _ in range(_EXACT_ORDERS):
+                x = x + _Propagate.apply(solution, False, _without_value(apply(x)) - _without_value(x))
+        self.unknowns.x.put_traced(values, x)
+        return memo
+
+    def solved(self, memo: Solved) -> Iterable[Solved]:
+        return [memo]
+
+    def _system(self, memory: Memory, run: Run) -> System:
+        scalars = Polynomials(self.terms, memory.scalars[self.coefficients], run.native, self.unknowns.name)
+        if self.blocks is None:
+            return scalars
+        return BlockSystem(self.stages, self.recursive, self.blocks, scalars, self.linear, memory, run)
+
+    def _follow_picks(self, memory: Memory, gradients: Memory, run: Run, solution: Solution) -> None:
+        """Undo the rounds of improvement one by one, so as never to circle where a cycle ties with its way out."""
+        outcome, grad = solution.outcome, self.unknowns.x.get(gradients)
+        x = outcome.x.copy()
+        if len(outcome.rounds) > len(x):  # a cycle gains, so the best derivation uses it without end
+            grad = times(grad, np.where(np.isinf(x), math.inf, 1))
+        for improved, before in reversed(outcome.rounds):
+            x[improved] = before
+            if grad[improved].any():
+                seed = np.zeros_like(grad)
+                seed[improved], grad[improved] = grad[improved], 0
+                self.unknowns.x.put(gradients, grad)
+                self.pull_back(memory, gradients, run, self.evaluate(memory, run, x), seed)
+                grad = self.unknowns.x.get(gradients)
+        self.unknowns.x.put(memory, outcome.x)
+
+    def _traced_step(self, memory: Memory, run: Run, x: Tensor) -> Tensor:
+        self.unknowns.x.put_traced(memory, x)
+        driver.trace(self.stages, memory, run, None)
+        return self.unknowns.twins.get_traced(memory)
+
+
+def _without_value(x: Tensor) -> Tensor:
+    """Zero, with the derivatives of x."""
+    return torch.where(x.isfinite(), x - x.detach(), 0)
+
+
+class _Propagate(torch.autograd.Function):
+    """(I − J)⁻¹ or its transpose as a constant linear map."""
+
+    @staticmethod
+    def forward(ctx: Any, solution: Solution, transposed: bool, vector: Tensor) -> Tensor:
+        ctx.solution, ctx.transposed = solution, transposed
+        with np.errstate(all="ignore"):
+            return torch.from_numpy(solution.propagate(vector.detach().numpy(), transposed))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, _Propagate.apply(ctx.solution, not ctx.transposed, grads[0])

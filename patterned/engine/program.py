@@ -1,0 +1,107 @@
+"""The compiler's output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..errors import brief
+from ..limits import format_bytes
+from ..pattern import Pattern
+from ..semiring import Semiring
+from ..solve import Solved
+from . import driver
+from .stage import Cost, Run
+from .tensors import Tensors, TensorStage
+
+_COMPONENTS_SHOWN = 10
+# About what the name, the pattern and the place of one input take, in a program and in its key.
+_INPUT_BYTES = 600
+
+
+class Summary(NamedTuple):
+    """The size and cost of a program, as `--explain` prints it."""
+
+    cells: int
+    products: int
+    levels: int  # of scalar products; each takes a few calls
+    block_calls: int
+    operations: int
+    bytes: int  # in float64
+    components: list[dict[str, Any]]
+    ways: list[str]
+
+    def __str__(self) -> str:
+        lines = [
+            f"ways: {', '.join(self.ways)}",
+            f"cells: {self.cells:,} computed, from {self.products:,} products",
+            f"steps: {self.levels:,} levels of scalars, {self.block_calls:,} batched matrix products",
+            f"cost: {self.operations:,} operations per pass",
+            f"memory: about {format_bytes(self.bytes)}",
+            f"recursive components: {len(self.components):,}",
+        ]
+        largest = sorted(self.components, key=lambda component: -component["unknowns"])[:_COMPONENTS_SHOWN]
+        lines += [
+            f"  {brief(c['name'])}: {c['unknowns']:,} unknowns, {'linear' if c['linear'] else 'nonlinear'}, "
+            f"{c['jacobian_entries']:,} Jacobian entries"
+            for c in largest
+        ]
+        return "\n".join(lines + ["  and smaller ones"] * (len(self.components) > _COMPONENTS_SHOWN))
+
+
+@dataclass(frozen=True)
+class Program:
+    """Stages that compute some nonterminals' storage from that of the terminals."""
+
+    stages: Sequence[TensorStage]
+    #: The pattern of each terminal, and of each result of a stage.
+    patterns: Mapping[str, Pattern]
+    #: Each terminal, with a recursion that it feeds, if any.
+    weights: Mapping[str, str | None]
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.stages))
+
+    @cached_property
+    def cost(self) -> Cost:
+        return Cost.total(stage.cost for stage in self.stages)
+
+    @property
+    def nbytes(self) -> int:
+        return self.cost.nbytes + sum(_INPUT_BYTES + pattern.nbytes for pattern in self.patterns.values())
+
+    def traces_from(self, names: Sequence[str]) -> bool:
+        """Whether `trace` is as fast as `forward`, and meets all of some inputs."""
+        return len(self.stages) == 1 and self.stages[0].traces_from(names)
+
+    def summary(self) -> Summary:
+        cost, ways = self.cost, list(dict.fromkeys(stage.way for stage in self.stages))
+        components = [component._asdict() for component in cost.components]
+        steps = cost.levels, cost.block_calls
+        return Summary(cost.cells, cost.products, *steps, cost.operations, 8 * cost.elements, components, ways)
+
+    def working_dtype(self, result: torch.dtype, semiring: Semiring) -> torch.dtype:
+        """Only matrix products gain from a narrow type. Cycles need the digits, and real products the range."""
+        if not result.is_floating_point:
+            return result
+        narrow = self.cost.block_calls and not self.cost.components and not semiring.is_real
+        return torch.promote_types(result, torch.float32) if narrow else torch.float64
+
+    def forward(self, tensors: Tensors, run: Run) -> list[Any]:
+        with np.errstate(all="ignore"):  # infinities are values here, and each NaN is dealt with where it arises
+            return driver.forward(self.stages, tensors, run)
+
+    def backward(self, tensors: Tensors, gradients: Tensors, run: Run, memos: Sequence[Any]) -> None:
+        with np.errstate(all="ignore"):
+            driver.backward(self.stages, tensors, gradients, run, memos)
+
+    def trace(self, tensors: Tensors, run: Run, memos: Sequence[Any] | None = None) -> list[Any]:
+        return driver.trace(self.stages, tensors, run, memos)
+
+    def solved(self, memos: Sequence[Any]) -> Iterator[Solved]:
+        return driver.solved(self.stages, memos)

@@ -1,0 +1,92 @@
+"""What every kind of stage offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
+
+from ..semiring import BuiltinSemiring, Semiring, is_native
+from ..solve import Options, Rounding, Solved
+
+#: Where a kind of stage finds its operands and leaves its results. Gradients have the same layout.
+Values = TypeVar("Values")
+
+
+class Run(NamedTuple):
+    """The settings of one evaluation, which are the same for all its stages."""
+
+    semiring: Semiring
+    options: Options
+    rounding: Rounding
+    #: Where and in what type the arithmetic is done. Scalar cells stay on the CPU.
+    dtype: torch.dtype
+    device: torch.device
+    #: The user's weights by name, each with a recursion that it feeds, if any.
+    weights: Mapping[str, str | None]
+
+    @property
+    def native(self) -> BuiltinSemiring:
+        """The semiring, for `forward` and `backward`."""
+        assert is_native(self.semiring)
+        return self.semiring
+
+
+class ComponentSize(NamedTuple):
+    name: str
+    unknowns: int
+    linear: bool
+    jacobian_entries: int
+
+
+class Cost(NamedTuple):
+    """What one pass through some stages takes. A cycle counts as one step of its equations."""
+
+    operations: int = 0
+    #: The numbers held during a run, besides what the solvers factor.
+    elements: int = 0
+    #: What the stages themselves hold, once they have run in both directions.
+    nbytes: int = 0
+    cells: int = 0
+    products: int = 0
+    levels: int = 0
+    block_calls: int = 0
+    longest_sum: int = 0
+    components: tuple[ComponentSize, ...] = ()
+
+    @staticmethod
+    def total(costs: Iterable[Cost]) -> Cost:
+        *counts, longest_sums, components = zip(Cost(), *costs, strict=True)
+        return Cost._make([*map(sum, counts), max(longest_sums), tuple(x for own in components for x in own)])
+
+
+class Stage(ABC, Generic[Values]):
+    """One step of a program. It holds structure alone, so that one stage serves any number of runs at once.
+
+    Whatever a run must remember goes into the *memo* that `forward` returns.
+    """
+
+    @abstractmethod
+    def forward(self, values: Values, run: Run) -> Any:
+        """Compute the stage's results in a native semiring, outside autograd."""
+
+    @abstractmethod
+    def backward(self, values: Values, gradients: Values, run: Run, memo: Any) -> None:
+        """Add to the gradients of the operands, given those of the results. It can be called many times."""
+
+    @abstractmethod
+    def trace(self, values: Values, run: Run, memo: Any) -> Any:
+        """`forward` in torch operations that autograd can follow, for higher derivatives and users' semirings.
+
+        `memo` is that of an earlier `forward`, whose solutions it may reuse, or None.
+        """
+
+    @property
+    @abstractmethod
+    def cost(self) -> Cost: ...
+
+    def solved(self, memo: Any) -> Iterable[Solved]:
+        """The systems that were solved, given the memo of `forward` or `trace`."""
+        return ()

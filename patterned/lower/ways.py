@@ -1,0 +1,89 @@
+"""Choosing how each component runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from math import prod
+from typing import NamedTuple
+
+from .. import thresholds
+from ..errors import PatternedError, brief
+from ..pattern import Pattern
+from ..rules import RuleSet, Tables
+from .layout import worth_blocks
+
+#: The last two are the listed way with its layout forced: no axis dense, or every axis that can be.
+WAYS = ("dense", "listed", "cells", "blocks")
+
+
+class Job(NamedTuple):
+    """What to compile: rules, and all that is structure about their inputs."""
+
+    rules: RuleSet
+    sizes: Mapping[str, int]
+    tables: Tables
+    #: The pattern of each terminal, outside which it is zero.
+    patterns: Mapping[str, Pattern]
+    targets: Sequence[str]
+    #: One of `WAYS` to take wherever it applies, or None for the fastest.
+    way: str | None = None
+
+
+class Segment(NamedTuple):
+    """Consecutive components that run in one way."""
+
+    job: Job
+    way: str
+    components: Sequence[Sequence[str]]
+    #: Its nonterminals that are targets, or that later segments read.
+    outputs: Sequence[str]
+    #: The pattern of each tensor that is known before it runs.
+    patterns: Mapping[str, Pattern]
+
+    def __str__(self) -> str:
+        return f"{self.way}: {'; '.join(map(', '.join, self.components))} → {', '.join(self.outputs)}"
+
+    def check(self) -> None:
+        """Assert that the outputs are the segment's own, and that it reads nothing that comes later."""
+        own = {name for component in self.components for name in component}
+        assert own.issuperset(self.outputs)
+        assert all(name in own or name in self.patterns for lhs in own for name in self.job.rules.reads(lhs))
+
+
+def check_way(way: str | None) -> None:
+    if way is not None and way not in WAYS:
+        raise PatternedError(f"unknown way {brief(way)}; choose from {', '.join(WAYS)}")
+
+
+def choose_ways(job: Job, components: Sequence[Sequence[str]]) -> list[Segment]:
+    """Segments that hold each of some components once, in their order. No recursive component is dense.
+
+    The patterns of a segment are as yet those of the terminals alone.
+    """
+    rules, way = job.rules, job.way or ("dense" if _is_plain_einsum(job, components) else "listed")
+
+    def way_of(component: Sequence[str]) -> str:
+        return "listed" if way == "dense" and rules.is_recursive(component) else way
+
+    runs = [(way, list(run)) for way, run in groupby(components, way_of)]
+    segments, needed = [], set(job.targets)
+    for way, run in reversed(runs):
+        own = [name for component in run for name in component]
+        segments.append(Segment(job, way, run, [name for name in own if name in needed], job.patterns))
+        if len(segments) < len(runs):
+            needed.update(*map(rules.reads, own))
+    return segments[::-1]
+
+
+def _is_plain_einsum(job: Job, components: Sequence[Sequence[str]]) -> bool:
+    """Whether listing has nothing to find: a few large rules, without recursion, index arithmetic or structure."""
+    if len(components) > thresholds.DENSE_RULES or any(map(job.rules.is_recursive, components)):
+        return False
+    rules = [rule for (lhs,) in components for rule in job.rules.of(lhs)]
+    if len(rules) > thresholds.DENSE_RULES or not all(rule.is_plain for rule in rules):
+        return False
+    if not all(job.patterns[name].is_full for rule in rules for name, _ in rule.factors if name in job.patterns):
+        return False
+    spaces = [prod(job.sizes[size] for size in rule.variables) for rule in rules if rule.variables]
+    return worth_blocks(spaces, spaces)

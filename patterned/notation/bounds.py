@@ -1,0 +1,44 @@
+"""How far a variable that stands on no axis can run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+
+from ..rules import Affine, Atom, Lookup, Rule, RuleSet, Tables, as_affine, lookups_in
+
+
+def free_lengths(
+    rule: Rule, rules: RuleSet, free: Collection[int], sizes: Mapping[str, int], tables: Tables
+) -> dict[int, float]:
+    """For each free variable, a length beyond which the rule has no term, or ∞, by interval propagation."""
+    highest = [math.inf if number in free else sizes[size] - 1 for number, size in enumerate(rule.variables)]
+
+    def greatest(atom: Atom, coefficient: int) -> float:
+        if isinstance(atom, Lookup):
+            table = tables[atom.table]
+            return coefficient * int(table.max() if coefficient > 0 else table.min()) if table.size else 0
+        if isinstance(atom, str):
+            return coefficient * sizes[atom]
+        return coefficient * highest[atom] if coefficient > 0 else 0
+
+    inequalities = list(_inequalities(rule, rules))
+    for _ in free:  # each round bounds at least one more, or none ever will be
+        for offset, terms in inequalities:
+            room = offset + sum(greatest(*term) for term in terms)
+            for atom, coefficient in terms:
+                if isinstance(atom, int) and atom in free and coefficient < 0 and room < math.inf:
+                    highest[atom] = min(highest[atom], room // -coefficient)
+    return {number: max(0, highest[number] + 1) for number in free}
+
+
+def _inequalities(rule: Rule, rules: RuleSet) -> Iterator[Affine]:
+    """Expressions that are at least 0 for every term of the rule."""
+    for name, indices in rule.lhs, *rule.factors, *lookups_in(rule.indices):
+        for index, size in zip(map(as_affine, indices), rules.shapes[name], strict=True):
+            yield from (index, Affine.of(size).plus(index, -1).plus(-1))
+    for difference, relation in rule.conditions:
+        if relation != "!=":
+            yield difference
+        if relation == "==":
+            yield Affine().plus(difference, -1)

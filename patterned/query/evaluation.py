@@ -1,0 +1,165 @@
+"""The one way in: rules and weights to tensors that are linked to autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..contract import contract
+from ..engine import Program, Run, Tensors, refuse_bad_weights
+from ..errors import PatternedError, brief
+from ..lower import Derived, Job, absorb_observations, check_way, lower
+from ..pattern import Table
+from ..rules import RuleSet, Tables
+from ..semiring import RealSemiring, Semiring, is_native
+from ..solve import Options, Report, Rounding
+from ..tensor import PatternedTensor, in_semiring
+from ..util import CACHE
+from .autograd import Differentiable
+
+_NO_TABLES: Tables = MappingProxyType({})
+_DEFAULTS = Options()
+
+
+def evaluate(
+    rules: RuleSet,
+    weights: Mapping[str, PatternedTensor],
+    sizes: Mapping[str, int],
+    tables: Tables = _NO_TABLES,
+    **how: Any,
+) -> list[PatternedTensor]:
+    """The tensors of some nonterminals, by default just the start symbol's. The options are those of `prepare`."""
+    return prepare(rules, weights, sizes, tables, **how).run()
+
+
+def prepare(
+    rules: RuleSet,
+    weights: Mapping[str, PatternedTensor],
+    sizes: Mapping[str, int],
+    tables: Tables = _NO_TABLES,
+    *,
+    targets: Sequence[str] | None = None,
+    semiring: Semiring | None = None,
+    options: Options = _DEFAULTS,
+    way: str | None = None,
+    given_as: torch.dtype | None = None,
+) -> Evaluation:
+    """Compile rules for the patterns of some weights, or find them compiled.
+
+    `given_as` is the dtype in which the user gave the weights, if they have been widened since. It says how much of
+    a system's distance from critical is rounding.
+    """
+    semiring, targets = semiring or RealSemiring(), tuple([rules.start] if targets is None else targets)
+    check_way(way)
+    if missing := rules.terminals.difference(weights):
+        raise PatternedError(f"terminal {brief(min(missing))} is used in a rule, but has no weights")
+    if options.method == "linear" and (name := rules.nonlinear_nonterminal(targets)) is not None:
+        raise PatternedError(
+            f"method 'linear' cannot solve {brief(name)}, which has a rule with two or more edges "
+            "from its own recursion; use 'newton'"
+        )
+    dtype = _result_dtype(weights, semiring)
+    observed = {name: x for name, x in weights.items() if x.pattern.has_runtime_table and name in rules.terminals}
+    derived: Mapping[str, Derived] = {}
+    if observed and way != "dense":
+        dims = {
+            name: tuple(d for d, axis in enumerate(x.pattern.axes) if axis.is_runtime) for name, x in observed.items()
+        }
+        rules, derived = CACHE.get(("absorbed", *dims.items()), absorb_observations, rules, dims, owner=rules)
+    inputs = {**weights, **{name: _derive(recipe, weights, semiring, dtype) for name, recipe in derived.items()}}
+
+    storage, patterns, zero = {}, {}, semiring.zero
+    for name, x in inputs.items():
+        if name not in rules.terminals:
+            storage[name] = x.physical
+        elif x.default != zero or x.physical.dtype is torch.bool:
+            storage[name], patterns[name] = in_semiring(x, semiring)
+        else:
+            storage[name], patterns[name] = x.physical, x.pattern
+    contents = tuple([(name, Table(table)) for name, table in tables.items()])
+    key = targets, way, tuple(sizes.items()), tuple(patterns), tuple(patterns.values()), contents
+    program = CACHE.get(key, _compile, Job(rules, sizes, tables, patterns, targets, way), owner=rules)
+
+    rounded = given_as or dtype
+    rounding = Rounding(
+        torch.finfo(rounded if rounded.is_floating_point else torch.float64).eps, program.cost.longest_sum
+    )
+    device = next((x.device for x in storage.values() if not x.is_cpu), torch.device(semiring.device))
+    run = Run(semiring, options, rounding, program.working_dtype(dtype, semiring), device, program.weights)
+    for name, (operands, _) in derived.items():  # so that an error names the user's own factor
+        least = storage[name].detach().amin().item() if storage[name].numel() else 0
+        originals = Tensors({operand: weights[operand].physical for operand in operands})
+        refuse_bad_weights(originals, operands, least, run._replace(weights=dict.fromkeys(operands, run.weights[name])))
+    return Evaluation(program, run, storage, targets, dtype)
+
+
+class Evaluation:
+    """A compiled program with its settings and its input `storage`. It is what `SumProduct.prepare` gives."""
+
+    def __init__(
+        self, program: Program, settings: Run, storage: Mapping[str, Tensor], targets: Sequence[str], dtype: torch.dtype
+    ) -> None:
+        self.program, self.settings, self.targets, self.dtype = program, settings, targets, dtype
+        self.names, self.storage = list(storage), list(storage.values())
+        self._last_memos: Sequence[Any] | None = None
+
+    def run(self) -> list[PatternedTensor]:
+        """The targets' tensors, linked to autograd."""
+        # Autograd gives no gradient at all to a weight that it never meets, where we give zeros.
+        meets_all = len(self.targets) == 1 and self.program.traces_from(self.names)
+        if is_native(self.settings.semiring) and not meets_all:
+            return self.wrap(Differentiable.apply(self, *self.storage))
+        return self.wrap(self.outputs(self.compute(self.storage, traced=True)[0]))
+
+    def wrap(self, outputs: Sequence[Tensor]) -> list[PatternedTensor]:
+        """What `SumProduct.apply` returned, as patterned tensors."""
+        patterns, zero = self.program.patterns, self.settings.semiring.zero
+        return [PatternedTensor.of(x, patterns[name], zero) for name, x in zip(self.targets, outputs, strict=True)]
+
+    def reports(self) -> list[Report]:
+        """How each recursive component was solved in the last run."""
+        return [] if self._last_memos is None else [solved.report() for solved in self.program.solved(self._last_memos)]
+
+    def compute(self, storage: Sequence[Tensor], traced: bool) -> tuple[Tensors, Sequence[Any]]:
+        """Run the program, and warn of what is doubtful. Returns all its tensors, and its memos."""
+        tensors = self.named(storage)
+        self._last_memos = memos = (self.program.trace if traced else self.program.forward)(tensors, self.settings)
+        for solved in self.program.solved(memos):
+            if solved.calls_for_warning:
+                solved.report().warn()
+        return tensors, memos
+
+    def named(self, storage: Sequence[Tensor]) -> Tensors:
+        return Tensors(zip(self.names, storage, strict=True))
+
+    def outputs(self, tensors: Tensors) -> list[Tensor]:
+        """The targets' storage. It is the caller's to change, so it shares nothing with the run."""
+        return [tensors[name].to(self.dtype, copy=True) for name in self.targets]
+
+
+def _result_dtype(weights: Mapping[str, PatternedTensor], semiring: Semiring) -> torch.dtype:
+    dtype = semiring.working_dtype(list({x.physical.dtype for x in weights.values()}))
+    if dtype.is_complex:
+        raise PatternedError("a grammar's weights cannot be complex")
+    return torch.get_default_dtype() if dtype == torch.int64 else dtype
+
+
+def _derive(
+    recipe: Derived, weights: Mapping[str, PatternedTensor], semiring: Semiring, dtype: torch.dtype
+) -> PatternedTensor:
+    storage, patterns = zip(*(in_semiring(weights[name], semiring) for name in recipe.operands), strict=True)
+    physical, pattern = contract(recipe.equation, patterns, [x.to(dtype) for x in storage], semiring)
+    result = PatternedTensor.of(physical, pattern, semiring.zero)
+    return PatternedTensor(result.to_dense()) if pattern.has_runtime_table else result
+
+
+def _compile(job: Job) -> Program:
+    size_of = job.sizes.__getitem__
+    for name, pattern in job.patterns.items():
+        if pattern.shape != (shape := tuple(map(size_of, job.rules.shapes[name]))):
+            raise PatternedError(f"factor {brief(name)} has shape {pattern.shape}, but its domains give {shape}")
+    return lower(job)

@@ -1,0 +1,25 @@
+"""The compiler's input. A `RuleSet` is immutable, hashable and printable, and keeps its index expressions."""
+
+from .cells import Cells, Tables, cells_where, value_of
+from .indices import Affine, Atom, Condition, Index, Lookup, as_affine, lookups_in, show_index, variables_in
+from .rule import Reference, Rule
+from .ruleset import RuleSet
+
+__all__ = [
+    "Affine",
+    "Atom",
+    "Cells",
+    "Condition",
+    "Index",
+    "Lookup",
+    "Reference",
+    "Rule",
+    "RuleSet",
+    "Tables",
+    "as_affine",
+    "cells_where",
+    "lookups_in",
+    "show_index",
+    "value_of",
+    "variables_in",
+]

@@ -1,0 +1,83 @@
+"""Index expressions and conditions as sets of cells, once sizes and tables have values."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..limits import check_memory
+from ..pattern import Indices, Pattern, listed
+from .indices import Affine, Condition, Index, Lookup, as_affine, variables_in
+
+Tables: TypeAlias = Mapping[str, Indices]
+
+_RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
+# The arrays of a whole grid that are alive at once, with the columns that come of them.
+_BYTES_PER_CELL = 48
+
+
+class Cells(NamedTuple):
+    """Assignments of some variables: one column for each, and a row for each assignment, in lexical order."""
+
+    variables: tuple[int, ...]
+    shape: tuple[int, ...]
+    columns: list[Indices]
+    #: The value of an index at each assignment.
+    values: Indices
+
+    def pattern(self, axis: int | None = None) -> Pattern:
+        """The cells over the variables. With an `axis` of that length, the value goes there, if it lies on it."""
+        shape, columns, kept = self.shape, self.columns, np.ones(len(self.values), bool)
+        if axis is not None:
+            shape, columns, kept = (*shape, axis), [*columns, self.values], (self.values >= 0) & (self.values < axis)
+        if not kept.any():
+            return Pattern.empty(shape)
+        return listed(shape, range(len(shape)), [column[kept] for column in columns])
+
+
+def cells_where(
+    lengths: Sequence[int],
+    sizes: Mapping[str, int],
+    tables: Tables,
+    index: Index = Affine(),  # noqa: B008 (it is immutable)
+    conditions: Sequence[Condition] = (),
+) -> Cells:
+    """The assignments under which some conditions hold and an index has a value. Variable k runs over `lengths[k]`."""
+    variables = variables_in([index, *(condition.difference for condition in conditions)])
+    shape = tuple(lengths[variable] for variable in variables)
+    check_memory(_BYTES_PER_CELL * prod(shape), f"listing the {prod(shape):,} cells of an index or a condition")
+    known: dict[Any, Any] = {**sizes, **dict(zip(variables, np.indices(shape, sparse=True), strict=True))}
+    values, holds = value_of(index, known, tables)
+    for difference, relation in conditions:
+        value, defined = value_of(difference, known, tables)
+        holds = holds & defined & _RELATIONS[relation](value, 0)
+    holds = np.broadcast_to(holds, shape)
+    return Cells(variables, shape, list(holds.nonzero()) if shape else [], np.broadcast_to(values, shape)[holds])
+
+
+def value_of(index: Index, known: Mapping[Any, Any], tables: Tables) -> tuple[Any, Any]:
+    """An index's value, and whether its look-ups all stay within their tables.
+
+    `known` gives each size and variable a number, or an array; the arrays broadcast.
+
+    >>> value_of(Affine(1, ((Lookup("w", (0,)), 2),)), {0: np.arange(3)}, {"w": np.array([5, 6])})[1].tolist()
+    [True, True, False]
+    """
+    total, terms = as_affine(index)
+    defined: Any = True
+    for atom, coefficient in terms:
+        if isinstance(atom, Lookup):
+            table, positions = tables[atom.table], []
+            for inner, length in zip(atom.indices, table.shape, strict=True):
+                position, exists = value_of(inner, known, tables)
+                defined = defined & exists & (position >= 0) & (position < length)
+                positions.append(np.clip(position, 0, length - 1))
+            value = table[tuple(positions)] if table.size else 0
+        else:
+            value = known[atom]
+        total = total + coefficient * value
+    return total, defined

@@ -1,0 +1,109 @@
+"""Index expressions, and conditions on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+
+class Lookup(NamedTuple):
+    """An entry of an integer table. A term in which one of the `indices` leaves its axis is zero."""
+
+    table: str
+    indices: tuple[Index, ...]
+
+
+#: A variable of the rule by its number, a size by its name, or a look-up.
+Atom: TypeAlias = "int | str | Lookup"
+
+
+class Affine(NamedTuple):
+    """offset + Σ coefficient · atom. A term whose index leaves its axis is zero.
+
+    >>> show_index(Affine(1, ((0, -1), ("n", 2))), ["i"])
+    '-i+2*n+1'
+    """
+
+    offset: int = 0
+    terms: tuple[tuple[Atom, int], ...] = ()
+
+    @staticmethod
+    def of(atom: Atom) -> Affine:
+        return Affine(0, ((atom, 1),))
+
+    def plus(self, other: Affine | int, times: int = 1) -> Affine:
+        """self + times · other. Atoms that cancel go, but for look-ups, which can still leave their tables."""
+        if isinstance(other, int):
+            return Affine(self.offset + times * other, self.terms)
+        coefficients = dict(self.terms)
+        for atom, coefficient in other.terms:
+            coefficients[atom] = coefficients.get(atom, 0) + times * coefficient
+        terms = tuple([term for term in coefficients.items() if term[1] or isinstance(term[0], Lookup)])
+        return Affine(self.offset + times * other.offset, terms)
+
+    def substituted(self, replace: Callable[[int | str], Index]) -> Affine:
+        """The expression with each variable and size replaced, inside look-ups too."""
+
+        def inside(index: Index) -> Index:
+            return replace(index) if isinstance(index, int) else index.substituted(replace)
+
+        total = Affine(self.offset)
+        for atom, coefficient in self.terms:
+            if isinstance(atom, Lookup):
+                total = total.plus(Affine.of(Lookup(atom.table, tuple(map(inside, atom.indices)))), coefficient)
+            else:
+                total = total.plus(as_affine(replace(atom)), coefficient)
+        return total
+
+
+#: A bare number is a variable that has the very size of its axis, and so never leaves it.
+Index: TypeAlias = "int | Affine"
+
+
+class Condition(NamedTuple):
+    """`difference` compared with 0. It does not hold where one of its look-ups leaves its table."""
+
+    difference: Affine
+    relation: Literal[">=", "==", "!="]
+
+    def show(self, names: Sequence[str]) -> str:
+        """With the negative terms moved to the right, so that j − k − 1 ≥ 0 reads `j >= k+1`."""
+        offset, terms = self.difference
+        left = Affine(max(offset, 0), tuple(term for term in terms if term[1] >= 0))
+        right = Affine(max(-offset, 0), tuple((atom, -times) for atom, times in terms if times < 0))
+        return f"{show_index(left, names)} {self.relation} {show_index(right, names)}"
+
+
+def as_affine(index: Index) -> Affine:
+    return Affine.of(index) if isinstance(index, int) else index
+
+
+def lookups_in(indices: Iterable[Index]) -> Iterator[Lookup]:
+    """Every look-up, each after those inside it."""
+    for index in indices:
+        for atom, _ in () if isinstance(index, int) else index.terms:
+            if isinstance(atom, Lookup):
+                yield from lookups_in(atom.indices)
+                yield atom
+
+
+def variables_in(indices: Iterable[Index]) -> tuple[int, ...]:
+    """The distinct variables, inside look-ups too, in order of appearance."""
+    found: list[int] = []
+    for index in indices:
+        for atom, _ in as_affine(index).terms:
+            found += variables_in(atom.indices) if isinstance(atom, Lookup) else [atom] if isinstance(atom, int) else []
+    return tuple(dict.fromkeys(found))
+
+
+def show_index(index: Index, names: Sequence[str]) -> str:
+    """An index in the notation, given the names of the rule's variables."""
+    offset, terms = as_affine(index)
+    text = ""
+    for atom, coefficient in terms:
+        if isinstance(atom, Lookup):
+            word = f"{atom.table}[{','.join(show_index(inner, names) for inner in atom.indices)}]"
+        else:
+            word = names[atom] if isinstance(atom, int) else atom
+        text += ("-" if coefficient < 0 else "+") + (f"{abs(coefficient)}*" if abs(coefficient) != 1 else "") + word
+    return (text + (f"{offset:+}" if offset or not terms else "")).removeprefix("+")

@@ -1,0 +1,129 @@
+"""A whole set of rules, and what follows from their structure alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+
+from ..util import strong_components
+from .indices import Affine, lookups_in, show_index, variables_in
+from .rule import Rule
+
+# About what the tuples of one reference take.
+_REFERENCE_BYTES = 200
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    """Equations between tensors. Sizes and tables are named, and get their values only when the rules are run."""
+
+    start: str
+    rules: tuple[Rule, ...]
+    #: For each tensor and table, in order of first appearance, the name of each axis's size.
+    shapes: Mapping[str, tuple[str, ...]] = field(hash=False)
+    #: The tensors that are given. Any other is a nonterminal: the sum of its rules, and so zero if it has none.
+    terminals: frozenset[str]
+    #: The integer tensors in which indices are looked up.
+    tables: frozenset[str] = frozenset()
+    #: The sizes that are known to be sums of others, such as n+1.
+    formulas: Mapping[str, Affine] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        for name in "shapes", "formulas":
+            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+
+    def __str__(self) -> str:
+        shapes = [f"{name}[{','.join(shape)}]" for name, shape in self.shapes.items() if shape]
+        return "\n".join([f"shape {', '.join(shapes)}"] * bool(shapes) + list(map(str, self.rules)))
+
+    @property
+    def nbytes(self) -> int:
+        return _REFERENCE_BYTES * sum(2 + len(rule.factors) for rule in self.rules)
+
+    @cached_property
+    def nonterminals(self) -> list[str]:
+        return [name for name in self.shapes if name not in self.terminals and name not in self.tables]
+
+    @cached_property
+    def sizes(self) -> list[str]:
+        """The names of the sizes of all axes and variables."""
+        lists = *(rule.variables for rule in self.rules), *self.shapes.values()
+        return list({size: None for sizes in lists for size in sizes})
+
+    def of(self, nonterminal: str) -> Sequence[Rule]:
+        """The rules that add to one nonterminal."""
+        return self._by_lhs.get(nonterminal, ())
+
+    def reads(self, nonterminal: str) -> Sequence[str]:
+        """The distinct tensors in the rules of one nonterminal, in order of appearance."""
+        return self._reads.get(nonterminal, ())
+
+    def components(self, targets: Iterable[str]) -> list[list[str]]:
+        """The nonterminals that the targets need, in strong components, dependencies first."""
+        found = strong_components(self._successors, [self._numbers[target] for target in targets])
+        return [[self.nonterminals[number] for number in members] for members in found]
+
+    def is_recursive(self, component: Sequence[str]) -> bool:
+        return len(component) > 1 or component[0] in self.reads(component[0])
+
+    def nonlinear_nonterminal(self, targets: Iterable[str]) -> str | None:
+        """One that the targets need, and that has a rule with two factors from its own component."""
+        for component in self.components(targets):
+            members = set(component)
+            for lhs in component:
+                if any(sum(name in members for name, _ in rule.factors) > 1 for rule in self.of(lhs)):
+                    return lhs
+        return None
+
+    def recursions_fed(self, components: Sequence[Sequence[str]]) -> dict[str, str]:
+        """For each tensor whose value enters a recursion among some components, a nonterminal of that recursion."""
+        fed: dict[str, str] = {}
+        for component in reversed(components):
+            recursive = self.is_recursive(component)
+            for lhs in component:
+                if (entered := lhs if recursive else fed.get(lhs)) is not None:
+                    fed.update(dict.fromkeys(self.reads(lhs), entered))
+        return fed
+
+    def check(self) -> None:
+        """Assert that
+
+        1. the start symbol and each left side are nonterminals, and only tables are looked up;
+        2. each tensor has an index for each axis, and each variable in an index is one of its rule's;
+        3. a bare variable has the size of its axis.
+        """
+        assert {self.start, *self._by_lhs} <= set(self.nonterminals)
+        for rule in self.rules:
+            lookups = list(lookups_in(rule.indices))
+            assert all(lookup.table in self.tables for lookup in lookups), rule
+            assert all(0 <= variable < len(rule.variables) for variable in variables_in(rule.indices)), rule
+            for name, indices in rule.lhs, *rule.factors, *lookups:
+                assert len(indices) == len(self.shapes[name]), rule
+                for index, size in zip(indices, self.shapes[name], strict=True):
+                    assert isinstance(index, Affine) or rule.variables[index] == size, show_index(
+                        index, rule.shown_names
+                    )
+
+    @cached_property
+    def _by_lhs(self) -> dict[str, list[Rule]]:
+        found: dict[str, list[Rule]] = {}
+        for rule in self.rules:
+            found.setdefault(rule.lhs.name, []).append(rule)
+        return found
+
+    @cached_property
+    def _reads(self) -> dict[str, list[str]]:
+        return {
+            lhs: list({name: None for rule in rules for name, _ in rule.factors}) for lhs, rules in self._by_lhs.items()
+        }
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.nonterminals)}
+
+    @cached_property
+    def _successors(self) -> list[list[int]]:
+        numbers = self._numbers
+        return [[numbers[name] for name in self.reads(lhs) if name in numbers] for lhs in self.nonterminals]

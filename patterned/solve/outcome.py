@@ -1,0 +1,106 @@
+"""What the solvers give back."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from ..errors import ConvergenceWarning, CriticalWarning, brief
+from ..pattern import Indices
+from .equations import Equations
+from .linear import Array, Solver
+
+
+class Change(NamedTuple):
+    """The largest relative change of a step, and the unknown that made it."""
+
+    size: float
+    unknown: int
+
+
+class Round(NamedTuple):
+    """The unknowns that one step improved, and their values before it."""
+
+    improved: Indices
+    before: Array
+
+
+class Doubt(NamedTuple):
+    """A part of a system that is critical or not, depending on how far earlier work has magnified rounding errors.
+
+    The solver cannot see that work. Its caller measures the part's *gain*: by how many units in the last place
+    `seed` · F(`point`) moves if each original weight moves by one. Then it solves again with the gain.
+    """
+
+    #: The part's first unknown, under which to give the gain.
+    part: int
+    point: Array
+    seed: Array
+
+
+class Factored(NamedTuple):
+    """A solver for I − J at the solution, and the coordinates in which J was taken."""
+
+    equations: Equations
+    solver: Solver | None
+
+
+class Outcome(NamedTuple):
+    """A least solution as the semiring stores it, and what was learnt on the way."""
+
+    x: Array
+    steps: int = 0
+    #: The kind of linear solver that served.
+    kind: str = "dense"
+    #: What was left when the steps ran out.
+    unconverged: Change | None = None
+    critical: Sequence[int] = ()
+    doubts: Sequence[Doubt] = ()
+    #: Kept if one run of Newton's method served for everything.
+    factored: Factored | None = None
+    #: In a selective semiring, the order in which the values were found.
+    rounds: Sequence[Round] = ()
+
+
+class Report(NamedTuple):
+    """How one recursive component was solved."""
+
+    name: str  # that of the unknown that was furthest from settling
+    unknowns: int
+    method: str
+    steps: int
+    residual: float  # the largest relative change that one more step would make
+    converged: bool = True
+    critical: bool = False
+    infinite: int = 0
+
+    def __str__(self) -> str:
+        figures = [f"{self.unknowns} unknowns", self.method, f"{self.steps} steps", f"residual {self.residual:.1e}"]
+        notes = [f"{self.infinite} infinite"] * bool(self.infinite) + ["critical"] * self.critical
+        return f"{brief(self.name)}: {', '.join(figures + notes + ['not converged'] * (not self.converged))}"
+
+    def warn(self) -> None:
+        """Raise the warnings that this outcome calls for."""
+        if not self.converged:
+            remedy = "use method newton, or " * (self.method == "fixed-point")
+            message = (
+                f"{brief(self.name)} still changed by {self.residual:.1e} of its size after {self.steps} "
+                f"{self.method} steps, so the result is only a lower bound; {remedy}allow more steps (kmax, -k)"
+            )
+            warnings.warn(ConvergenceWarning(message), stacklevel=2)
+        if self.critical:
+            message = (
+                f"{brief(self.name)} is within rounding error of critical (the edge of divergence), "
+                "and was solved as exactly critical"
+            )
+            warnings.warn(CriticalWarning(message), stacklevel=2)
+
+
+class Solved(Protocol):
+    """A solved system. There can be thousands, so its report is made only on request."""
+
+    @property
+    def calls_for_warning(self) -> bool: ...
+
+    def report(self) -> Report: ...
