@@ -64,6 +64,8 @@ DENSE_RULES = 16
 
 # Listed cells and blocks
 
+#: A search of a graph takes a frontier of more nodes than this in array operations, and a smaller one node by node.
+WIDE_FRONTIER = 16
 #: So few products of cells fit in any memory limit, and are not compared with it.
 UNCHECKED_PRODUCTS = 2**18
 #: Listing this many products of cells costs about as much as planning one product of blocks.

@@ -1,6 +1,7 @@
 """Each package imports only from those above it."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -56,3 +57,12 @@ print(*set(sys.modules) - before)
     loaded = subprocess.run([sys.executable, "-c", code], cwd=SOURCE.parent, capture_output=True, text=True, check=True)
     heavy = {"scipy", "numba", "sympy", "zarr", "h5py", "matplotlib", "pydot", "torch_semiring_einsum"}
     assert heavy.isdisjoint(loaded.stdout.split()) and "grad[dies]:" in loaded.stdout
+
+
+def test_only_kernels_import_numba_and_only_semirings_test_their_classes():
+    for path in SOURCE.rglob("*.py"):
+        text, package = path.read_text(), path.relative_to(SOURCE).parts[0]
+        assert package == "kernels" or not re.search(r"^\s*(import|from) (numba|llvmlite)", text, re.MULTILINE), path
+        assert package == "semiring" or not re.search(r"isinstance\([^)]*Semiring|type\(\w*\.?semiring\) is", text), (
+            path
+        )

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from math import inf, prod
 from typing import NamedTuple
 
 from .. import thresholds
@@ -36,10 +37,7 @@ class Problem:
     listed: Collection[int] = ()
 
     def size(self, letters: Iterable[int]) -> float:
-        total = 1.0
-        for letter in letters:
-            total *= self.sizes[letter]
-        return total
+        return prod(map(self.sizes.__getitem__, letters), start=1.0)
 
     def product(self, a: Estimate, b: Estimate, kept: frozenset[int]) -> tuple[Estimate, float]:
         """An estimate of a product that keeps the given letters, and of its cost."""
@@ -137,16 +135,24 @@ def _depth_first(order: Order) -> Order:
 
 
 def _exhaustive(problem: Problem, live: dict[int, Estimate], number: int) -> tuple[float, Order]:
-    if len(live) == 1:
-        return 0.0, []
-    choices = []
+    """The cheapest of all orders, by branch and bound."""
+    if len(live) == 2:
+        (i, a), (j, b) = live.items()
+        return problem.product(a, b, (a.letters | b.letters) & problem.output)[1], [(i, j)]
+    firsts = []
     for i, j in combinations(live, 2):
         rest = {k: operand for k, operand in live.items() if k != i and k != j}
         needed = problem.output.union(*[operand.letters for operand in rest.values()])
         rest[number], cost = problem.product(live[i], live[j], (live[i].letters | live[j].letters) & needed)
+        firsts.append((cost, (i, j), rest))
+    best: tuple[float, Order] | None = None
+    for cost, pair, rest in sorted(firsts):
+        if best is not None and cost > best[0]:
+            break
         later, order = _exhaustive(problem, rest, number + 1)
-        choices.append((cost + later, [(i, j), *order]))
-    return min(choices)
+        best = min(best or (inf, [pair, *order]), (cost + later, [pair, *order]))
+    assert best is not None
+    return best
 
 
 def _attempts(problem: Problem, sparse: bool) -> Iterator[_Progress]:

@@ -9,7 +9,7 @@ from .blocks import BlockProducts
 from .contraction import Contraction, PlannedRule
 from .cycle import Cycle
 from .listing import BlockInput, Listing, Output, ScalarInputs
-from .memory import SCALARS, Memory, Rows, Shapes
+from .memory import SCALARS, CellStage, Memory, Rows, Shapes
 from .paths import ROW, End, Paths
 from .program import Program, Summary
 from .stage import ComponentSize, Cost, Run, Stage
@@ -23,6 +23,7 @@ __all__ = [
     "BlockInput",
     "BlockJacobian",
     "BlockProducts",
+    "CellStage",
     "ComponentSize",
     "Constant",
     "Contraction",

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..contract import DenseProduct
-from .memory import Memory, Rows
-from .stage import Cost, Run, Stage
+from .memory import Cell, CellStage, Memory, Rows
+from .stage import Cost, Run
 
 # What the Python objects of one batch take, besides its slots.
 _BATCH_BYTES = 2500
@@ -23,7 +23,7 @@ class _Memo(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BlockProducts(Stage[Memory]):
+class BlockProducts(CellStage):
     """out[o] ⊕= Σ over t of left[o, t] ⊗ right[o, t], each ⊗ being the same einsum of two blocks."""
 
     out: Rows
@@ -55,6 +55,12 @@ class BlockProducts(Stage[Memory]):
             block_calls=1,
             longest_sum=operations // prod(self.out_shape),
         )
+
+    def reads(self) -> set[Cell]:
+        return self.operands[0].cells() | self.operands[1].cells()
+
+    def writes(self) -> set[Cell]:
+        return self.out.cells()
 
     def forward(self, values: Memory, run: Run) -> _Memo:
         semiring = run.native

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..contract import Plan
 from ..limits import check_memory, memory_limit
-from ..pattern import Pattern, transfer
+from ..pattern import Pattern, intersect, transfer
 from .stage import Cost, Run
 from .tensors import Constant, Label, Tensors, TensorStage, refuse_bad_weights, vector_jacobian
 
@@ -43,6 +43,13 @@ class Contraction(TensorStage):
         for name, rules in self.rules.items():
             lines += [f"  {name} += einsum of {len(rule.operands)} in {len(rule.plan.steps)} steps" for rule in rules]
         return "\n".join(lines)
+
+    def check(self) -> None:
+        """Assert that a rule reads no later nonterminal, and that its cells are among those of its own."""
+        for number, (name, rules) in enumerate(self.rules.items()):
+            for operands, _, pattern in rules:
+                assert set(operands).isdisjoint(list(self.rules)[number:])
+                assert intersect(pattern, self.patterns[name])[0].count == pattern.count
 
     @cached_property
     def inputs(self) -> list[Label]:

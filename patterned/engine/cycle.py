@@ -18,8 +18,8 @@ from ..solve import Array, Polynomials, Report, Solution, Solved, System, Terms,
 from . import driver
 from .block_system import BlockJacobian, BlockSystem
 from .blocks import BlockProducts
-from .memory import SCALARS, Memory
-from .stage import ComponentSize, Cost, Run, Stage
+from .memory import SCALARS, Cell, CellStage, Memory
+from .stage import ComponentSize, Cost, Run
 from .unknowns import Unknowns
 
 # Each step from the solution, with the Jacobian held fixed, makes one more order of derivative exact.
@@ -46,12 +46,12 @@ class _Memo(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cycle(Stage[Memory]):
+class Cycle(CellStage):
     """Its gradient is that of the solution, whatever steps led there."""
 
     unknowns: Unknowns
     #: From the unknowns to their twins, and whether each reads anything that the cycle computes.
-    stages: Sequence[Stage[Memory]]
+    stages: Sequence[CellStage]
     recursive: Sequence[bool]
     #: The monomials among them as polynomials, and the slots of their coefficients.
     terms: Terms
@@ -72,6 +72,12 @@ class Cycle(Stage[Memory]):
         component = ComponentSize(self.unknowns.name(0), size, self.linear, entries)
         own = Cost(elements=_VECTORS * size, nbytes=_CYCLE_BYTES + indices, components=(component,))
         return Cost.total([own, *(stage.cost for stage in self.stages)])
+
+    def reads(self) -> set[Cell]:
+        return set().union(*(stage.reads() for stage in self.stages))
+
+    def writes(self) -> set[Cell]:
+        return set().union(*(rows.cells() for rows in self.unknowns.rows), *(stage.writes() for stage in self.stages))
 
     def forward(self, values: Memory, run: Run) -> _Memo:
         return self.solve(values, run, {})

@@ -15,9 +15,9 @@ from torch import Tensor
 from ..pattern import Indices, Pattern, transfer
 from ..solve import ONE, Solved
 from . import driver
-from .memory import SCALARS, Memory, Rows, Shapes
+from .memory import SCALARS, CellStage, Memory, Rows, Shapes
 from .rounding import resolve_doubts
-from .stage import Cost, Run, Stage
+from .stage import Cost, Run
 from .tensors import Constant, Label, Tensors, TensorStage, refuse_bad_weights
 
 
@@ -52,7 +52,7 @@ class _Memo(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing(TensorStage):
-    stages: Sequence[Stage[Memory]]
+    stages: Sequence[CellStage]
     shapes: Shapes
     scalar_inputs: Sequence[ScalarInputs]
     #: By bank, in the order of their rows.
@@ -64,6 +64,14 @@ class Listing(TensorStage):
 
     def __str__(self) -> str:
         return "\n  ".join([f"{self.way}:", *(line for stage in self.stages for line in str(stage).splitlines())])
+
+    def check(self) -> None:
+        """Assert that each stage reads only inputs and what is already computed, and that so do the outputs."""
+        known = {(bank, slot) for bank, count in self._input_rows.items() for slot in range(count)}
+        for stage in self.stages:
+            assert stage.reads() <= known | stage.writes(), stage
+            known |= stage.writes()
+        assert all(rows.cells() <= known for rows, _ in self.outputs.values())
 
     @property
     def way(self) -> str:  # type: ignore[override]
@@ -147,7 +155,7 @@ class Listing(TensorStage):
         found: list[tuple[Label, Tensor]] = []
         for labels, slots in self.scalar_inputs:
             if not unwanted.issuperset(labels):
-                found += zip(labels, torch.from_numpy(cells.scalars[slots]).clone().unbind(), strict=True)
+                found += zip(labels, torch.from_numpy(cells.scalars[slots]).unbind(), strict=True)
         for bank, inputs in self.block_inputs.items():
             for label, given, pattern, rows in inputs:
                 if label not in unwanted:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -11,11 +12,14 @@ from torch import Tensor
 
 from ..pattern import Coordinate, Indices
 from ..solve import Array
+from .stage import Stage
 
 #: The bank that holds every cell of shape ().
 SCALARS = 0
 #: The shape of each bank: its number of rows, and then that of its cells.
 Shapes = Sequence[tuple[int, ...]]
+#: A bank, and a slot in it.
+Cell = tuple[int, int]
 
 
 class Rows(NamedTuple):
@@ -34,6 +38,9 @@ class Rows(NamedTuple):
         return Rows(
             bank, slots, slice(start, start + step * len(slots), step) if evenly_spaced else torch.from_numpy(slots)
         )
+
+    def cells(self) -> set[Cell]:
+        return {(self.bank, slot) for slot in self.slots.tolist()}
 
 
 class Memory:
@@ -96,3 +103,13 @@ class Memory:
         else:
             flat = self.bank(bank).view(-1)
             flat[torch.from_numpy(addresses)] = torch.from_numpy(values).to(flat)
+
+
+class CellStage(Stage[Memory]):
+    """A stage of a listing."""
+
+    @abstractmethod
+    def reads(self) -> set[Cell]: ...
+
+    @abstractmethod
+    def writes(self) -> set[Cell]: ...

@@ -14,8 +14,8 @@ from torch import Tensor
 from ..pattern import Indices
 from ..semiring import Semiring
 from ..solve import Monomials, products, times
-from .memory import SCALARS, Memory
-from .stage import Cost, Run, Stage
+from .memory import SCALARS, Cell, CellStage, Memory, Rows
+from .stage import Cost, Run
 
 # The index arrays of a sweep come to about this much for each factor, and its views to this much for each level.
 _FACTOR_BYTES, _LEVEL_BYTES = 64, 1200
@@ -34,7 +34,7 @@ class _Level(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ScalarSweep(Stage[Memory]):
+class ScalarSweep(CellStage):
     """Levels of monomials over slots of the scalar bank. Each level reads only what earlier ones have set."""
 
     monomials: Monomials
@@ -55,6 +55,12 @@ class ScalarSweep(Stage[Memory]):
             levels=levels,
             longest_sum=int(np.diff(self.monomials.sum_starts, append=len(self.monomials)).max()),
         )
+
+    def reads(self) -> set[Cell]:
+        return Rows.of(SCALARS, self.monomials.factors).cells()
+
+    def writes(self) -> set[Cell]:
+        return Rows.of(SCALARS, self.monomials.outs).cells()
 
     def forward(self, values: Memory, run: Run) -> None:
         scalars, semiring = values.scalars, run.native

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..pattern import Indices
 from ..solve import Array
-from .memory import Memory
+from .memory import Memory, Rows
 
 
 class Places(NamedTuple):
@@ -46,12 +46,14 @@ class Vector:
         return np.full(addresses.shape, -1)
 
     def get(self, memory: Memory) -> Array:
-        parts = [memory.get(*group) for group in self.groups]
-        return (parts[0] if len(parts) == 1 else np.concatenate(parts)).astype(np.float64, copy=False)
+        if len(self.groups) == 1:
+            return memory.get(*self.groups[0]).astype(np.float64, copy=False)
+        return np.concatenate([memory.get(*group) for group in self.groups], dtype=np.float64)
 
     def put(self, memory: Memory, x: Array) -> None:
-        for group, span in zip(self.groups, self._spans, strict=True):
-            memory.put(*group, x[span])
+        for number, span in enumerate(self._spans):
+            bank, addresses = self.groups[number]
+            memory.put(bank, addresses, x[span])
 
     def get_traced(self, memory: Memory) -> Tensor:
         return torch.cat([memory.bank(bank).view(-1)[torch.from_numpy(own)].cpu() for bank, own in self.groups])
@@ -64,6 +66,7 @@ class Vector:
 class Unknowns(NamedTuple):
     """Each unknown's products go to a twin, so that a cycle becomes the acyclic map x ↦ F(x)."""
 
+    rows: Sequence[Rows]
     x: Vector
     twins: Vector
     #: For each unknown, the number in `names` of its nonterminal.

@@ -19,6 +19,8 @@ _KINDS = {
 
 def field(container: Any, key: str, kind: type, default: Any = _REQUIRED) -> Any:
     """The value under a key, which must be of the given kind. A null counts as absent if there is a default."""
+    if type(container) is dict and type(value := container.get(key)) is kind:  # large files have millions of these
+        return value
     if not isinstance(container, dict):
         raise FormatError(f"expected an object with the key {key!r}, not {show(container)}")
     value = container.get(key)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ..errors import PatternedError, brief
@@ -15,6 +16,9 @@ from .factors import Factor, IndexFactor
 from .fgg import FGG
 from .graph import EdgeLabel, Skeleton
 from .hrg import HRG
+
+# Every call compares these. A graph keeps its skeleton until it changes, so they are mostly the very same objects.
+_as_last_seen = attrgetter("lhs.name", "rhs._skeleton")
 
 
 class Bound(NamedTuple):
@@ -64,9 +68,11 @@ def rules_of(fgg: FGG) -> RuleSet:
 
     It stays one object, and so keeps its plans, until the grammar's rules change.
     """
-    # Unchanged graphs give the same skeleton objects, so this comparison is quick.
-    skeletons = [(rule.lhs.name, rule.rhs.skeleton()) for rule in fgg.all_rules()]
-    if fgg.compiled is None or (fgg.compiled.start, fgg.compiled.skeletons) != (fgg.start, skeletons):
+    known, rules = fgg.compiled, fgg.all_rules()
+    if known is not None and known.start == fgg.start and known.skeletons == list(map(_as_last_seen, rules)):
+        return known.rules
+    skeletons = [(rule.lhs.name, rule.rhs.skeleton()) for rule in rules]
+    if known is None or (known.start, known.skeletons) != (fgg.start, skeletons):
         fgg.compiled = _Lowered(fgg.start, skeletons, _rule_set(fgg.start, skeletons))
     return fgg.compiled.rules
 

@@ -15,14 +15,13 @@ from ..engine import (
     ROW,
     SCALARS,
     BlockJacobian,
+    CellStage,
     Cycle,
     End,
-    Memory,
     Paths,
     Places,
     Rows,
     ScalarSweep,
-    Stage,
     Unknowns,
     Vector,
 )
@@ -52,17 +51,18 @@ def build_cycle(slots: Slots, cells: Indices, monomials: Monomials, blocks: Bloc
     columns = unknowns.x.numbers(SCALARS, monomials.factors)
     terms = Terms.of(len(unknowns.x), unknowns.twins.numbers(SCALARS, monomials.targets), monomials.degrees, columns)
     coefficients = monomials.factors[columns < 0]
-    stages: list[Stage[Memory]] = [ScalarSweep(monomials, np.zeros(1, np.int64))] if len(monomials) else []
+    stages: list[CellStage] = [ScalarSweep(monomials, np.zeros(1, np.int64))] if len(monomials) else []
     if not blocks:
         return Cycle(unknowns, stages, [True], terms, coefficients, None, terms.linear)
 
     in_cycle = slots.levels.turn == slots.levels.turn[cells[0]]
     recursive = [True] * len(stages)
-    varying = set(zip(slots.levels.circuit.cells.bank[in_cycle].tolist(), slots.read[in_cycle].tolist(), strict=True))
+    varying = set().union(*(rows.cells() for rows in unknowns.rows))
     for group, is_last in _by_height(slots, blocks):
         for batch in batch_products(slots, group, monomials.outs if is_last else _NO_SLOTS):
             stages.append(batch)
-            recursive.append(any((x.bank, slot) in varying for x in batch.operands for slot in x.slots.tolist()))
+            recursive.append(not varying.isdisjoint(batch.reads()))
+            varying |= batch.writes()
     linear = terms.linear and not any(in_cycle[rows[:, 1:]].all(1).any() for rows in blocks.values())
     paths = [_as_paths(met, slots, in_cycle) for met in _find_paths(blocks, cells, slots.levels.is_unknown)]
     return Cycle(
@@ -72,13 +72,14 @@ def build_cycle(slots: Slots, cells: Indices, monomials: Monomials, blocks: Bloc
 
 def _unknowns(slots: Slots, cells: Indices) -> Unknowns:
     circuit = slots.levels.circuit
-    x, twins, owners = [], [], []
+    rows, x, twins, owners = [], [], [], []
     for bank, own in grouped(circuit.cells.bank[cells], cells):
         size = prod(slots.shapes[bank][1:])
+        rows.append(Rows.of(bank, slots.read[own]))
         x.append(Places(bank, (slots.read[own, None] * size + np.arange(size)).ravel()))
         twins.append(Places(bank, (slots.written[own, None] * size + np.arange(size)).ravel()))
         owners.append(circuit.cells.owner[own].repeat(size))
-    return Unknowns(Vector(x), Vector(twins), np.concatenate(owners), circuit.names)
+    return Unknowns(rows, Vector(x), Vector(twins), np.concatenate(owners), circuit.names)
 
 
 def _by_height(slots: Slots, blocks: Blocks) -> Iterator[tuple[Blocks, bool]]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from .. import thresholds
 from ..contract import DenseProduct, Estimate, Problem, pair_up, private_sums
 from ..engine import SCALARS, Label
 from ..limits import check_memory
-from ..pattern import GrowingJoin, Indices, Pattern, Relation, listed, support
+from ..pattern import GrowingJoin, Indices, Pattern, Relation, listed, pack_rows, support, unpack_rows
 from ..solve import ONE, Monomials
 from .circuit import Bank, Cells, Circuit, Placement, Signature
 from .network import Network, Product, Result, Variables
@@ -27,7 +27,7 @@ def ground(network: Network) -> Circuit:
     """The circuit of a normal network, with just the cells that its patterns allow to be non-zero.
 
     Each product becomes a tree of joins, and those of a component run until no new cell appears. That is the least
-    fixed point of the support. Every product of the circuit has two factors.
+    fixed point of the support.
     """
     grounding = _Grounding(network)
     for component in network.components:
@@ -56,8 +56,31 @@ class _Use(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
+class _Conjunction:
+    """A product without variables. It needs no joins: it is one monomial, once each factor has its one cell."""
+
+    result: Relation
+    factors: list[Relation]
+    #: Where to record the monomial: (target, degree), and the factors.
+    heads: list[int]
+    entries: list[int]
+
+    def advance(self, next_number: int, charge: Callable[[int], None]) -> None:
+        """As `GrowingJoin.advance`."""
+        cells = [factor.numbers[0] for factor in self.factors if factor.numbers]
+        if cells and len(cells) == len(self.factors):
+            charge(len(cells))
+            if (target := self.result.known.setdefault(0, next_number)) == next_number:
+                self.result.rows.append(0)
+                self.result.numbers.append(target)
+            self.heads += target, len(cells)
+            self.entries += cells
+            self.factors.clear()
+
+
+@dataclass(slots=True, eq=False)
 class _Join:
-    rows: GrowingJoin
+    rows: GrowingJoin | _Conjunction
     out: _Support
     queued: bool = True
 
@@ -73,10 +96,11 @@ class _Grounding:
         #: Each product adds (out, left, right), or to the second list of a signature (out, right, left).
         self._scalar_products: list[int] = []
         self._block_products: dict[Signature, tuple[list[int], list[int]]] = {}
+        self._conjunctions: tuple[list[int], list[int]] = [], []
         self._product_count = 0
         self._supports: dict[Label, _Support] = {}
         self._inputs: dict[Label, Placement] = {}
-        self._one = _Use(_Support(Relation(rows=[()], numbers=[ONE]), SCALARS), (), ())
+        self._one = _Use(_Support(Relation(rows=[0], numbers=[ONE]), SCALARS), (), ())
 
     def add_component(self, component: Sequence[str]) -> None:
         for lhs in component:
@@ -86,7 +110,10 @@ class _Grounding:
         joins: list[_Join] = []
         for lhs in component:
             for product in self._network.products[lhs]:
-                self._add_product(lhs, product, joins)
+                if product.out or any(variables for _, variables in product.factors):
+                    self._add_product(lhs, product, joins)
+                else:
+                    joins.append(self._conjunction(lhs, product))
         self._saturate(joins)
         for finished in *(join.out for join in joins), *(self._supports[lhs] for lhs in component):
             finished.cells.growing = False
@@ -97,12 +124,26 @@ class _Grounding:
         counts, *columns = _table(self._runs, 4).T
         cells = Cells(*(column.repeat(counts) for column in columns))
         scalars = _table(self._scalar_products, 3)
-        monomials = Monomials(scalars[:, 0], np.full(len(scalars), 2), scalars[:, 1:].ravel())
+        heads, entries = _table(self._conjunctions[0], 2), _table(self._conjunctions[1], 1)
+        monomials = Monomials(
+            np.concatenate([scalars[:, 0], heads[:, 0]]),
+            np.concatenate([np.full(len(scalars), 2), heads[:, 1]]),
+            np.concatenate([scalars[:, 1:].ravel(), entries.ravel()]),
+        )
         blocks = {
             signature: np.concatenate([_table(straight, 3), _table(swapped, 3)[:, [0, 2, 1]]])
             for signature, (straight, swapped) in self._block_products.items()
         }
         return Circuit(self._network, list(self._banks), self._names, cells, monomials, blocks, self._inputs, outputs)
+
+    def _conjunction(self, lhs: str, product: Product) -> _Join:
+        factors = [self._support(label) for label, _ in product.factors] or [self._one.support]
+        out = self._supports[lhs]
+        join = _Join(_Conjunction(out.cells, [factor.cells for factor in factors], *self._conjunctions), out)
+        for factor in factors:
+            if factor.cells.growing:
+                factor.readers.append(join)
+        return join
 
     def _add_product(self, lhs: str, product: Product, joins: list[_Join]) -> None:
         """Add the joins of a product that can still grow to `joins`, and run the others."""
@@ -114,21 +155,21 @@ class _Grounding:
 
         def partial(left: _Use, right: _Use, kept: frozenset[int] | Variables) -> _Use:
             result = self._partial_product(left, right, kept, product.sizes, out.support.owner)
-            join = self._join(result, left, right)
+            join = self._join(result, left, right, product.sizes)
             if result.support.cells.growing:
                 joins.append(join)
             else:
                 self._advance(join)
             return result
 
-        if len(uses) > 1 and product.sizes:
+        if len(uses) > 1:
             for number, kept in private_sums([variables for _, variables in product.factors], product.out).items():
                 uses[number] = partial(uses[number], self._one, kept)
         uses += [self._one] * (2 - len(uses))
         *inner, (left, right, _) = _pairs(uses, product)
         for first, second, needed in inner:
             uses.append(partial(uses[first], uses[second], needed))
-        joins.append(self._join(out, uses[left], uses[right]))
+        joins.append(self._join(out, uses[left], uses[right], product.sizes))
 
     def _partial_product(
         self, left: _Use, right: _Use, kept: frozenset[int] | Variables, sizes: Sequence[int], owner: int
@@ -143,7 +184,7 @@ class _Grounding:
         height = 1 + max(left.support.height, right.support.height)
         return _Use(_Support(cells, bank, height, owner), listed_variables, dense)
 
-    def _join(self, out: _Use, left: _Use, right: _Use) -> _Join:
+    def _join(self, out: _Use, left: _Use, right: _Use, sizes: Sequence[int]) -> _Join:
         products = self._scalar_products, self._scalar_products
         if left.dense or right.dense:
             letter = {variable: n for n, variable in enumerate(dict.fromkeys(left.dense + right.dense))}.__getitem__
@@ -151,7 +192,8 @@ class _Grounding:
             signature = Signature(letters, (out.support.bank, left.support.bank, right.support.bank))
             products = self._block_products.setdefault(signature, ([], []))
         relations = out.support.cells, left.support.cells, right.support.cells
-        join = _Join(GrowingJoin(relations, (out.listed, left.listed, right.listed), products), out.support)
+        columns: Any = [tuple([(variable, sizes[variable]) for variable in use.listed]) for use in (out, left, right)]
+        join = _Join(GrowingJoin(relations, columns, products), out.support)
         for operand in left.support, right.support:
             if operand.cells.growing:
                 operand.readers.append(join)
@@ -184,8 +226,11 @@ class _Grounding:
         if self._product_count > thresholds.UNCHECKED_PRODUCTS:
             _check_products(self._product_count)
 
+    def _support(self, label: Label) -> _Support:
+        return self._supports.get(label) or self._add_input(label)
+
     def _use(self, label: Label, variables: Variables) -> _Use:
-        known = self._supports.get(label) or self._add_input(label)
+        known = self._support(label)
         if (marks := self._network.dense.get(label)) is None:
             return _Use(known, variables, ())
         pairs = list(zip(variables, marks, strict=True))
@@ -194,16 +239,18 @@ class _Grounding:
     def _add_input(self, label: Label) -> _Support:
         pattern, bank = self._network.patterns[label], SCALARS
         dims = self._listed_dims(label, pattern.shape)
+        lengths = [pattern.shape[dim] for dim in dims]
         if label in self._network.dense and pattern.count:
             columns = support(pattern, dims)
             pattern = listed(pattern.shape, dims, columns)
             check_memory(8 * pattern.count, f"a factor of {pattern.count:,} cells")
-            rows, bank = _rows(columns, 1), self._bank(self._block_shape(label, pattern.shape), is_input=True)
-        elif pattern.physical_shape:
+            rows = pack_rows(columns, lengths, len(columns[0]) if dims else 1)
+            bank = self._bank(self._block_shape(label, pattern.shape), is_input=True)
+        elif dims or not pattern.count:
             _check_products(pattern.count)
-            rows = _rows(pattern.locate(dims), pattern.count)
+            rows = pack_rows(pattern.locate(dims), lengths, pattern.count)
         else:
-            rows = [tuple([pattern.axes[dim].offset for dim in dims])]
+            rows = [0]
         cells = range(self._cell_count, self._cell_count + len(rows))
         self._runs += len(rows), bank, 0, 0
         self._cell_count += len(rows)
@@ -213,12 +260,13 @@ class _Grounding:
 
     def _placement(self, result: Result) -> Placement:
         label, shape = result
-        known = self._supports.get(label) or self._add_input(label)
+        known = self._support(label)
         if not known.cells.rows:
             return Placement(Pattern.empty(shape), SCALARS, [])
-        rows, cells = zip(*sorted(zip(known.cells.rows, known.cells.numbers, strict=True)), strict=True)
-        columns = list(np.array(rows, np.int64).reshape(len(rows), -1).T)
-        return Placement(listed(shape, self._listed_dims(label, shape), columns), known.bank, cells)
+        dims, cells = self._listed_dims(label, shape), dict(zip(known.cells.rows, known.cells.numbers, strict=True))
+        rows = sorted(cells)
+        columns = unpack_rows(rows, [shape[dim] for dim in dims])
+        return Placement(listed(shape, dims, columns), known.bank, [cells[row] for row in rows])
 
     def _listed_dims(self, label: Label, shape: tuple[int, ...]) -> list[int]:
         dims = [dim for dim, size in enumerate(shape) if size != 1]
@@ -234,15 +282,9 @@ class _Grounding:
 
 
 def _pairs(uses: Sequence[_Use], product: Product) -> Sequence[tuple[int, int, frozenset[int]]]:
-    """As `pair_up`. Most rules of a compiled program have two factors or no variables, and leave it no choice."""
+    """As `pair_up`. Many rules have just two factors, and leave it no choice."""
     if len(uses) == 2:
         return [(0, 1, frozenset())]
-    if not any(use.listed or use.dense for use in uses):
-        first, *rest = sorted(range(len(uses)), key=lambda number: uses[number].support.cells.growing)
-        return [
-            (left, right, frozenset())
-            for left, right in zip([first, *range(len(uses), 2 * len(uses))], rest, strict=False)
-        ]
     estimates = []
     for known, listed_variables, dense in uses:
         room, growing = prod([product.sizes[variable] for variable in listed_variables]), known.cells.growing
@@ -254,10 +296,6 @@ def _pairs(uses: Sequence[_Use], product: Product) -> Sequence[tuple[int, int, f
 
 def _check_products(count: int) -> None:
     check_memory(count * _BYTES_PER_PRODUCT, f"a plan that lists {count:,} or more products of cells")
-
-
-def _rows(columns: Sequence[Indices], count: int) -> list[tuple[int, ...]]:
-    return list(zip(*[column.tolist() for column in columns], strict=True)) if len(columns) else [()] * count
 
 
 def _table(numbers: list[int], width: int) -> Indices:

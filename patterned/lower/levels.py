@@ -77,7 +77,8 @@ def _components(count: int, readers: Indices, read: Indices) -> tuple[Indices, I
     levels, components = [0] * len(cells), [0] * len(cells)
     level_of = levels.__getitem__
     for index, members in enumerate(strong_components(successors, range(len(cells)))):
-        height = 1 + max([max(map(level_of, successors[member]), default=0) for member in members])
+        below = successors[members[0]] if len(members) == 1 else [x for member in members for x in successors[member]]
+        height = 1 + max(map(level_of, below), default=0)
         for member in members:
             levels[member], components[member] = height, index
     component, level = np.full(count, -1), np.zeros(count, np.int64)

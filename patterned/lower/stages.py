@@ -7,7 +7,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..engine import SCALARS, BlockInput, Label, Listing, Memory, Output, Rows, ScalarInputs, ScalarSweep, Stage
+from ..engine import (
+    SCALARS,
+    BlockInput,
+    CellStage,
+    Label,
+    Listing,
+    Output,
+    Rows,
+    ScalarInputs,
+    ScalarSweep,
+)
 from ..limits import check_memory
 from ..pattern import grouped, run_starts
 from ..solve import Monomials
@@ -35,7 +45,7 @@ def build_stages(slots: Slots) -> Listing:
     return listing
 
 
-def _stages(slots: Slots) -> Iterator[Stage[Memory]]:
+def _stages(slots: Slots) -> Iterator[CellStage]:
     circuit, turn = slots.levels.circuit, slots.levels.turn
     by_turn = turn[circuit.monomials.targets].argsort(kind="stable")
     turns = turn[circuit.monomials.targets[by_turn]]

@@ -14,7 +14,7 @@ from .axes import (
 )
 from .broadcast import broadcast, broadcast_shape, overlap, read, union
 from .intersect import intersect, restrict
-from .joins import GrowingJoin, Relation, SortedRows, match_rows
+from .joins import GrowingJoin, Relation, SortedRows, match_rows, pack_rows, unpack_rows
 from .listing import Collapse, collapse, listed, support, unite
 from .pattern import Coordinate, Pattern, Table
 from .pieces import concatenate, narrow, standardized, take
@@ -49,6 +49,7 @@ __all__ = [
     "narrow",
     "nothing_of",
     "overlap",
+    "pack_rows",
     "pattern_from_state",
     "pattern_of",
     "pattern_state",
@@ -67,4 +68,5 @@ __all__ = [
     "unique_rows",
     "unitAxis",
     "unite",
+    "unpack_rows",
 ]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from ..limits import check_memory
 from ..util import remembered
 from .rows import Indices, ranges, row_keys
 
-Row = tuple[int, ...]
-#: A name for each column of a relation. Columns of one name must agree in a join.
-Columns = tuple[int, ...]
+#: A name and a length for each column of a relation. Columns of one name must agree in a join.
+Columns = tuple[tuple[int, int], ...]
+#: How to get one packed row from another: for each group of bits, its mask and how far it moves to the left.
+_Moves = list[tuple[int, int]]
 
 
 class SortedRows:
@@ -45,26 +47,44 @@ def match_rows(left: Sequence[Indices], right: Sequence[Indices]) -> tuple[Indic
 
 @dataclass(slots=True, eq=False)
 class Relation:
-    """Distinct rows in their order of arrival, each with a number. While it is `growing`, more may come."""
+    """Distinct rows in their order of arrival, each with a number. While it is `growing`, more may come.
+
+    A row is packed into one Python integer, by `pack_rows`. Tuples would keep the cycle collector busy.
+    """
 
     growing: bool = False
-    rows: list[Row] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
     #: The number of each row that a join has added.
-    known: dict[Row, int] = field(default_factory=dict)
+    known: dict[int, int] = field(default_factory=dict)
+
+
+def pack_rows(columns: Sequence[Indices], lengths: Sequence[int], count: int) -> list[int]:
+    """Rows with a field of bits for each column, the first highest, so that they sort as the rows do."""
+    widths = [(length - 1).bit_length() for length in lengths]
+    rows: Any = np.zeros(count, np.int64 if sum(widths) < 63 else object)
+    for column, width in zip(columns, widths, strict=True):
+        rows = rows << width | column.astype(rows.dtype, copy=False)
+    return rows.tolist()
+
+
+def unpack_rows(rows: Sequence[int], lengths: Sequence[int]) -> list[Indices]:
+    fields = _fields(tuple(enumerate(lengths))).values()
+    packed = np.array(rows, np.int64 if sum(width for _, width in fields) < 63 else object)
+    return [(packed >> start & (1 << width) - 1).astype(np.int64) for start, width in fields]
 
 
 @dataclass(slots=True)
 class _Side:
     relation: Relation
-    shared_key: Callable[[Row], Any]
-    #: The result's row, from this side's row followed by the other's.
-    result_row: Callable[[Row], Row]
+    #: A row's shared columns, and its part of the result's row. The two sides' parts add up to that row.
+    to_key: _Moves
+    to_part: _Moves
     #: Where to record (result, this side, other side) by number.
     matches: list[int]
-    #: The rows that have been taken in, with their numbers, by shared key.
-    index: dict[Any, list[tuple[Row, int]]] = field(default_factory=dict)
-    seen: int = 0
+    #: The part of each row that has been taken in, and by key the positions of those rows.
+    parts: list[int] = field(default_factory=list)
+    index: dict[int, list[int]] = field(default_factory=dict)
 
 
 class GrowingJoin:
@@ -88,8 +108,8 @@ class GrowingJoin:
         exchanged.
         """
         self.result, left, right = relations
-        left_keys, right_keys = _key_functions(*columns)
-        first, second = _Side(left, *left_keys, matches[0]), _Side(right, *right_keys, matches[1])
+        left_moves, right_moves = _join_moves(*columns)
+        first, second = _Side(left, *left_moves, matches[0]), _Side(right, *right_moves, matches[1])
         # The side that goes first gets indexed, so let it be the one that is complete, or the smaller.
         if (left.growing, len(left.rows)) > (right.growing, len(right.rows)):
             first, second = second, first
@@ -102,46 +122,55 @@ class GrowingJoin:
         """
         known, result_rows, result_numbers = self.result.known, self.result.rows, self.result.numbers
         for side, other, needs_index in self._turns:
-            rows = side.relation.rows[side.seen :]
-            if not rows:
+            seen = len(side.parts)
+            if not (rows := side.relation.rows[seen:]):
                 continue
-            numbers = side.relation.numbers[side.seen :]
-            side.seen += len(rows)
-            keys = list(map(side.shared_key, rows))
+            keys, parts = _moved(rows, side.to_key), _moved(rows, side.to_part)
+            side.parts += parts
             if other.index:
-                result_row, matches = side.result_row, side.matches
+                matches, other_parts, other_numbers = side.matches, other.parts, other.relation.numbers
                 partners = list(map(other.index.get, keys))
                 charge(sum(map(len, filter(None, partners))))
-                for row, number, found in zip(rows, numbers, partners, strict=True):
-                    for other_row, other_number in found or ():
-                        joined = result_row(row + other_row)
-                        result = known.setdefault(joined, next_number)
+                for part, number, found in zip(parts, side.relation.numbers[seen:], partners, strict=True):
+                    for position in found or ():
+                        row = part + other_parts[position]
+                        result = known.setdefault(row, next_number)
                         if result == next_number:
-                            result_rows.append(joined)
+                            result_rows.append(row)
                             result_numbers.append(result)
                             next_number += 1
-                        matches += (result, number, other_number)
+                        matches += (result, number, other_numbers[position])
             if needs_index:
                 index = side.index
-                for key, entry in zip(keys, zip(rows, numbers, strict=True), strict=True):
-                    index.setdefault(key, []).append(entry)
+                for position, key in enumerate(keys, seen):
+                    index.setdefault(key, []).append(position)
+
+
+def _moved(rows: list[int], moves: _Moves) -> list[int]:
+    result = None
+    for mask, shift in moves:
+        bits = [(row & mask) << shift for row in rows] if shift >= 0 else [(row & mask) >> -shift for row in rows]
+        result = bits if result is None else list(map(add, result, bits))
+    return result or [0] * len(rows)
 
 
 @remembered
-def _key_functions(result: Columns, left: Columns, right: Columns) -> list[tuple[Any, Any]]:
-    """`shared_key` and `result_row` for each side."""
-    shared = [name for name in left if name in right]
-    return [
-        (
-            itemgetter(*map(own.index, shared)) if shared else _picker(()),
-            _picker([(own + other).index(name) for name in result]),
-        )
-        for own, other in ((left, right), (right, left))
-    ]
+def _join_moves(result: Columns, left: Columns, right: Columns) -> list[tuple[_Moves, _Moves]]:
+    """`to_key` and `to_part` for each side."""
+    key, target = _fields(tuple(column for column in left if column in right)), _fields(result)
+    right_only = {name: place for name, place in target.items() if name not in dict(left)}
+    return [(_moves(own, key), _moves(own, part)) for own, part in ((left, target), (right, right_only))]
 
 
-def _picker(positions: Sequence[int]) -> Callable[[Row], Row]:
-    """As `itemgetter`, but a tuple comes out for one position or none too."""
-    if len(positions) > 1:
-        return itemgetter(*positions)
-    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+def _moves(columns: Columns, target: dict[int, tuple[int, int]]) -> _Moves:
+    masks: dict[int, int] = defaultdict(int)
+    for name, (start, width) in _fields(columns).items():
+        if name in target:
+            masks[target[name][0] - start] |= (1 << width) - 1 << start
+    return [(mask, shift) for shift, mask in masks.items()]
+
+
+def _fields(columns: Columns) -> dict[int, tuple[int, int]]:
+    """The lowest bit and the width of each column."""
+    widths = [(length - 1).bit_length() for _, length in columns]
+    return {name: (sum(widths[number + 1 :]), widths[number]) for number, (name, _) in enumerate(columns)}

@@ -56,13 +56,13 @@ class _Computed(NamedTuple):
 
 class Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, evaluation: Evaluation, *storage: Tensor) -> tuple[Tensor, ...]:
-        tensors, memos = evaluation.compute(storage, traced=not is_native(evaluation.settings.semiring))
-        results = {name: tensors[name] for stage in evaluation.program.stages for name in stage.patterns}
-        ctx.computed = _Computed(evaluation, results, memos, ctx.needs_input_grad[1:])
+    def forward(ctx: Any, call: Evaluation, *storage: Tensor) -> tuple[Tensor, ...]:
+        tensors, memos = call.compute(storage, traced=not is_native(call.settings.semiring))
+        results = {name: tensors[name] for stage in call.program.stages for name in stage.patterns}
+        ctx.computed = _Computed(call, results, memos, ctx.needs_input_grad[1:])
         ctx.save_for_backward(*storage)
         ctx.set_materialize_grads(False)
-        return tuple(evaluation.outputs(tensors))
+        return tuple(call.outputs(tensors))
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:

@@ -80,12 +80,16 @@ class Monomials:
         """For each entry of `factors`, the product of the others in its monomial: a prefix times a suffix."""
         result = np.empty(len(self.factors) + 1, values.dtype)
         for _, entries, factors in self.padded:
+            if len(factors) <= 2:  # nothing to multiply
+                result[entries] = values[factors[::-1]] if len(factors) == 2 else semiring.one
+                continue
             columns = values[factors]
             others = np.empty_like(columns)
             others[0] = semiring.one
-            others[1:] = _running(semiring.times, columns[:-1])
-            semiring.times(others[:-1], _running(semiring.times, columns[:0:-1])[::-1], out=others[:-1])
-            if math.isnan(others.sum()):  # zero met infinity
+            _accumulate(semiring.times, columns[:-1], out=others[1:])
+            suffixes = _accumulate(semiring.times, columns[:0:-1], out=np.empty_like(columns[1:]))
+            semiring.times(others[:-1], suffixes[::-1], out=others[:-1])
+            if math.isnan(np.add.reduce(others, None)):  # zero met infinity
                 zeros = columns == semiring.zero
                 others[zeros.sum(0) > zeros] = semiring.zero
             result[entries] = others
@@ -102,7 +106,7 @@ class Monomials:
 def products(factors: Array, starts: Indices, semiring: BuiltinSemiring) -> Array:
     """The products of consecutive runs, in which zero wins over infinity."""
     terms = semiring.times.reduceat(factors, starts)
-    if math.isnan(terms.sum()):
+    if math.isnan(np.add.reduce(terms)):
         terms[np.logical_or.reduceat(factors == semiring.zero, starts)] = semiring.zero
     return terms
 
@@ -113,11 +117,11 @@ def times(x: Array, y: Array) -> Array:
         return np.where((x == 0) | (y == 0), 0, x * y)
 
 
-def _running(operation: np.ufunc, rows: Array) -> Array:
+def _accumulate(operation: np.ufunc, rows: Array, out: Array) -> Array:
     """`operation.accumulate`, which is slow on a few long rows."""
     if len(rows) * thresholds.LONG_ROWS > rows.shape[1]:
-        return operation.accumulate(rows)
-    result = rows.copy()
+        return operation.accumulate(rows, out=out)
+    out[0] = rows[0]
     for number in range(1, len(rows)):
-        operation(result[number - 1], result[number], out=result[number])
-    return result
+        operation(out[number - 1], rows[number], out=out[number])
+    return out

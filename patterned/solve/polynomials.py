@@ -46,8 +46,8 @@ class Polynomials(System):
     ) -> None:
         self.terms, self.semiring, self._name = terms, semiring, name
         self.size, self.linear, self.wide_residuals = terms.sparsity.size, terms.linear, semiring.is_real
-        self._values = np.full(1 + self.size + len(coefficients), semiring.one, coefficients.dtype)
-        self._values[1 + self.size :] = coefficients
+        self._values = np.empty(1 + self.size + len(coefficients), coefficients.dtype)
+        self._values[: 1 + self.size], self._values[1 + self.size :] = semiring.one, coefficients
 
     @staticmethod
     def affine(matrix: Matrix, constant: Array, semiring: BuiltinSemiring) -> Polynomials:

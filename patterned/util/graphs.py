@@ -6,6 +6,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import thresholds
+
 Indices = NDArray[np.int64]
 
 
@@ -41,17 +43,24 @@ def successor_lists(count: int, sources: Indices, targets: Indices) -> list[list
 
 def reachable(count: int, sources: Indices, targets: Indices, roots: Indices) -> NDArray[np.bool_]:
     """A mask of the nodes that the roots reach."""
-    bounds = [0, *np.bincount(sources, minlength=count).cumsum().tolist()]
-    flat = targets[sources.argsort(kind="stable")].tolist()
-    seen, found = bytearray(count), roots.tolist()
-    for node in found:
-        seen[node] = 1
-    for node in found:
-        for successor in flat[bounds[node] : bounds[node + 1]]:
-            if not seen[successor]:
-                seen[successor] = 1
-                found.append(successor)
-    return np.frombuffer(seen, bool)
+    counts = np.bincount(sources, minlength=count)
+    ends, flat = counts.cumsum(), targets[sources.argsort(kind="stable")]
+    marks = bytearray(count)
+    seen, frontier = np.frombuffer(marks, bool), roots.tolist()
+    seen[roots] = True
+    while frontier:
+        if len(frontier) > thresholds.WIDE_FRONTIER:
+            lengths = counts[frontier]
+            found = flat[np.arange(lengths.sum()) + (ends[frontier] - lengths.cumsum()).repeat(lengths)]
+            fresh = np.unique(found[~seen[found]])
+            seen[fresh], frontier = True, fresh.tolist()
+            continue
+        node = frontier.pop()
+        for successor in flat[ends[node] - counts[node] : ends[node]].tolist():
+            if not marks[successor]:
+                marks[successor] = 1
+                frontier.append(successor)
+    return seen
 
 
 def strong_components(successors: Sequence[Sequence[int]], roots: Iterable[int]) -> list[list[int]]:
