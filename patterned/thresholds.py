@@ -62,6 +62,28 @@ WRITTEN_PRODUCTS = 64
 #: Up to this many rules of dense tensors are an einsum each. More are listed, where like products share their calls.
 DENSE_RULES = 16
 
+#: A job with fewer terms than this is listed, which then takes milliseconds, where a first compilation takes a second.
+LOOP_TERMS = 10_000
+#: Compiling takes a while for each rule, so more than these are listed.
+LOOP_RULES = 100
+
+# Loops
+
+#: A pattern's offset up to this is compiled in, where it can order a recurrence. A larger one is an argument.
+COMPILED_OFFSET = 8
+#: How many valid times for a loop are compared.
+TIMES_COMPARED = 8
+#: What filling a vector lane by lane costs, in loads of a whole one.
+GATHER_COST = 4
+#: A matrix with fewer entries than this does not repay packing, and is multiplied term by term.
+LOOP_MATRIX_ENTRIES = 256
+#: Starting a thread costs about as much as this many terms of a loop.
+LOOP_TERMS_PER_THREAD = 2**17
+#: A phase with more terms than this could take a good part of a second, so it runs where Ctrl-C can end it.
+INTERRUPTIBLE_TERMS = 2**25
+#: Without gradients, a chart of more bytes than this is worth a second compilation that keeps only its last rows.
+STREAMED_BYTES = 2**27
+
 # Listed cells and blocks
 
 #: A search of a graph takes a frontier of more nodes than this in array operations, and a smaller one node by node.

@@ -66,6 +66,13 @@ MASKED_LOG = -1e11
 #: No float has a logarithm beyond this, so a larger weight on a cycle is a mask and not a size.
 LARGEST_LOG = 745
 
+#: In a compiled matrix product, exponents count powers of 4. No product of two entries above this underflows.
+FAINT_EXPONENT = -200
+#: What underflows is below 2^-1022, so it cannot matter to a sum above this.
+LEAST_BLOCK_SUM = 2.0**-800
+#: The reciprocal of any sum that stands is below this exponent, and a sum of many such does not overflow.
+GREATEST_BLOCK_EXPONENT = 450
+
 # Plain iteration
 
 #: The rate of convergence is measured over this many steps, so that short periods do not fool it.

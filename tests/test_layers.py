@@ -8,7 +8,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "patterned"
 LAYERS = ["version", "errors", "limits", "thresholds", "tolerances", "util"]
-LAYERS += ["pattern", "kernels", "semiring", "contract", "tensor", "solve", "rules", "engine", "lower"]
+LAYERS += ["pattern", "kernels", "semiring", "contract", "tensor", "solve", "rules", "engine", "loops", "lower"]
 LAYERS += ["grammar", "transform", "notation", "query", "formats", "stats", "store", "cli"]
 # Convenience methods that reach down, by importing inside the function.
 REACHING_DOWN = {
@@ -55,7 +55,18 @@ main(["sum-product", "-G", {str(grammar)!r}])
 print(*set(sys.modules) - before)
 """
     loaded = subprocess.run([sys.executable, "-c", code], cwd=SOURCE.parent, capture_output=True, text=True, check=True)
-    heavy = {"scipy", "numba", "sympy", "zarr", "h5py", "matplotlib", "pydot", "torch_semiring_einsum"}
+    heavy = {
+        "scipy",
+        "numba",
+        "llvmlite",
+        "islpy",
+        "sympy",
+        "zarr",
+        "h5py",
+        "matplotlib",
+        "pydot",
+        "torch_semiring_einsum",
+    }
     assert heavy.isdisjoint(loaded.stdout.split()) and "grad[dies]:" in loaded.stdout
 
 

@@ -63,9 +63,12 @@ class Program:
     patterns: Mapping[str, Pattern]
     #: Each terminal, with a recursion that it feeds, if any.
     weights: Mapping[str, str | None]
+    #: For some recursive nonterminals, why they are listed although loops would suit their size.
+    reasons: Mapping[str, str]
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.stages))
+        notes = [f"{brief(name)} is listed, since {reason}" for name, reason in self.reasons.items()]
+        return "\n".join([*map(str, self.stages), *notes])
 
     @cached_property
     def cost(self) -> Cost:

@@ -34,6 +34,10 @@ class TensorStage(Stage[Tensors]):
     patterns: Mapping[str, Pattern]
     way: str
 
+    @property
+    def nbytes(self) -> int:
+        return self.cost.nbytes
+
     def traces_from(self, names: Sequence[str]) -> bool:
         """Whether `trace` is as fast as `forward` and meets all of some inputs, so that autograd can do the rest."""
         return False

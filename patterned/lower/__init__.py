@@ -1,7 +1,19 @@
 """Rules to stages. `passes` is the whole compiler on one page, and the other modules are its passes and forms."""
 
 from .observations import Derived, absorb_observations
-from .passes import forms, lower
-from .ways import WAYS, Job, Segment, check_way, choose_ways
+from .passes import all_in_loops, forms, lower
+from .ways import WAYS, Job, Segment, check_way, choose_ways, wants_loops
 
-__all__ = ["WAYS", "Derived", "Job", "Segment", "absorb_observations", "check_way", "choose_ways", "forms", "lower"]
+__all__ = [
+    "WAYS",
+    "Derived",
+    "Job",
+    "Segment",
+    "absorb_observations",
+    "all_in_loops",
+    "check_way",
+    "choose_ways",
+    "forms",
+    "lower",
+    "wants_loops",
+]

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import groupby
 from math import prod
 from typing import NamedTuple
 
 from .. import thresholds
 from ..errors import PatternedError, brief
-from ..pattern import Pattern
+from ..pattern import Pattern, Table
 from ..rules import RuleSet, Tables
 from .layout import worth_blocks
 
 #: The last two are the listed way with its layout forced: no axis dense, or every axis that can be.
-WAYS = ("dense", "listed", "cells", "blocks")
+WAYS = ("dense", "loops", "listed", "cells", "blocks")
 
 
 class Job(NamedTuple):
@@ -28,6 +28,17 @@ class Job(NamedTuple):
     targets: Sequence[str]
     #: One of `WAYS` to take wherever it applies, or None for the fastest.
     way: str | None = None
+    #: Whether the semiring has compiled loops, and whether its sums are those of numbers rather than choices.
+    is_native: bool = True
+    has_matrices: bool = True
+    for_gradients: bool = True
+
+    @property
+    def key(self) -> Hashable:
+        """What a plan other than loops depends on, besides the rules."""
+        tables = tuple([(name, Table(table)) for name, table in self.tables.items()])
+        sizes, patterns = tuple(self.sizes.items()), self.patterns
+        return tuple(self.targets), self.way, sizes, tuple(patterns), tuple(patterns.values()), tables
 
 
 class Segment(NamedTuple):
@@ -56,21 +67,35 @@ def check_way(way: str | None) -> None:
         raise PatternedError(f"unknown way {brief(way)}; choose from {', '.join(WAYS)}")
 
 
-def choose_ways(job: Job, components: Sequence[Sequence[str]]) -> list[Segment]:
+def wants_loops(job: Job) -> bool:
+    """Whether to try loops: for index arithmetic or look-ups, in few rules with many terms."""
+    rules = job.rules
+    if job.way is not None or not job.is_native or len(rules.rules) > thresholds.LOOP_RULES:
+        return job.way == "loops" and job.is_native
+    if not rules.has_expressions:
+        return False
+    return sum(prod([job.sizes[size] for size in rule.variables]) for rule in rules.rules) >= thresholds.LOOP_TERMS
+
+
+def choose_ways(job: Job, components: Sequence[Sequence[str]], looped: Collection[str] = ()) -> list[Segment]:
     """Segments that hold each of some components once, in their order. No recursive component is dense.
 
-    The patterns of a segment are as yet those of the terminals alone.
+    The nonterminals in `looped` run as loops. The patterns of a segment are as yet those of the terminals alone.
     """
-    rules, way = job.rules, job.way or ("dense" if _is_plain_einsum(job, components) else "listed")
+    rules, way = job.rules, job.way
+    if way is None or way == "loops":
+        way = "dense" if not looped and _is_plain_einsum(job, components) else "listed"
 
     def way_of(component: Sequence[str]) -> str:
+        if component[0] in looped:
+            return "loops"
         return "listed" if way == "dense" and rules.is_recursive(component) else way
 
-    runs = [(way, list(run)) for way, run in groupby(components, way_of)]
+    runs = [(own, list(run)) for own, run in groupby(components, way_of)]
     segments, needed = [], set(job.targets)
-    for way, run in reversed(runs):
+    for chosen, run in reversed(runs):
         own = [name for component in run for name in component]
-        segments.append(Segment(job, way, run, [name for name in own if name in needed], job.patterns))
+        segments.append(Segment(job, chosen, run, [name for name in own if name in needed], job.patterns))
         if len(segments) < len(runs):
             needed.update(*map(rules.reads, own))
     return segments[::-1]

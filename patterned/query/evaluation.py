@@ -12,8 +12,8 @@ from torch import Tensor
 from ..contract import contract
 from ..engine import Program, Run, Tensors, refuse_bad_weights
 from ..errors import PatternedError, brief
-from ..lower import Derived, Job, absorb_observations, check_way, lower
-from ..pattern import Table
+from ..lower import Derived, Job, absorb_observations, all_in_loops, check_way, lower, wants_loops
+from ..pattern import Pattern
 from ..rules import RuleSet, Tables
 from ..semiring import RealSemiring, Semiring, is_native
 from ..solve import Options, Report, Rounding
@@ -47,11 +47,13 @@ def prepare(
     options: Options = _DEFAULTS,
     way: str | None = None,
     given_as: torch.dtype | None = None,
+    may_differentiate: bool = False,
 ) -> Evaluation:
     """Compile rules for the patterns of some weights, or find them compiled.
 
     `given_as` is the dtype in which the user gave the weights, if they have been widened since. It says how much of
-    a system's distance from critical is rounding.
+    a system's distance from critical is rounding. `may_differentiate` keeps what a backward pass needs even if no
+    weight requires a gradient as yet.
     """
     semiring, targets = semiring or RealSemiring(), tuple([rules.start] if targets is None else targets)
     check_way(way)
@@ -63,26 +65,22 @@ def prepare(
             "from its own recursion; use 'newton'"
         )
     dtype = _result_dtype(weights, semiring)
-    observed = {name: x for name, x in weights.items() if x.pattern.has_runtime_table and name in rules.terminals}
+    storage, patterns = _in_semiring(weights, rules, semiring)
+    native = semiring if is_native(semiring) else None
+    differentiated = torch.is_grad_enabled() and any(x.requires_grad for x in storage.values())
+    how = way, native is not None, native is not None and not native.selective, differentiated or may_differentiate
+    job = Job(rules, sizes, tables, patterns, targets, *how)
+    program = _loops(job) if wants_loops(job) else None
     derived: Mapping[str, Derived] = {}
-    if observed and way != "dense":
-        dims = {
-            name: tuple(d for d, axis in enumerate(x.pattern.axes) if axis.is_runtime) for name, x in observed.items()
-        }
-        rules, derived = CACHE.get(("absorbed", *dims.items()), absorb_observations, rules, dims, owner=rules)
-    inputs = {**weights, **{name: _derive(recipe, weights, semiring, dtype) for name, recipe in derived.items()}}
-
-    storage, patterns, zero = {}, {}, semiring.zero
-    for name, x in inputs.items():
-        if name not in rules.terminals:
-            storage[name] = x.physical
-        elif x.default != zero or x.physical.dtype is torch.bool:
-            storage[name], patterns[name] = in_semiring(x, semiring)
-        else:
-            storage[name], patterns[name] = x.physical, x.pattern
-    contents = tuple([(name, Table(table)) for name, table in tables.items()])
-    key = targets, way, tuple(sizes.items()), tuple(patterns), tuple(patterns.values()), contents
-    program = CACHE.get(key, _compile, Job(rules, sizes, tables, patterns, targets, way), owner=rules)
+    if program is None:
+        observed = {name: pattern for name, pattern in patterns.items() if pattern.has_runtime_table}
+        if observed and way != "dense":
+            dims = {name: tuple(d for d, x in enumerate(own.axes) if x.is_runtime) for name, own in observed.items()}
+            rules, derived = CACHE.get(("absorbed", *dims.items()), absorb_observations, rules, dims, owner=rules)
+            products = {name: _derive(recipe, weights, semiring, dtype) for name, recipe in derived.items()}
+            storage, patterns = _in_semiring({**weights, **products}, rules, semiring)
+            job = job._replace(rules=rules, patterns=patterns)
+        program = _compile(job) if wants_loops(job) else CACHE.get(job.key, _compile, job, owner=rules)
 
     rounded = given_as or dtype
     rounding = Rounding(
@@ -148,6 +146,27 @@ def _result_dtype(weights: Mapping[str, PatternedTensor], semiring: Semiring) ->
     return torch.get_default_dtype() if dtype == torch.int64 else dtype
 
 
+def _in_semiring(
+    weights: Mapping[str, PatternedTensor], rules: RuleSet, semiring: Semiring
+) -> tuple[dict[str, Tensor], dict[str, Pattern]]:
+    """The storage of all weights, and for those that the rules read, a pattern outside which they are zero."""
+    storage, patterns, zero = {}, {}, semiring.zero
+    for name, x in weights.items():
+        if name not in rules.terminals:
+            storage[name] = x.physical
+        elif x.default != zero or x.physical.dtype is torch.bool:
+            storage[name], patterns[name] = in_semiring(x, semiring)
+        else:
+            storage[name], patterns[name] = x.physical, x.pattern
+    return storage, patterns
+
+
+def _loops(job: Job) -> Program | None:
+    """A program of loops alone, if there is one. They read run-time tables as they are, and are never cached."""
+    _check_shapes(job)
+    return all_in_loops(job)
+
+
 def _derive(
     recipe: Derived, weights: Mapping[str, PatternedTensor], semiring: Semiring, dtype: torch.dtype
 ) -> PatternedTensor:
@@ -158,8 +177,12 @@ def _derive(
 
 
 def _compile(job: Job) -> Program:
+    _check_shapes(job)
+    return lower(job)
+
+
+def _check_shapes(job: Job) -> None:
     size_of = job.sizes.__getitem__
     for name, pattern in job.patterns.items():
         if pattern.shape != (shape := tuple(map(size_of, job.rules.shapes[name]))):
             raise PatternedError(f"factor {brief(name)} has shape {pattern.shape}, but its domains give {shape}")
-    return lower(job)

@@ -72,9 +72,12 @@ def prepare_with(
     progress: Callable[[str, float], None] | None = None,
     j_precompute: bool = False,
     way: str | None = None,
+    **how: Any,
 ) -> Evaluation:
     """`prepare`, with the options as `sum_product` spells them."""
-    return prepare(*bound, targets=targets, semiring=semiring, options=Options(method, tol, kmax, progress), way=way)
+    return prepare(
+        *bound, targets=targets, semiring=semiring, options=Options(method, tol, kmax, progress), way=way, **how
+    )
 
 
 class SumProduct(Differentiable):
@@ -90,4 +93,4 @@ class SumProduct(Differentiable):
     @staticmethod
     def prepare(fgg: FGG, **options: Any) -> Evaluation:
         """Compile a grammar, or find it compiled. The options are those of `sum_product`."""
-        return prepare_with(bound_rules(fgg), **options)
+        return prepare_with(bound_rules(fgg), **options, may_differentiate=True)

@@ -52,6 +52,10 @@ class RuleSet:
         lists = *(rule.variables for rule in self.rules), *self.shapes.values()
         return list({size: None for sizes in lists for size in sizes})
 
+    @cached_property
+    def has_expressions(self) -> bool:
+        return not all(rule.is_plain for rule in self.rules)
+
     def of(self, nonterminal: str) -> Sequence[Rule]:
         """The rules that add to one nonterminal."""
         return self._by_lhs.get(nonterminal, ())

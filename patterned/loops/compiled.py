@@ -1,0 +1,87 @@
+"""A nest with its machine code, and running that code on threads."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ..kernels.jit import Library
+from ..util import remembered
+from .code import FLOAT, LANES, Module
+from .nest import Nest, statements_in
+from .numbers import Numbers, write_from_logs
+from .write import matrix_products, task_lists, write
+
+Arguments = Mapping[Hashable, int]
+
+# About what a nest and its machine code take for each statement.
+_STATEMENT_BYTES = 2**16
+# How often, in seconds, a caller that waits for its threads looks for Ctrl-C on platforms where waiting blocks it.
+_PATIENCE = 0.2
+
+
+class Kernel:
+    """The machine code of a module."""
+
+    def __init__(self, module: Module) -> None:
+        self._library, self._keys = Library(str(module)), list(module.keys)
+        self._functions = {name: self._library.function(name) for name in module.functions if name != "gemm"}
+
+    def call(self, name: str, arguments: Arguments) -> None:
+        """Arguments that only the module's other functions read may be left out."""
+        table = np.array([arguments.get(key, 0) for key in self._keys], np.int64)
+        self._functions[name](table.ctypes.data)
+
+
+class Compiled:
+    """A nest, and the code that has been made from it so far."""
+
+    def __init__(self, nest: Nest) -> None:
+        self.nest, self.task_lists = nest, task_lists(nest)
+        self.statements = [statements_in(phase.body) for phase in nest.phases]
+        self.products = [matrix_products(nest, phase) for phase in nest.phases]
+        self._kernels: dict[tuple[Numbers, bool], Kernel] = {}
+
+    @cached_property
+    def nbytes(self) -> int:
+        return _STATEMENT_BYTES * sum(map(len, self.statements))
+
+    def kernel(self, numbers: Numbers, backward: bool) -> Kernel:
+        if (numbers, backward) not in self._kernels:
+            self._kernels[numbers, backward] = Kernel(write(self.nest, numbers, backward))
+        return self._kernels[numbers, backward]
+
+
+@remembered
+def log_reader() -> Kernel:
+    """The functions that turn float32 and float64 logarithms into mantissas and exponents."""
+    module = Module()
+    for source in "float", FLOAT:
+        write_from_logs(module, source, 2 * LANES)
+    return Kernel(module)
+
+
+def run_all(jobs: Sequence[Callable[[int], None]], is_long: bool) -> None:
+    """Run jobs side by side. Each is given the address of a flag, and must return soon after that is set.
+
+    Python handles Ctrl-C only between its own instructions, so during a long run this thread only waits.
+    """
+    interrupt = np.zeros(1, np.int64)
+    threads = [threading.Thread(target=job, args=(interrupt.ctypes.data,)) for job in jobs[0 if is_long else 1 :]]
+    try:
+        for thread in threads:
+            thread.start()
+        if not is_long:
+            jobs[0](interrupt.ctypes.data)
+        for thread in threads:
+            while thread.is_alive():
+                thread.join(_PATIENCE)
+    except BaseException:
+        interrupt[0] = 1
+        for thread in threads:  # their memory must outlive them
+            if thread.ident is not None:
+                thread.join()
+        raise

@@ -1,0 +1,163 @@
+"""A place in the code being written: the values that variables have there, and the cells that they address."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from ..rules import Affine, Atom, Condition, Lookup, as_affine, lookups_in, variables_in
+from .code import INT, LANES, Buffer, Function, Value, Variable
+from .nest import Nest
+from .ranges import Range, step_along
+from .statements import Access, coefficient
+
+_RELATIONS = {">=": "ge", "==": "eq", "!=": "ne"}
+
+
+class Scope:
+    """The values of variables, and of the look-ups that have been read."""
+
+    def __init__(self, code: Function, nest: Nest, values: dict[Atom, Value] | None = None) -> None:
+        self.code, self.nest, self._values = code, nest, values or {}
+
+    def has(self, variable: int) -> bool:
+        return variable in self._values
+
+    def binding(self, variable: int, value: Value) -> Scope:
+        return Scope(self.code, self.nest, self._values | {variable: value})
+
+    def reading(self, expressions: Iterable[Affine]) -> Scope:
+        """With every look-up that can be read by now, so that no inner loop reads it again."""
+        scope = Scope(self.code, self.nest, dict(self._values))
+        for lookup in lookups_in(expressions):
+            if lookup not in scope._values and all(map(self.has, variables_in([Affine.of(lookup)]))):
+                scope._values[lookup] = scope._look_up(lookup)
+        return scope
+
+    def value(self, expression: Affine) -> Value:
+        total = self.code.constant(expression.offset, INT)
+        for atom, times in expression.terms:
+            total = (
+                total + (self.code.argument(("size", atom)) if isinstance(atom, str) else self._values[atom]) * times
+            )
+        return total
+
+    def holds(self, guards: Iterable[Condition]) -> Value:
+        return self.code.all([self.value(x.difference).compare(_RELATIONS[x.relation], 0) for x in guards])
+
+    def limits(self, variable: int, bounds: Sequence[Affine]) -> tuple[Value, Value]:
+        """The least and the greatest value that some bounds leave a variable."""
+        lows, highs = list[Value](), list[Value]()
+        for bound in bounds:
+            times = coefficient(bound, variable)
+            room = self.value(bound.plus(Affine.of(variable), -times))
+            if abs(times) > 1:  # sdiv rounds towards 0
+                room = room.where(room >= 0, room - (abs(times) - 1)).binary("sdiv", abs(times))
+            (lows if times > 0 else highs).append(room * -1 if times > 0 else room)
+        for others, tighter in (lows, Value.at_least), (highs, Value.at_most):
+            while len(others) > 1:
+                others.append(tighter(others.pop(), others.pop()))
+        return lows[0], highs[0]
+
+    def address(self, access: Access) -> Value:
+        array, total = self.nest.arrays[access.array], self.code.constant(0, INT)
+        for axis in array.order:
+            position = self.value(access.indices[axis])
+            if array.window is not None and array.window.axis == axis:
+                position = position & array.window.rows - 1
+            step = 1 if axis == array.order[-1] else self.code.argument(("stride", access.array, axis))
+            total = total + position * step
+        return total
+
+    def _look_up(self, lookup: Lookup) -> Value:
+        """It never leaves its table, whatever the indices. Bounds then drop the terms in which they were off."""
+        place = self.code.constant(0, INT)
+        for index, size in zip(lookup.indices, self.nest.tables[lookup.table], strict=True):
+            place = place * self.code.argument(("size", size)) + self.value(as_affine(index))
+        place = place.where(place.compare("ult", self.code.argument(("entries", lookup.table))), 0)
+        return self.code.buffer(("table", lookup.table), INT).load(place)
+
+
+class Lanes(NamedTuple):
+    """One scope, or one for each of some consecutive values of `variable`."""
+
+    scopes: Sequence[Scope]
+    variable: int = 0
+
+    @property
+    def width(self) -> int:
+        return len(self.scopes)
+
+    def step(self, access: Access) -> int | None:
+        return 0 if self.width == 1 else step_along(access, self.variable, self.scopes[0].nest.arrays[access.array])
+
+    def load(self, access: Access, planes: Sequence[Buffer]) -> tuple[Value, ...]:
+        """A single lane comes back where all have one cell."""
+        if (step := self.step(access)) is not None:
+            address = self.scopes[0].address(access)
+            return tuple(plane.load(address, self.width if step else 1) for plane in planes)
+        addresses = [scope.address(access) for scope in self.scopes]
+        return tuple(self.scopes[0].code.vector([plane.load(address) for address in addresses]) for plane in planes)
+
+    def update(
+        self,
+        access: Access,
+        planes: Sequence[Buffer],
+        values: Sequence[Value],
+        combine: Callable[[tuple[Value, ...], tuple[Value, ...]], Sequence[Value]],
+    ) -> None:
+        """Store combine(old, values). Lanes that are not side by side go in turn, since they may share a cell."""
+        if self.width > 1 and self.step(access) != 1:
+            for number, scope in enumerate(self.scopes):
+                Lanes([scope]).update(access, planes, [value.lane(number) for value in values], combine)
+            return
+        address = self.scopes[0].address(access)
+        for plane, value in zip(planes, combine(self.load(access, planes), tuple(values)), strict=True):
+            plane.store(address, value.widened(self.width))
+
+    def loop(
+        self, ranges: Sequence[Range], expressions: Sequence[Affine], body: Callable[[Lanes], None], polls: int = 0
+    ) -> None:
+        """Write `body` inside some loops. The first `polls` of them can be interrupted.
+
+        `expressions` are those that the body will need.
+        """
+        if not ranges:
+            body(self)
+            return
+        (variable, bounds, guards, is_vector), code = ranges[0], self.scopes[0].code
+        first, last = self.scopes[0].limits(variable, bounds)
+
+        def at(values: Sequence[Value]) -> tuple[Lanes, Value]:
+            scopes = [scope.binding(variable, value).reading(expressions) for scope in self.scopes for value in values]
+            return Lanes(scopes, variable if len(values) > 1 else self.variable), code.all(
+                [x.holds(guards) for x in scopes]
+            )
+
+        def one(value: Value) -> None:
+            lanes, passes = at([value])
+            with code.when(passes):
+                lanes.loop(ranges[1:], expressions, body, polls - 1)
+
+        if not is_vector:
+            with code.count(first, last) as value:
+                if polls > 0:
+                    code.leave_if_interrupted()
+                one(value)
+            return
+        # Whole vectors for as long as all their lanes pass, then one value alone, and so on.
+        counter = Variable(first)
+        with code.repeat() as finished:
+            with code.repeat() as stopped:
+                if polls > 0:
+                    code.leave_if_interrupted()
+                value = counter.get()
+                code.leave_unless(value <= last - (LANES - 1), stopped)
+                lanes, passes = at([value + number for number in range(LANES)])
+                code.leave_unless(passes, stopped)
+                lanes.loop(ranges[1:], expressions, body, polls - 1)
+                counter.set(value + LANES)
+            value = counter.get()
+            code.leave_unless(value <= last, finished)
+            one(value)
+            counter.set(value + 1)

@@ -1,0 +1,133 @@
+"""From a nest to code: one function for each phase, in one direction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..rules import Affine, Lookup
+from .blocks import Blocks
+from .code import FLOAT, INT, LANES, Function, Module
+from .lanes import Scope
+from .matrices import MatrixProduct, as_matrix_product
+from .nest import EXAMPLE, FIRST, STOP, Clear, Loop, Nest, Node, Phase, Tasks, statements_in, walk
+from .numbers import Numbers
+from .polyhedra import Polyhedron, pruned
+from .statements import Statement, coefficient
+from .terms import Terms
+
+
+def write(nest: Nest, numbers: Numbers, backward: bool) -> Module:
+    """The function of phase n is called `phase{n}`. The backward ones must run in the opposite order."""
+    module = Module()
+    for number, phase in enumerate(nest.phases):
+        _Writer(Function(module, f"phase{number}"), nest, phase, numbers, backward).write()
+    return module
+
+
+def matrix_products(nest: Nest, phase: Phase) -> dict[Statement, MatrixProduct]:
+    statements = statements_in(phase.body) if nest.uses_matrices else []
+    changing = frozenset(statement.out.array for statement in statements)
+    return {statement: x for statement in statements if (x := as_matrix_product(statement, changing)) is not None}
+
+
+def task_lists(nest: Nest) -> list[Tasks]:
+    return [node for node in nest.nodes() if isinstance(node, Tasks)]
+
+
+class _Writer:
+    def __init__(self, code: Function, nest: Nest, phase: Phase, numbers: Numbers, backward: bool) -> None:
+        self._code, self._nest, self._phase, self._numbers, self._backward = code, nest, phase, numbers, backward
+        self._products = matrix_products(nest, phase)
+
+    def write(self) -> None:
+        scope = Scope(self._code, self._nest)
+        fixed = [self._blocks(x, scope, []) for x, product in self._products.items() if product.is_fixed]
+        for blocks in fixed:
+            blocks.prepare(self._backward)
+        self._body(self._phase.body, scope, [])
+        for blocks in fixed if self._backward else ():
+            blocks.finish()
+
+    def _body(self, body: Sequence[Node], scope: Scope, context: list[Affine]) -> None:
+        """`context` is what the enclosing loops make true."""
+        for node in body if self._backward else ():
+            if isinstance(node, Statement) and self._nest.arrays[node.out.array].is_recomputed:
+                self._statement(node, scope, context).forward()
+        for node in body[:: -1 if self._backward else 1]:
+            if isinstance(node, Loop):
+                self._loop(node, scope, context)
+            elif isinstance(node, Tasks):
+                self._tasks(node, scope, context)
+            elif isinstance(node, Statement):
+                code = self._statement(node, scope, context)
+                (code.backward if self._backward else code.forward)()
+            elif not self._backward:
+                self._clear(node, scope)
+
+    def _statement(self, statement: Statement, scope: Scope, context: list[Affine]) -> Terms | Blocks:
+        if statement in self._products:
+            return self._blocks(statement, scope, context)
+        return Terms(statement, scope, self._numbers, context)
+
+    def _blocks(self, statement: Statement, scope: Scope, context: list[Affine]) -> Blocks:
+        product = self._products[statement]
+        # A fixed matrix is packed outside the loops, and must have the same range there as inside them.
+        known = [] if product.is_fixed else context
+        return Blocks(statement, product, list(self._products).index(statement), scope, self._numbers, known)
+
+    def _loop(self, loop: Loop, scope: Scope, context: list[Affine]) -> None:
+        code, variable = self._code, loop.variable
+        if variable == EXAMPLE:
+            choices = [[Affine(0, ((variable, 1), (FIRST, -1))), Affine(-1, ((STOP, 1), (variable, -1)))]]
+        else:
+            choices = [_limits_in(statement, variable, context) for statement in statements_in(loop.body)]
+        (first, last), *others = (scope.limits(variable, bounds) for bounds in choices if bounds)
+        for low, high in others:
+            first, last = first.at_most(low), last.at_least(high)
+        everywhere = [x for x in choices[0] if all(Polyhedron(own).minimum(x) >= 0 for own in choices[1:] if own)]
+        with code.count(*((last, first, -1) if self._backward else (first, last, 1))) as value:
+            if any(not isinstance(node, Statement) or node.free for node in walk(loop.body)):
+                code.leave_if_interrupted()
+            self._body(loop.body, scope.binding(variable, value), context + everywhere)
+
+    def _tasks(self, tasks: Tasks, scope: Scope, context: list[Affine]) -> None:
+        code, number = self._code, task_lists(self._nest).index(tasks)
+        rows, width = code.buffer(("tasks", number), INT), 1 + max(map(len, tasks.variables))
+        first, last = code.constant(0, INT), code.argument(("task count", number)) - 1
+        with code.count(*((last, first, -1) if self._backward else (first, last, 1))) as row:
+            code.leave_if_interrupted()
+            for kind, (statement, variables) in enumerate(zip(tasks.statements, tasks.variables, strict=True)):
+                with code.when(rows.load(row * width).compare("eq", kind)):
+                    inner = scope
+                    for column, variable in enumerate(variables, 1):
+                        inner = inner.binding(variable, rows.load(row * width + column))
+                    self._body([statement], inner, context)
+
+    def _clear(self, clear: Clear, scope: Scope) -> None:
+        code, array, zero = self._code, self._nest.arrays[clear.array], self._code.constant(0, INT)
+        first = last = zero
+        if array.examples is not None and scope.has(EXAMPLE):
+            first = last = scope.value(Affine.of(EXAMPLE))
+        elif array.examples is not None:
+            first, last = scope.value(Affine.of(FIRST)), scope.value(Affine.of(STOP)) - 1
+        with code.count(first, last) as example:
+            length = code.argument(("example size", clear.array))
+            start = example * length
+            if clear.row is not None and array.window is not None:
+                length = code.argument(("stride", clear.array, array.window.axis))
+                start = start + (scope.value(clear.row) & array.window.rows - 1) * length
+            whole = length & -LANES
+            for low, high, lanes in (start, start + whole, LANES), (start + whole, start + length, 1):
+                with code.count(low, high - 1, lanes) as place:
+                    for plane, value in enumerate(self._numbers.zero):
+                        buffer = code.buffer(("plane", clear.array, plane)).moved(
+                            code.argument(("origin", clear.array)) * -1
+                        )
+                        buffer.store(place, code.constant(value, FLOAT, lanes))
+
+
+def _limits_in(statement: Statement, variable: int, context: Sequence[Affine]) -> list[Affine]:
+    """The bounds that a statement puts on a loop's variable, given the loops outside. Empty if it never runs."""
+    points = Polyhedron(statement.bounds)
+    shadow = points.projected(lambda x: isinstance(x, str) or (not isinstance(x, Lookup) and variable <= x < 0))
+    return [] if points.is_empty else pruned([bound for bound in shadow if coefficient(bound, variable)], context)
