@@ -126,6 +126,16 @@ GATHERED_FRAMES, GATHERED_ATOM_FRAMES = 2048, 1024
 FETCHED_ITEMS = 256
 #: Readers take this much of a file at a time, so that memory does not grow with it.
 XYZ_CHUNK_BYTES, DEEPMD_SLICE_VALUES, DEEPMD_SLICE_FRAMES = 2**20, 2**18, 2**16
+#: An LMDB is mapped afresh after this many bytes, since the pages read stay in memory until it is.
+LMDB_MAPPED_BYTES = 2**22
+#: Ranks that compare their copies of a file hash this much between looks at the clock.
+HASHED_BYTES = 2**22
+#: The message about an unknown key lists those of this many sources, and of this many frames of each.
+SURVEYED_SOURCES, SURVEYED_FRAMES = 100, 1000
+#: A message lists at most this many values of a key or paths, so no more are kept for it.
+REMEMBERED_VALUES = 8
+#: `verify` lists this many frames that fail one of the user's checks, and counts the rest, to bound its memory.
+LISTED_FAILURES = 1000
 #: An open store keeps this many shards' metadata and this many decoded chunks.
 OPEN_SHARDS, CACHED_CHUNKS = 1024, 1024
 #: Zarr holds several copies of what it is reading, so an audit reads this many chunks at a time.

@@ -85,3 +85,5 @@ FIT_REFINED, FIT_MOST_REFINEMENTS = Decimal("1e-45"), 30
 FIT_NEGLIGIBLE = Decimal("1e-40")
 #: Above this ratio of eigenvalues, each float64 solve gains five digits, and the rank is beyond doubt.
 FIT_WELL_CONDITIONED = 1e-11
+#: Each group has sums of its own, so a key with more values than this, such as an identifier, is refused.
+FIT_MOST_GROUPS = 1000

@@ -1,7 +1,7 @@
 """Pack frames into a Zarr store, verify it, or describe it.
 
     patterned store pack data/ more.xyz --out frames.zarr
-    patterned store verify frames.zarr --sample 100
+    patterned store verify frames.zarr --sample 100 --check mine:ended_normally
     patterned store info frames.zarr --extrapolate 50e6
 
 A pack that was stopped resumes when it is run again. verify exits with status 1 if it finds a problem.
@@ -10,9 +10,13 @@ A pack that was stopped resumes when it is run again. verify exits with status 1
 from __future__ import annotations
 
 import argparse
+import os
+import pkgutil
 import re
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from ..limits import format_bytes
 from ..store import pack, verify
@@ -34,10 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     packing = action("pack", _pack, "write the frames of some sources to a store, or resume doing so")
     add = packing.add_argument
-    add("sources", nargs="+", metavar="SOURCE", help="a DeePMD directory, or an HDF5, LMDB or extended XYZ file")
+    add(
+        "sources", nargs="+", metavar="SOURCE", help="a file or directory that fit-stats reads, or that the parser does"
+    )
     add("--out", required=True, metavar="STORE", help="the directory to write")
     add("--shard-frames", type=_count(1), default=SHARD_FRAMES, metavar="N", help="at most (default %(default)s)")
     add("--symmetrize", action="store_true", help="store each real matrix as the mean of it and its transpose")
+    add("--parser", type=_function, metavar="MODULE:FUNCTION", help="your own function from a source to its frames")
     add = packing.add_mutually_exclusive_group().add_argument
     add("--append", action="store_true", help="add to a store the frames that it lacks")
     add("--overwrite", action="store_true", help="replace a store")
@@ -46,6 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("store", metavar="STORE")
     add("--sample", type=_count(0), default=SAMPLE, metavar="N", help="frames to compare (default %(default)s)")
     add("--seed", type=int, default=0, metavar="S", help="chooses the sample (default %(default)s)")
+    add("--parser", type=_function, metavar="MODULE:FUNCTION", help="the function that the store was packed with")
+    add("--check", type=_function, action="append", default=[], metavar="MODULE:FUNCTION", help="run it on each frame")
 
     add = action("info", _info, "print a store's counts and sizes").add_argument
     add("store", metavar="STORE")
@@ -57,7 +66,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _pack(arguments: argparse.Namespace) -> int:
-    options = {name: getattr(arguments, name) for name in ("shard_frames", "symmetrize", "append", "overwrite")}
+    options = {
+        name: getattr(arguments, name) for name in ("parser", "shard_frames", "symmetrize", "append", "overwrite")
+    }
     with progress("packing", "frames") as bar:
         store = pack(arguments.sources, arguments.out, progress=bar.reach if bar else None, **options)
     print(f"{arguments.out} is complete, with {_plural(len(store), 'frame')}")
@@ -66,14 +77,16 @@ def _pack(arguments: argparse.Namespace) -> int:
 
 def _verify(arguments: argparse.Namespace) -> int:
     with progress("verifying", "shards") as bar:
-        on_shard = bar.reach if bar else None
-        report = verify(arguments.store, sample=arguments.sample, seed=arguments.seed, progress=on_shard)
+        options = {name: getattr(arguments, name) for name in ("sample", "seed", "parser")}
+        report = verify(arguments.store, checks=arguments.check, progress=bar.reach if bar else None, **options)
     for problem in report.problems:
         print(problem)
     print(
         f"{'ok' if report.ok else _plural(len(report.problems), 'problem')}: checked "
         f"{_plural(report.shards, 'shard')} with {_plural(report.frames, 'frame')}; "
         f"{report.matched:,} of {report.sampled:,} sampled frames match their sources"
+        + f"; your checks ran on {_plural(report.checked, 'frame')}"
+        * bool(arguments.check)
     )
     return 0 if report.ok else 1
 
@@ -122,6 +135,19 @@ def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     print()
     for name, *cells in header, *rows:
         print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+
+
+def _function(name: str) -> Callable[..., Any]:
+    """The user's own function. Its module may be in the working directory, as it may for `python -m`."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        function = pkgutil.resolve_name(name)
+    except Exception as error:  # importing runs the user's code, which may raise anything
+        raise argparse.ArgumentTypeError(f"cannot load {name!r} as MODULE:FUNCTION: {error!r}") from None
+    if not callable(function):
+        raise argparse.ArgumentTypeError(f"expected MODULE:FUNCTION, and {name!r} is not a function")
+    return function
 
 
 def _count(least: int) -> Callable[[str], int]:

@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,14 @@ class RankWarning(PatternedWarning):
     """The data cannot separate some types, so their biases predict well but mean nothing one by one."""
 
 
+class Outlier(NamedTuple):
+    """A frame that a fit predicts badly. The residual is its label less the prediction."""
+
+    source: str
+    position: int
+    residual: float
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
     """One bias for each type, and how far the labels scatter about their prediction."""
@@ -37,6 +45,8 @@ class Fit:
     rank: int
     frames: int
     type_map: list[str] | None = None
+    #: The frames with the largest residuals, from the worst, if a scanner was asked for them.
+    outliers: Sequence[Outlier] = ()
 
 
 class ReduStatAccumulator:
@@ -161,12 +171,20 @@ class ReduStatAccumulator:
         the types to fit. Singular values of the counts up to `rcond` times the largest are dropped. If
         predictions were subtracted, `old_bias` is the predicting model's, and the result replaces it.
         """
+        fit, doubt = self._solve(assigned_bias, rcond, old_bias)
+        if doubt is not None:
+            warnings.warn(doubt, stacklevel=2)
+        return fit
+
+    def _solve(self, assigned_bias: Any, rcond: float | None, old_bias: Any) -> tuple[Fit, RankWarning | None]:
+        """The fit, and the warning that it calls for; a scanner adds which group it is about."""
         shape, gram = self._counted()
         width = math.prod(shape)
         assigned = self._per_type(assigned_bias, "assigned_bias", shape)
         old = np.nan_to_num(self._per_type(old_bias, "old_bias", shape))
         fixed = np.zeros(self.ntypes, bool)
         bias, std, rank = np.full((self.ntypes, width), math.nan), np.full(width, math.nan), 0
+        doubt = None
         counted_atoms = [t for t in self._atoms if t not in self.exclude]
         if self._frames and self.type_blind:
             bias[:], std = mean_and_std(gram.select(range(self.ntypes, len(gram))))
@@ -175,14 +193,14 @@ class ReduStatAccumulator:
             bias, std, rank, entangled = fit_biases(gram, assigned - old, self._cut(rcond))
             fixed = ~np.isnan(assigned).any(1)
             if entangled := [t for t in entangled if t not in counted_atoms]:
-                self._warn_of_rank(entangled, rank)
+                doubt = self._rank_warning(entangled, rank)
         if self._atoms:
             std, rank = np.tile(std, (self.ntypes, 1)), max(rank, len(counted_atoms))
             bias[self.exclude], fixed[counted_atoms] = 0, False
             for number in counted_atoms:
                 bias[number], std[number] = mean_and_std(self._atoms[number])
         bias = np.where(fixed[:, None], assigned, bias + old).reshape(self.ntypes, *shape)
-        return Fit(bias, std.reshape(std.shape[:-1] + shape), self.observed, rank, self.frames, self.type_map)
+        return Fit(bias, std.reshape(std.shape[:-1] + shape), self.observed, rank, self.frames, self.type_map), doubt
 
     def r_factor(self) -> np.ndarray:
         """The square, upper triangular R with RᵀR = AᵀA, for A = [counts | labels | 1].
@@ -276,13 +294,11 @@ class ReduStatAccumulator:
             rows[number] = row
         return rows
 
-    def _warn_of_rank(self, entangled: Sequence[int], rank: int) -> None:
+    def _rank_warning(self, entangled: Sequence[int], rank: int) -> RankWarning:
         names = [f"type {t}" if self.type_map is None else self.type_map[t] for t in entangled]
-        warnings.warn(
+        return RankWarning(
             f"the data cannot separate {', '.join(names)} (rank {rank}): their biases are the smallest that fit, "
-            "and mean nothing one by one. Assign some of them, or add frames of other compositions",
-            RankWarning,
-            stacklevel=3,
+            "and mean nothing one by one. Assign some of them, or add frames of other compositions"
         )
 
 

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import warnings
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from ..errors import PatternedWarning
 from ..util import replace_file
 
 FORMAT, VERSION = "patterned-statistics", 1
+#: Counts the changes to how files are read. A cache that lacks it comes from the first readers.
+READERS = 2
 
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
 
@@ -29,10 +31,10 @@ class Cache:
         self._path = Path(os.path.realpath(path))
         scan = "full" if sample is None else "sample"
         self._header = {"format": FORMAT, "version": VERSION, "scan": scan, "sample": sample}
-        self._header |= {"data": data, "options": options}
+        self._header |= {"data": data, "options": options, "readers": READERS}
         self._keep = False
 
-    def load(self) -> dict[str, Any] | None:
+    def load(self, first_readers_were_right: Callable[[], bool]) -> dict[str, Any] | None:
         """What was saved, if it came from the same kind of scan, of the same data, with the same options."""
         try:
             if self._path.exists() and not self._path.is_file():
@@ -48,17 +50,21 @@ class Cache:
             return self._leave(f"cannot be read ({error.strerror})")
         if not first:
             return None
-        with suppress(ValueError, KeyError, TypeError):
+        try:
             header = json.loads(first)
             if header["version"] > VERSION:
                 return self._leave(f"has format version {header['version']}, which is newer than {VERSION}")
-            if header.pop("sha256") == digest(json.dumps(header).encode() + body):
-                if header == self._header:
-                    return json.loads(body)
-                # A sample is cheap, so it does not take the place of a full scan.
-                self._keep = header["scan"] == "full" and self._header["scan"] == "sample"
-                return None
-        warnings.warn(f"the cache {self._path} is damaged, so the data is scanned again", CacheWarning, stacklevel=2)
+            intact = header.pop("sha256") == digest(json.dumps(header).encode() + body)
+        except (ValueError, KeyError, TypeError):
+            intact = False
+        if not intact:
+            message = f"the cache {self._path} is damaged, so the data is scanned again"
+            warnings.warn(message, CacheWarning, stacklevel=2)
+            return None
+        if {"readers": READERS} | header == self._header and ("readers" in header or first_readers_were_right()):
+            return json.loads(body)
+        # A sample is cheap, so it does not take the place of a full scan.
+        self._keep = header["scan"] == "full" and self._header["scan"] == "sample"
         return None
 
     def save(self, contents: dict[str, Any]) -> None:

@@ -12,6 +12,18 @@ SYMBOLS = _TABLE.split()
 ATOMIC_NUMBERS = {symbol: number for number, symbol in enumerate(SYMBOLS, 1)}
 
 
+def element_of(number: int) -> str:
+    """The symbol for an atomic number. As in ASE, 0 is the dummy atom X."""
+    if not 0 <= number <= len(SYMBOLS):
+        raise ValueError(f"no element has the atomic number {number}")
+    return SYMBOLS[number - 1] if number else "X"
+
+
+def is_number(name: str) -> bool:
+    """Whether a type has a number for a name, which says nothing about its element."""
+    return name.isascii() and name.isdigit()
+
+
 def by_atomic_number(names: Iterable[str]) -> list[str]:
     """Elements in the table's order, and then other names in the alphabet's."""
     return sorted(names, key=lambda name: (ATOMIC_NUMBERS.get(name, len(SYMBOLS) + 1), name))

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, islice
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from .. import thresholds
 from ..errors import FormatError
 
 
@@ -50,6 +48,8 @@ class Block:
     types: np.ndarray | None = None
     #: How many frames were passed over, since the last block, for lack of a label.
     unlabelled: int = 0
+    #: Filled by the library's readers: for some keys that frames are chosen by, each frame's value as text, or None.
+    tags: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @staticmethod
     def passed_over(unlabelled: int) -> Block:
@@ -81,7 +81,7 @@ class BlockSource(Protocol):
         """Every frame once, in blocks of bounded size. The keys name per-frame values."""
 
     def frames(self) -> Iterator[Frame]:
-        """Every frame once, with its per-atom arrays. Only the per-atom fit asks for these."""
+        """Every frame once, with its per-atom arrays. Only a fit that is per-atom or chooses frames asks for these."""
 
 
 def bad_frame(source: str, position: int, problem: str) -> FormatError:
@@ -107,30 +107,3 @@ def number_atoms(frames: Sequence[Frame]) -> tuple[list[str] | None, np.ndarray,
     numbers: dict[str, int] = {}
     types = [numbers.setdefault(name, len(numbers)) for listed in present for name in listed]
     return list(map(str, numbers)), np.array(types, np.int64), sizes
-
-
-def blocks_of(frames: Iterable[Frame], keys: Sequence[str]) -> Iterator[Block]:
-    """`BlockSource.blocks` for a source that has no quicker way than to go frame by frame."""
-
-    def kind(frame: Frame) -> tuple[bool, list[tuple[int, ...]]] | None:
-        if all(key in frame.values for key in keys):
-            return frame.species is None, [np.shape(frame.values[key]) for key in keys]
-        return None
-
-    def stripped(frame: Frame) -> Frame:
-        values = {key: frame.values[key] for key in keys if key in frame.values}
-        return Frame(frame.species, frame.types, values, source=frame.source, position=frame.position)
-
-    remaining = map(stripped, frames)
-    while gathered := list(islice(remaining, thresholds.GATHERED_FRAMES)):
-        labelled = [frame for frame in gathered if kind(frame) is not None]
-        unlabelled = len(gathered) - len(labelled)
-        for _, alike in groupby(labelled, kind):
-            run = list(alike)
-            names, types, sizes = number_atoms(run)
-            counts = count_types(types, sizes, int(types.max(initial=-1)) + 1)
-            labels = [np.array([frame.values[key] for frame in run]) for key in keys]
-            yield Block(names, counts, labels, np.array([frame.position for frame in run]), None, unlabelled)
-            unlabelled = 0
-        if unlabelled:
-            yield Block.passed_over(unlabelled)

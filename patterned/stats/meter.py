@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -123,3 +124,8 @@ class Meter:
                 handle.wait()
             self._moments, self._pending = reduce(_Moments.joined, map(_Moments._make, rows.tolist())), None
         return self._moments
+
+
+def joined_meters(meters: Iterable[Meter]) -> Meter:
+    """A meter of all that some others have seen."""
+    return Meter.from_state_dict(reduce(_Moments.joined, (meter._settled() for meter in meters))._asdict())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import PatternedError, import_extra
-from .accumulator import Fit
+from .scan import Scan
 
 _BINS = 128
 
@@ -44,17 +44,18 @@ def new_figure(path: Path) -> Any:
     return figure
 
 
-def draw(figure: Any, fit: Fit, residuals: Iterable[tuple[np.ndarray, np.ndarray]], label: str) -> None:
+def draw(figure: Any, scan: Scan, residuals: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
     """Draw from the blocks of `ReduStatScanner.residuals`."""
-    frames, histogram = np.zeros(len(fit.bias), np.int64), Histogram()
+    type_map, label = scan.accumulator.type_map or [], " - ".join(scan.meters)
+    frames, histogram = np.zeros(len(type_map), np.int64), Histogram()
     for present, block in residuals:
         frames += present
         histogram.add(block)
-    names = fit.observed
+    names = scan.accumulator.observed
     figure.set_size_inches(max(7, 0.2 * len(names)), 7)
     top, bottom = figure.subplots(2)
-    top.bar(names, [frames[(fit.type_map or []).index(name)] for name in names], log=True)
-    top.set(title=f"Frames that have each element, of {fit.frames:,}", ylabel="frames", ylim=(0.5, None))
+    top.bar(names, [frames[type_map.index(name)] for name in names], log=True)
+    top.set(title=f"Frames that have each element, of {scan.frames:,}", ylabel="frames", ylim=(0.5, None))
     top.margins(x=0.01)
     top.tick_params("x", labelsize=10 if len(names) < 30 else 7)
     used = np.flatnonzero(histogram.counts)

@@ -1,102 +1,76 @@
-"""One rank's part of a scan: blocks and frames go in, joined by the names of their types."""
+"""One rank's part of one fit: blocks go in, joined by the names of their types."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import groupby, islice
+from functools import reduce
 
 import numpy as np
 
-from .. import thresholds
 from ..errors import PatternedError, brief
 from .accumulator import ReduStatAccumulator
+from .batches import Request, batches_of, types_in
 from .counts import BadRow, Counts, read_labels
-from .frames import Block, Frame, bad_frame, blocks_of, number_atoms
+from .frames import Block, Frame, bad_frame
 from .meter import Meter
-from .readers.fields import ATOM_PREFIXES
-
-_ATOM_ENERGIES = "atom_ener", "energies"
-
-
-@dataclass(frozen=True)
-class Options:
-    """What the sums depend on, besides the data."""
-
-    label: str
-    minus: str | None
-    type_map: list[str] | None
-    exclude: list[str]
-    intensive: bool
-    type_blind: bool
-    per_atom: bool
-
-    @property
-    def keys(self) -> list[str]:
-        return [self.label] if self.minus is None else [self.label, self.minus]
-
-
-@dataclass
-class Totals:
-    """Numbers of frames."""
-
-    labelled: int = 0
-    unlabelled: int = 0
-    one_atom: int = 0
-    with_atom_labels: int = 0
+from .options import HEAD, Options
+from .per_atom import atom_blocks, total_key
+from .scan import Reference, Scan, distinct_references, first_few
+from .selection import Fate, Piece, marked_isolated
 
 
 class Tally:
-    """Without a type map, the accumulator's own grows as names turn up."""
+    """Without a type map, the accumulator's own grows as names turn up.
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    Formats differ on whether a tensor is flat, so labels are summed flat. Their shapes go into `shapes`.
+    """
+
+    def __init__(self, options: Options, shapes: set[tuple[int, ...]]) -> None:
+        self._options, self.shapes = options, shapes
         self.names = list(options.exclude if options.type_map is None else options.type_map)
         self.accumulator = ReduStatAccumulator(
             len(self.names), options.intensive, options.exclude, type_blind=options.type_blind, type_map=self.names
         )
-        self.meters = {key: Meter() for key in options.keys}
-        self.totals = Totals()
-        #: Formats differ on whether a tensor is flat, so labels are summed flat and their shapes kept apart.
-        self.shapes: set[tuple[int, ...]] = set()
+        self.has_atom_labels = False
+        self._meters = {key: Meter() for key in options.keys}
+        self._frames: Counter[Fate] = Counter()
+        self._one_atom: Counter[str] = Counter()
+        self._unlabelled_types: set[str] = set()
+        self._heads: list[str] = []
+        self._references: list[Reference] = []
 
-    def add_blocks(self, source: str, blocks: Iterable[Block], sample: int | None) -> Iterator[int]:
-        """Add blocks, yielding the number of frames that each one read."""
-        for block in sampled(blocks, sample):
-            if len(block.positions):
-                counts = self._add(source, block, self.meters.values())
-                self.totals.one_atom += int((counts.totals() == 1).sum())
-            self.totals.labelled += len(block.positions)
-            self.totals.unlabelled += block.unlabelled
-            yield len(block.positions) + block.unlabelled
+    def add(self, source: str, piece: Piece) -> None:
+        """Fit a piece's frames, or note what must be said about leaving them out."""
+        block = piece.block
+        self._frames[piece.fate] += len(block.positions)
+        if piece.fate is Fate.FITTED:
+            self._heads = first_few({*self._heads, *block.tags.get(HEAD, ())} - {None})
+            if self._options.per_atom:
+                self._add_frames(source, piece.frames)
+            else:
+                self._note_single_atoms(self._add(source, block, self._meters.values()))
+        elif piece.fate is Fate.ISOLATED:
+            self._add_references(source, block)
+        elif piece.fate in (Fate.UNLABELLED, Fate.INVALID):
+            names = (self._options.type_map or ()) if block.names is None else block.names
+            self._unlabelled_types.update(str(names[t]) for t in types_in(block) if t < len(names))
 
-    def add_frames(self, source: str, frames: Iterable[Frame], sample: int | None) -> Iterator[int]:
-        """Add per-atom labels, and the frames' totals of the same quantity where they have them."""
-        total_keys = list(map(total_key, self._options.keys))
-        for gathered, atom_blocks in self.atom_blocks(source, frames, sample):
-            for block in atom_blocks:
-                self._add_atoms(source, block)
-            for block in blocks_of(gathered, total_keys):
-                if len(block.positions):
-                    self._add(source, block, ())
-            yield len(gathered)
-
-    def atom_blocks(
-        self, source: str, frames: Iterable[Frame], sample: int | None
-    ) -> Iterator[tuple[list[Frame], list[Block]]]:
-        """Runs of labelled frames, each with blocks that have a row for every labelled atom."""
-        labelled = islice(self._labelled(source, frames), sample)
-        while gathered := list(islice(labelled, thresholds.GATHERED_ATOM_FRAMES)):
-            blocks, per_atom = [], [frame for frame in gathered if frame.arrays]
-            for _, alike in groupby(per_atom, lambda f: (f.species is None, [x.shape[1:] for x in f.arrays.values()])):
-                run = list(alike)
-                names, types, sizes = number_atoms(run)
-                labels = [np.concatenate([frame.arrays[key] for frame in run]) for key in self._options.keys]
-                positions = np.repeat([frame.position for frame in run], sizes)
-                blocks.append(Block(names, np.ones((len(types), 1), np.int64), labels, positions, types[:, None]))
-            yield gathered, [block for block in blocks if len(block.positions)]
+    def scan(self, sample: int | None) -> Scan:
+        """What has been added so far, small enough to send to other ranks."""
+        return Scan(
+            self.accumulator.with_type_map(self.names),
+            self._meters,
+            one_atom_frames=self._one_atom.total(),
+            sample=sample,
+            heads=self._heads,
+            unlabelled_types=list(self._unlabelled_types),
+            one_atom_types=list(self._one_atom),
+            references=self._references,
+            **{fate.value: self._frames[fate] for fate in Fate},  # type: ignore[arg-type]
+        )
 
     def counts(self, source: str, block: Block) -> Counts:
         """A block's counts over our own numbering of the types."""
@@ -161,71 +135,34 @@ class Tally:
             meter.add(label)
         return counts
 
-    def _add_atoms(self, source: str, block: Block) -> None:
-        types, labels = self.counts(source, block).types[0], self.labels(source, block)
-        with _naming_frames(source, block):
-            self.accumulator.add_atoms(types[:, None], *(label[:, None] for label in labels))
-        for meter, label in zip(self.meters.values(), labels, strict=True):
-            meter.add(label)
+    def _add_frames(self, source: str, frames: Sequence[Frame]) -> None:
+        """Add per-atom labels, and the frames' totals of the same quantity where they have them."""
+        self.has_atom_labels |= any(frame.arrays for frame in frames)
+        for block in atom_blocks(frames, self._options.keys):
+            types, labels = self.counts(source, block).types[0], self.labels(source, block)
+            with _naming_frames(source, block):
+                self.accumulator.add_atoms(types[:, None], *(label[:, None] for label in labels))
+            for meter, label in zip(self._meters.values(), labels, strict=True):
+                meter.add(label)
+        totals = Request([total_key(key) for key in self._options.keys])
+        for block in (block for batch in batches_of(frames, totals) for block in batch if block.labels):
+            self._add(source, block, ())
 
-    def _labelled(self, source: str, frames: Iterable[Frame]) -> Iterator[Frame]:
-        """Frames cut down to the labels: per-atom ones in `arrays`, under our keys, and totals in `values`."""
-        keys = self._options.keys
-        for frame in frames:
-            found = {key: self._atom_label(source, frame, key) for key in keys}
-            arrays = {key: label for key, label in found.items() if label is not None}
-            values = {key: frame.values[key] for key in map(total_key, keys) if key in frame.values}
-            if len(arrays) < len(found):
-                arrays = {}
-            if not arrays and len(values) < len(found):
-                self.totals.unlabelled += 1
-                continue
-            self.totals.labelled += 1
-            self.totals.with_atom_labels += bool(arrays)
-            yield Frame(frame.species, frame.types, values, arrays, source=source, position=frame.position)
+    def _note_single_atoms(self, counts: Counts) -> None:
+        if (single := counts.totals() == 1).any():
+            self._one_atom.update(self._single_atoms(counts.of_frames(single)))
 
-    def _atom_label(self, source: str, frame: Frame, key: str) -> np.ndarray | None:
-        spellings = [key, *(prefix + key for prefix in ATOM_PREFIXES), *_ATOM_ENERGIES * (key == "energy")]
-        for name in spellings:
-            if name in frame.arrays:
-                return frame.arrays[name]
-            if name in frame.values and name.startswith(ATOM_PREFIXES):
-                return self._spread(source, frame, name)
-        return None
+    def _add_references(self, source: str, block: Block) -> None:
+        names = self._single_atoms(self.counts(source, block))
+        values = reduce(np.subtract, self.labels(source, block)).tolist()
+        rows = zip(names, marked_isolated(block).tolist(), values, block.positions.tolist(), strict=True)
+        found = [Reference(name, marked, value, source, position) for name, marked, value, position in rows]
+        self._references = distinct_references([*self._references, *found])
 
-    def _spread(self, source: str, frame: Frame, name: str) -> np.ndarray:
-        """A label that is given for some types only. Those that lack it must be the excluded ones."""
-        species, values = frame.species, frame.values[name]
-        if species is None:
-            species = [dict(enumerate(self.names)).get(t, "") for t in np.asarray(frame.types).tolist()]
-        has = ~np.isin(species, self._options.exclude)
-        if has.all() or not has.any() or values.size % has.sum():
-            problem = f"{name} has {values.size} values for {has.sum()} atoms; exclude the types that it leaves out"
-            raise bad_frame(source, frame.position, problem)
-        rows = values.reshape(has.sum(), -1)
-        spread = np.repeat(rows[:1], len(has), 0)  # The fit ignores excluded atoms, and the range stays as it is.
-        spread[has] = rows
-        return spread[:, 0] if spread.shape[1] == 1 else spread
-
-
-def sampled(blocks: Iterable[Block], sample: int | None) -> Iterator[Block]:
-    """The blocks up to a source's first `sample` labelled frames."""
-    read = 0
-    for block in blocks:
-        if sample is not None and len(block.positions) >= sample:
-            passed_over = max(int(block.positions[sample - 1]) + 1 - sample - read, 0)
-            yield replace(
-                block,
-                counts=block.counts if block.counts.ndim == 1 else block.counts[:sample],
-                types=None if block.types is None else block.types[:sample],
-                labels=[label[:sample] for label in block.labels],
-                positions=block.positions[:sample],
-                unlabelled=min(block.unlabelled, passed_over),
-            )
-            return
-        yield block
-        read += len(block.positions) + block.unlabelled
-        sample = None if sample is None else sample - len(block.positions)
+    def _single_atoms(self, counts: Counts) -> list[str]:
+        """The name of the atom in each of some frames that have just one."""
+        types = np.take_along_axis(counts.types, counts.values.argmax(0)[None], 0)[0]
+        return [self.names[number] for number in types.tolist()]
 
 
 def common_shape(shapes: Sequence[tuple[int, ...]], label: str) -> tuple[int, ...]:
@@ -234,13 +171,6 @@ def common_shape(shapes: Sequence[tuple[int, ...]], label: str) -> tuple[int, ..
     if len(sizes) > 1:
         raise PatternedError(f"{label} has different shapes in different frames: {', '.join(map(str, shapes))}")
     return shapes[0] if len(shapes) == 1 else tuple(sizes - {1})
-
-
-def total_key(key: str) -> str:
-    """The per-frame label that goes with a per-atom one."""
-    if key in _ATOM_ENERGIES:
-        return "energy"
-    return key.partition("_")[2] if key.startswith(ATOM_PREFIXES) else key
 
 
 @contextmanager

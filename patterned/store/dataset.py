@@ -20,6 +20,7 @@ from .. import thresholds
 from ..pattern import listed
 from ..stats.frames import Frame
 from ..tensor import PatternedTensor
+from . import common
 from .columns import Packed, atom_count
 from .layout import Location, Root, ShardEntry, read_complete
 from .shard import Shard, chunk_cache
@@ -56,6 +57,26 @@ class StoredFrame:
         """Atoms of each type in the store's `type_map`; for a frame without species, of each raw type."""
         types, counts, ntypes = self._counts
         return _listed((ntypes,), [types[counts > 0].astype(np.int64)], counts[counts > 0].astype(np.int64))
+
+    @cached_property
+    def positions(self) -> torch.Tensor | None:
+        """The atoms' coordinates (atoms, 3), whatever the source's format calls them."""
+        return _tensor_or_none(common.positions_of(self._frame))
+
+    @cached_property
+    def cell(self) -> torch.Tensor | None:
+        """The cell's vectors as the rows of a 3 × 3 matrix, or None for a frame without a cell."""
+        return _tensor_or_none(common.cell_of(self._frame))
+
+    @cached_property
+    def energy(self) -> torch.Tensor | None:
+        """The frame's energy, whatever the source's format calls it."""
+        return _tensor_or_none(common.energy_of(self._frame))
+
+    @cached_property
+    def forces(self) -> torch.Tensor | None:
+        """The forces (atoms, 3), whatever the source's format calls them."""
+        return _tensor_or_none(common.forces_of(self._frame))
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -138,6 +159,10 @@ class Store(Dataset[StoredFrame]):
 
 def _tensor(array: np.ndarray) -> Any:
     return array.tolist() if array.dtype.kind in "US" else torch.from_numpy(array)
+
+
+def _tensor_or_none(array: np.ndarray | None) -> torch.Tensor | None:
+    return None if array is None else torch.from_numpy(array)
 
 
 def _listed(shape: tuple[int, ...], columns: Sequence[np.ndarray], values: np.ndarray) -> PatternedTensor:

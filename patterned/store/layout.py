@@ -19,6 +19,8 @@ VERSION = 1
 METADATA = "zarr.json"
 SHARDS = "shards"
 ROOT_KEY, SHARD_KEY = "patterned_store", "patterned_shard"
+# An attribute of its own, so that a release which knows nothing of moves still opens the store.
+MOVES_KEY = "patterned_moves"
 DRAFT = ".zarr.json.draft"
 
 Location = str | os.PathLike[str]
@@ -43,6 +45,14 @@ class ShardEntry(NamedTuple):
     checksum: int
 
 
+class Move(NamedTuple):
+    """A source that was found at a new place. It applies to the first `shards`, since the old name may be reused."""
+
+    old: str
+    new: str
+    shards: int
+
+
 @dataclass
 class Root:
     """The attributes of the root group. A shard belongs to the store once they list it."""
@@ -52,14 +62,24 @@ class Root:
     type_map: list[str] = field(default_factory=list)
     unnamed_types: int = 0
     unfinished_source: str | None = None
+    moves: tuple[Move, ...] = ()
 
     @property
     def frames(self) -> int:
         return sum(shard.frames for shard in self.shards)
 
+    def new_places(self, shard: ShardEntry) -> dict[str, str]:
+        """Where each moved source was last seen, by the name that it has in a shard."""
+        places: dict[str, str] = {}
+        for move in reversed(self.moves):
+            if int(shard.name) < move.shards:
+                places[move.old] = places.get(move.new, move.new)
+        return places
+
     @classmethod
     def read(cls, store: Path) -> Root:
-        fields = root_attributes(store)
+        attributes = root_attributes(store)
+        fields, moved = attributes[ROOT_KEY], attributes.get(MOVES_KEY)
         version = fields.get("version")
         if isinstance(version, int) and version > VERSION:
             raise StoreError(
@@ -68,12 +88,18 @@ class Root:
             )
         if fields.pop("checksum", None) != _checksum(fields):
             raise DamageError(store / METADATA, "the list of shards does not match its checksum")
+        if moved is not None and (not isinstance(moved, dict) or moved.pop("checksum", None) != _checksum(moved)):
+            raise DamageError(store / METADATA, "the list of moved sources does not match its checksum")
         del fields["version"]
-        return cls(**{**fields, "shards": [ShardEntry(**shard) for shard in fields["shards"]]})
+        moves = tuple(Move(**move) for move in moved["moves"]) if moved else ()
+        return cls(**{**fields, "shards": [ShardEntry(**shard) for shard in fields["shards"]]}, moves=moves)
 
     def write(self, store: Path) -> None:
         fields = {"version": VERSION, **vars(self), "shards": [shard._asdict() for shard in self.shards]}
-        write_group_metadata(store, {ROOT_KEY: {**fields, "checksum": _checksum(fields)}})
+        attributes = {ROOT_KEY: fields}
+        if fields.pop("moves"):
+            attributes[MOVES_KEY] = {"moves": [move._asdict() for move in self.moves]}
+        write_group_metadata(store, {key: {**x, "checksum": _checksum(x)} for key, x in attributes.items()})
 
 
 def write_group_metadata(group: Path, attributes: dict[str, Any]) -> None:
@@ -89,18 +115,19 @@ def is_store(path: Location) -> bool:
 
 
 def root_attributes(store: Path) -> dict[str, Any]:
-    """Our attributes of the root group, unchecked."""
+    """The attributes of the root group, among which is ours, unchecked."""
     if not is_store(store):
         if (store / SHARDS).is_dir():
             raise DamageError(store / METADATA, "the list of shards is missing")
         raise StoreError(f"{store} is not a store: it has no {METADATA}" if store.exists() else f"{store} not found")
     try:
-        fields = json.loads((store / METADATA).read_bytes()).get("attributes", {}).get(ROOT_KEY)
+        attributes = json.loads((store / METADATA).read_bytes()).get("attributes", {})
+        fields = attributes.get(ROOT_KEY)
     except (ValueError, AttributeError, RecursionError) as error:
         raise DamageError(store / METADATA, f"the list of shards cannot be read ({error})") from None
     if not isinstance(fields, dict):
         raise StoreError(f"{store} is a Zarr hierarchy, but not a store of frames: it has no {ROOT_KEY!r} attribute")
-    return fields
+    return attributes
 
 
 def read_complete(store: Path) -> Root:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from ..errors import PatternedError
 from ..stats.frames import Frame
-from ..stats.readers import find_sources, open_source, read_frames
-from ..stats.readers.trees import stamp
+from ..stats.readers import open_source, read_frames
+from ..stats.readers.files import stamp
+from ..stats.readers.search import search, warn_of
 from .layout import Location, is_store
 
 Parser = Callable[[str], Iterable[Frame]]
@@ -20,7 +21,7 @@ Parser = Callable[[str], Iterable[Frame]]
 UNKNOWN_STAMP = 0
 
 
-def source_names(paths: Location | Iterable[Location], parser: Parser | None) -> list[str]:
+def source_names(paths: Location | Iterable[Location], parser: Parser | None, store: Location) -> list[str]:
     """Each source once. Paths become absolute, so that they can be found again from any directory."""
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not names:
@@ -29,7 +30,9 @@ def source_names(paths: Location | Iterable[Location], parser: Parser | None) ->
         return list(dict.fromkeys(os.path.realpath(name) if os.path.exists(name) else name for name in names))
     for name in filter(is_store, names):
         raise PatternedError(f"{name} is a store, not a source; give the path to write to with --out")
-    return find_sources(names)
+    sources, passed_over = search(names)
+    warn_of([entry for entry in passed_over if entry.path != os.path.realpath(store)])
+    return sources
 
 
 def frames_of(source: str, parser: Parser | None, start: int = 0) -> Iterator[Frame]:

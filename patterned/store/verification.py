@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import random
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ..errors import PatternedError
 from ..stats.frames import Frame
 from ..stats.readers import read_frames_at
 from .audit import audit
+from .checks import Check, Checker
 from .compare import differences
 from .layout import METADATA, SHARDS, DamageError, Location, Root, ShardEntry, unlisted_shards
 from .shard import Shard, chunk_cache
@@ -40,13 +42,17 @@ class Problem(NamedTuple):
 
 @dataclass
 class Report:
-    """What `verify` found. Of the `sampled` frames, `matched` were read again and were the same."""
+    """What `verify` found. Of the `sampled` frames, `matched` were read again and were the same.
+
+    The user's own checks ran on `checked` frames.
+    """
 
     shards: int = 0
     frames: int = 0
     sampled: int = 0
     matched: int = 0
     problems: list[Problem] = field(default_factory=list)
+    checked: int = 0
 
     @property
     def ok(self) -> bool:
@@ -73,43 +79,83 @@ def verify(
     seed: int = 0,
     parser: Parser | None = None,
     progress: Callable[[int, int], object] | None = None,
+    checks: Check | Iterable[Check] = (),
 ) -> Report:
-    """Check every shard of a store, then compare `sample` random frames with their sources.
+    """Check every shard of a store, then compare `sample` random frames, spread over the shards, with their sources.
 
-    `parser(source)` gives a source's frames, if the library's readers did not make them. Damage is
+    `parser(source)` gives a source's frames, if the library's readers did not make them. Each of `checks`
+    is called with every `Frame`, and fails it by returning False or a complaint, or by raising. Damage is
     reported and never raised. `progress` is called with the shards checked so far, and their total.
     """
     if sample < 0:
         raise PatternedError(f"the sample cannot have {sample} frames")
-    store = Path(path)
+    store, checker = Path(path), Checker(checks)
     try:
         root = Root.read(store)
     except DamageError as error:
         return Report(problems=[Problem(None, None, None, f"{METADATA}: {error.args[1]}")])
-    indices = sorted(random.Random(seed).sample(range(root.frames), min(sample, root.frames)))
-    report = Report(len(root.shards), root.frames, len(indices), problems=list(_check_shard_list(store, root)))
+    sampled = spread_sample([entry.frames for entry in root.shards], sample, seed)
+    report = Report(
+        len(root.shards), root.frames, sum(map(len, sampled)), problems=list(_check_shard_list(store, root))
+    )
     picks: dict[str, list[_Pick]] = defaultdict(list)
     first = 0
     for done, entry in enumerate(root.shards, 1):
         problems = _check_shard(store, root, entry, first)
         report.problems += problems
         if not problems:
-            shard = Shard(store, entry, chunk_cache())
-            for index in indices[bisect_left(indices, first) : bisect_left(indices, first + entry.frames)]:
-                source, position = shard.origin(index - first)
-                picks[source].append(_Pick(position, index, entry, index - first))
+            shard, places = Shard(store, entry, chunk_cache()), root.new_places(entry)
+            for number in sampled[done - 1]:
+                source, position = shard.origin(number)
+                picks[places.get(source, source)].append(_Pick(position, first + number, entry, number))
+            if checker.checks:
+                report.problems += _run_checks(checker, shard, root.type_map, places, first)
+                report.checked += entry.frames
         first += entry.frames
         if progress is not None:
             progress(done, len(root.shards))
+    report.problems += (Problem(None, None, None, message) for message in checker.unlisted())
     open_shard = lru_cache(4)(partial(Shard, store, cache=chunk_cache()))
     for source, wanted in picks.items():
         for pick, fresh in _read_again(source, sorted(wanted), parser):
-            found = _compare(open_shard(pick.shard), pick, root, fresh)
+            found = _compare(open_shard(pick.shard), pick, root, fresh, parser)
             report.matched += not found
             for name, complaint in found:
-                message = f"{complaint} (frame {pick.position} of {source or 'an unnamed source'})"
+                message = _with_origin(complaint, source, pick.position)
                 report.problems.append(Problem(pick.shard.name, pick.frame, name, message))
     return report
+
+
+def spread_sample(sizes: list[int], sample: int, seed: int) -> list[list[int]]:
+    """For shards of these sizes, the frames to compare in each, so that a small shard is not overlooked.
+
+    Each shard gets one, and the rest fall on any frames. With more shards than that, each run of shards gets one.
+    """
+    generator, runs = random.Random(seed), min(sample, len(sizes))
+    chosen: list[list[int]] = [[] for _ in sizes]
+    for run in range(runs):
+        shard = generator.randrange(run * len(sizes) // runs, (run + 1) * len(sizes) // runs)
+        chosen[shard].append(generator.randrange(sizes[shard]))
+    starts = [0, *accumulate(size - 1 for size in sizes)]  # of the frames that are left
+    for index in generator.sample(range(starts[-1]), min(sample - runs, starts[-1])):
+        shard = bisect_right(starts, index) - 1
+        number = index - starts[shard]
+        chosen[shard].append(number + (number >= chosen[shard][0]))
+    return list(map(sorted, chosen))
+
+
+def _run_checks(
+    checker: Checker, shard: Shard, type_map: list[str], places: dict[str, str], first: int
+) -> Iterator[Problem]:
+    for number in range(shard.frames):
+        frame = shard.frame(number, type_map)
+        frame.source = places.get(frame.source, frame.source)
+        for complaint in checker.complaints(frame):
+            yield Problem(shard.name, first + number, None, _with_origin(complaint, frame.source, frame.position))
+
+
+def _with_origin(complaint: str, source: str, position: int) -> str:
+    return f"{complaint} (frame {position} of {source or 'an unnamed source'})"
 
 
 def _check_shard_list(store: Path, root: Root) -> Iterator[Problem]:
@@ -144,11 +190,13 @@ def _check_shard(store: Path, root: Root, entry: ShardEntry, first: int) -> list
     ]
 
 
-def _compare(shard: Shard, pick: _Pick, root: Root, fresh: Frame | str) -> list[tuple[str | None, str]]:
+def _compare(
+    shard: Shard, pick: _Pick, root: Root, fresh: Frame | str, parser: Parser | None
+) -> list[tuple[str | None, str]]:
     if isinstance(fresh, str):
         return [(None, fresh)]
     try:
-        return list(differences(shard.frame(pick.number, root.type_map), fresh, shard.symmetrized))
+        return list(differences(shard.frame(pick.number, root.type_map), fresh, shard.symmetrized, not parser))
     except ValueError as error:
         return [(None, f"it cannot be compared with its source: {error}")]
 
@@ -167,7 +215,7 @@ def _read_again(source: str, picks: list[_Pick], parser: Parser | None) -> Itera
             if not waiting:
                 return
     except FileNotFoundError:
-        reason = "the source has moved or been deleted"
+        reason = "the source has moved or been deleted; pack it with --append to record a new place"
     except ImportError:
         raise
     except Exception as error:  # the user's parser may raise anything

@@ -150,7 +150,7 @@ class StoreWriter:
         sync(self.path / SHARDS)
         shards = [*self._root.shards, ShardEntry(name, len(builder), checksum)]
         unnamed_types = max(self._root.unnamed_types, builder.unnamed_types)
-        self._commit(Root(False, shards, list(builder.type_map), unnamed_types, unfinished_source))
+        self._commit(Root(False, shards, list(builder.type_map), unnamed_types, unfinished_source, self._root.moves))
         self._builder = ShardBuilder(self._root.type_map, self._symmetrize)
 
     def _commit(self, root: Root) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import os
 import secrets
 import stat
@@ -16,22 +18,34 @@ from typing import IO, Any, TextIO
 
 from ..errors import FormatError
 
-_GZIP_MARK = b"\x1f\x8b"
+# The bytes with which each kind of compressed file begins.
+_COMPRESSIONS: dict[bytes, tuple[str, Any]] = {
+    b"\x1f\x8b": ("gzip", gzip.open),
+    b"\xfd7zXZ": ("xz", lzma.open),
+    b"BZh": ("bzip2", bz2.open),
+}
+_PLAIN: tuple[str, Any] = "", None
 
 
 @contextmanager
 def open_text(source: Path | IO[bytes], name: str, errors: str = "strict") -> Iterator[TextIO]:
-    """A file or a stream as text. It may be gzipped, and in UTF-8, UTF-16 or UTF-32. Errors call it `name`."""
+    """A file or a stream as text. It may be in gzip, xz or bzip2, and in UTF-8, -16 or -32. Errors call it `name`."""
     with ExitStack() as stack:
         file: Any = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
+        compression, decompress = next(
+            (x for mark, x in _COMPRESSIONS.items() if file.peek(8).startswith(mark)), _PLAIN
+        )
         try:
-            if file.peek(2).startswith(_GZIP_MARK):
-                file = stack.enter_context(gzip.open(file))
+            if compression:
+                file = stack.enter_context(decompress(file))
             text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors)
             stack.callback(text.detach)  # a stream that we were given stays open
             yield text
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise FormatError(f"{name} is a damaged gzip file: {error}") from None
+        except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+            # Only the system's own errors have a number; gzip and bz2 report damage as an OSError without one.
+            if not compression or getattr(error, "errno", None):
+                raise
+            raise FormatError(f"{name} is a damaged {compression} file: {error}") from None
         except UnicodeDecodeError as error:
             context = error.object[max(0, error.start - 20) : error.end]
             raise FormatError(

@@ -1,8 +1,10 @@
 """The reduced-statistics fit against a streaming QR in NumPy and against ASE's reader, and its peak memory."""
 
+import json
 import subprocess
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,7 @@ from patterned.stats import ReduStatAccumulator, ReduStatScanner
 from patterned.stats.elements import SYMBOLS
 
 FRAMES, ELEMENTS_EACH, BATCH = 1_000_000, 4, 2**16
-XYZ_FRAMES = 20_000
+XYZ_FRAMES, LMDB_FRAMES = 20_000, 40_000
 NTYPES = len(SYMBOLS)
 
 # The high-water mark of the process itself: getrusage would start from its parent's.
@@ -91,6 +93,22 @@ def write_xyz(path, most_atoms, copies=1):
             file.write(text)
 
 
+def write_aselmdb(path, frames):
+    """Rows as fairchem writes them, of 18 atoms on average, with forces."""
+    import lmdb
+
+    random, rows = np.random.default_rng(1), []
+    for types, counts, energy in zip(*random_frames(1000, 8), strict=True):
+        positions, forces = random.normal(size=(2, counts.sum(), 3)).tolist()
+        row = {"numbers": np.repeat(types + 1, counts).tolist(), "positions": positions, "forces": forces}
+        rows.append(zlib.compress(json.dumps(row | {"energy": energy, "data": {"charge": 0}}).encode()))
+    path.unlink(missing_ok=True)
+    with lmdb.open(str(path), 2**34, subdir=False) as environment, environment.begin(write=True) as transaction:
+        for number in range(frames):
+            transaction.put(b"%d" % (number + 1), rows[number % len(rows)])
+        transaction.put(b"nextid", zlib.compress(b"%d" % (frames + 1)))
+
+
 def against_ase(path):
     import ase.io
 
@@ -122,6 +140,12 @@ def measure():
                 peaks.append(peak_memory(path))
             yield Figure(f"peak memory of the fit from {3 * XYZ_FRAMES:,} XYZ frames", peaks[0], "MiB")
             yield Figure("… at ten times the frames", peaks[1] / peaks[0], floor=1.05, lower_is_better=True)
+            path, peaks = Path(directory, "frames.aselmdb"), []
+            for frames in LMDB_FRAMES, 10 * LMDB_FRAMES:
+                write_aselmdb(path, frames)
+                peaks.append(peak_memory(path))
+            yield Figure(f"peak memory of the fit from {LMDB_FRAMES:,} .aselmdb frames", peaks[0], "MiB")
+            yield Figure("… at ten times those frames", peaks[1] / peaks[0], floor=1.05, lower_is_better=True)
 
 
 if __name__ == "__main__":

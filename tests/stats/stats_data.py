@@ -1,9 +1,15 @@
 """Made-up frames, writers for every format, and the fit done the plain way."""
 
+import bz2
 import gzip
+import json
+import lzma
+import zlib
 from fractions import Fraction
 
 import numpy as np
+
+from patterned.stats import find_sources, read_frames
 
 NAMES = ["H", "C", "N", "O"]
 TRUE_BIAS = np.array([-13.6, -1029.5, -1484.3, -2041.8])
@@ -54,12 +60,16 @@ def bits(fit):
 
 def write_xyz(path, types, energies, extra=""):
     lines = []
-    for row, energy in zip(types, np.asarray(energies).tolist(), strict=True):
+    for frame, (row, energy) in enumerate(zip(types, np.asarray(energies).tolist(), strict=True)):
         atoms = [f"{NAMES[t]} 0.0 0.5 {number}.0" for number, t in enumerate(row) if t >= 0]
-        label = "" if energy is None else f"energy={energy!r}"
-        lines += [str(len(atoms)), f"Properties=species:S:1:pos:R:3 {label} {extra}", *atoms]
+        label = "" if energy is None else f"energy={float(energy)!r}"
+        lines += [
+            str(len(atoms)),
+            f"Properties=species:S:1:pos:R:3 {label} {extra if isinstance(extra, str) else extra[frame]}",
+            *atoms,
+        ]
     data = "\n".join([*lines, ""]).encode()
-    path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+    path.write_bytes({".gz": gzip.compress, ".xz": lzma.compress, ".bz2": bz2.compress}.get(path.suffix, bytes)(data))
     return path
 
 
@@ -92,7 +102,7 @@ def write_hdf5(path, types, energies):
     return path
 
 
-def write_lmdb(path, types, energies, skip=()):
+def write_lmdb(path, types, energies, skip=(), extra=None, type_map=NAMES):
     import lmdb
     import msgpack
 
@@ -100,11 +110,94 @@ def write_lmdb(path, types, energies, skip=()):
         return {"type": str(array.dtype), "shape": list(array.shape), "data": array.tobytes()}
 
     with lmdb.open(str(path)) as environment, environment.begin(write=True) as transaction:
-        metadata = {"nframes": len(types), "frame_idx_fmt": "06d", "type_map": NAMES}
+        metadata = {"nframes": len(types), "frame_idx_fmt": "06d", "type_map": type_map}
         transaction.put(b"__metadata__", msgpack.packb(metadata))
         for number, (row, energy) in enumerate(zip(types, energies, strict=True)):
             record = {"atom_types": packed(row), "forces": packed(np.ones((len(row), 3), np.float32))}
             record |= {} if energy is None else {"energies": packed(np.array(energy))}
+            record |= extra[number] if extra else {}
             if number not in skip:
                 transaction.put(b"%06d" % number, msgpack.packb(record))
     return path
+
+
+def as_atoms(types, energies, infos=None):
+    """ASE's objects, with the energy and forces as a calculator's results."""
+    from ase import Atoms
+    from ase.calculators.singlepoint import SinglePointCalculator
+
+    images = []
+    for number, (row, energy) in enumerate(zip(types, energies, strict=True)):
+        names = [NAMES[t] for t in row if t >= 0]
+        images.append(Atoms(names, np.arange(3.0 * len(names)).reshape(-1, 3), info=infos[number] if infos else {}))
+        if energy is not None:
+            images[-1].calc = SinglePointCalculator(images[-1], energy=energy, forces=-images[-1].positions)
+    return images
+
+
+def write_trajectory(path, types, energies, infos=None):
+    import ase.io
+
+    ase.io.write(path, as_atoms(types, energies, infos))
+    return path
+
+
+def write_database(path, types, energies, infos=None):
+    import ase.db
+
+    with ase.db.connect(path) as database:
+        for atoms in as_atoms(types, energies, infos):
+            database.write(atoms, data=atoms.info)
+    return path
+
+
+def write_aselmdb(path, types, energies, infos=None):
+    """As fairchem wrote OMat24: plain JSON lists, and the rest under `data`."""
+    import lmdb
+
+    with lmdb.open(str(path), subdir=False) as environment, environment.begin(write=True) as transaction:
+        records = {"nextid": len(types) + 1}
+        for number, atoms in enumerate(as_atoms(types, energies, infos), 1):
+            row = {"numbers": atoms.numbers, "positions": atoms.positions, "data": atoms.info, "user": None}
+            records[str(number)] = row | (atoms.calc.results if atoms.calc else {})
+        for key, record in records.items():
+            transaction.put(key.encode(), zlib.compress(json.dumps(record, default=np.ndarray.tolist).encode()))
+    return path
+
+
+def write_mace(path, types, energies, infos=None, batch=12):
+    import h5py
+
+    with h5py.File(path, "w") as file:
+        for number, atoms in enumerate(as_atoms(types, energies, infos)):
+            group = file.create_group(f"config_batch_{number // batch}/config_{number % batch}")
+            group["atomic_numbers"], group["positions"], group["cell"] = atoms.numbers, atoms.positions, "None"
+            properties = {
+                "energy": "None",
+                "stress": "None",
+                **atoms.info,
+                **(atoms.calc.results if atoms.calc else {}),
+            }
+            for name, value in properties.items():
+                group[f"properties/{name}"], group[f"property_weights/{name}"] = value, float(str(value) != "None")
+    return path
+
+
+def frames_of(path, start=0):
+    return [frame for source in find_sources(path) for frame in read_frames(source, start)]
+
+
+WRITERS = {
+    "a.xyz": write_xyz,
+    "a.xyz.gz": write_xyz,
+    "a.xyz.xz": write_xyz,
+    "a.extxyz.bz2": write_xyz,
+    "a.hdf5": write_hdf5,
+    "a.lmdb": write_lmdb,
+    "a.traj": write_trajectory,
+    "a.db": write_database,
+    "a.aselmdb": write_aselmdb,
+    "mace.h5": write_mace,
+    "sets": lambda path, types, energies: write_system(path, types, sets=3, energy=energies),
+    "raw": lambda path, types, energies: write_system(path, types, sets=0, energy=energies),
+}

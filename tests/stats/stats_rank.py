@@ -8,9 +8,8 @@ from pathlib import Path
 import torch.distributed as dist
 from stats_data import NAMES, bits, molecules
 
-from patterned import PatternedError
+from patterned import PatternedError, thresholds
 from patterned.stats import Meter, ReduStatScanner
-from patterned.stats.readers import xyz
 
 
 def main(directory, rank):
@@ -24,15 +23,27 @@ def main(directory, rank):
     found["cached"] = scanner.scan().from_cache and bits(scanner.solve())
     _, counts, energies = molecules(60)
     found["dataset"] = bits(ReduStatScanner(list(zip(counts, energies, strict=True)), type_map=NAMES).solve())
-    xyz._CHUNK_BYTES = 500
+    thresholds.XYZ_CHUNK_BYTES = 500
     found["shared files"] = bits(ReduStatScanner(files, intensive=True).solve())
+
+    for name in "a.aselmdb", "a.db", "a.traj", "mace.h5":
+        scanner = ReduStatScanner(directory / name, group_by="level", outliers=3)
+        fits = scanner.solve_groups()
+        found[name] = {level: (bits(fit), fit.outliers) for level, fit in fits.items()}, scanner.scan().sources
+    found["copies"] = bits(ReduStatScanner(directory / f"copy{rank % 2}").solve())
 
     meter = Meter()
     meter.add([[1.0, 2.0], [], [6.0]][rank])
     found["handles"] = [handle.wait() for handle in meter.reduce()]
     found["meter"] = meter.num_seen, meter.min_val, meter.max_val, meter.mean_val, meter.std
 
-    for name, paths in ("bad frame", [files[0], directory / "bad.xyz"]), ("other data", files[: 1 + rank]):
+    refused = {
+        "bad frame": [files[0], directory / "bad.xyz"],
+        "other data": files[: 1 + rank],
+        "node-local": Path(__file__).parents[1] / f"data/awkward/node-local/node{rank % 2}/data",
+        "one digit": directory / f"copy{rank}",
+    }
+    for name, paths in refused.items():
         try:
             ReduStatScanner(paths).scan()
         except PatternedError as error:

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stats_data import bits, molecules, write_xyz
+from stats_data import WRITERS, bits, molecules, write_xyz
 from torch.distributed import TCPStore
 
 from patterned.stats import ReduStatScanner
 
 ROOT = Path(__file__).parents[2]
+SHARED = "a.aselmdb", "a.db", "a.traj", "mace.h5"
 LOOPBACK = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": LOOPBACK, "OMP_NUM_THREADS": "1"}
 
@@ -38,6 +39,11 @@ def directory(tmp_path_factory):
     write_xyz(directory / "a.xyz", types[:45], energies[:45])
     write_xyz(directory / "b.xyz", types[45:], energies[45:])
     write_xyz(directory / "bad.xyz", types[:2], [1.0, np.nan])
+    for name in SHARED:
+        WRITERS[name](directory / name, types, energies, [{"level": "ab"[number % 7 < 3]} for number in range(60)])
+    for copy in range(3):
+        (directory / f"copy{copy}").mkdir()
+        write_xyz(directory / f"copy{copy}/a.xyz", types, energies, [f"x={int(copy * n == 60)}" for n in range(60)])
     return directory
 
 
@@ -54,6 +60,20 @@ def test_three_ranks_give_the_bits_of_one_process(directory, found):
     for rank in found:  # Two small files leave the third rank empty.
         assert rank["two files"] == rank["cached"] == rank["shared files"] == intensive
         assert (rank["dataset"], rank["seen"]) == (plain, 60)
+
+
+@pytest.mark.parametrize("name", SHARED)
+def test_ranks_share_each_format_with_its_groups_and_outliers(directory, found, name):
+    scanner = ReduStatScanner(directory / name, group_by="level", outliers=3)
+    alone = {level: (bits(fit), fit.outliers) for level, fit in scanner.solve_groups().items()}
+    assert [len(outliers) for _, outliers in alone.values()] == [3, 3]
+    assert all(rank[name] == (alone, [(str(directory / name), 60, 60)]) for rank in found)
+
+
+def test_ranks_may_have_their_own_copies_only_if_those_are_equal(directory, found):
+    for rank in found:
+        assert rank["copies"] == bits(ReduStatScanner(directory / "copy0").solve())
+        assert "part0.xyz differ in size" in rank["node-local"] and "a.xyz differ." in rank["one digit"]
 
 
 def test_meters_combine_though_one_is_empty(found):
@@ -74,5 +94,6 @@ def test_the_command_joins_the_ranks_that_a_launcher_started(directory, command)
     meeting = TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=server.detach())
     address = {"MASTER_ADDR": meeting.host, "MASTER_PORT": str(port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
     arguments = directory / "a.xyz", directory / "b.xyz", "--label", "energy", "--format", "json"
+    arguments += "--outliers", "2"
     outcomes = [outcome[:2] for outcome in run_ranks(2, ROOT / "bin/fit_stats.py", *arguments, **address)]
     assert outcomes == [(0, command("fit-stats", *arguments)[1]), (0, "")]

@@ -2,31 +2,19 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from stats_data import NAMES, bits, molecules, write_hdf5, write_lmdb, write_system, write_xyz
+from stats_data import NAMES, WRITERS, bits, frames_of, molecules, write_hdf5, write_lmdb, write_system, write_xyz
 
 import patterned as pt
 from patterned import thresholds
-from patterned.stats import ReduStatAccumulator, ReduStatScanner, find_sources, read_frames
+from patterned.stats import ReduStatAccumulator, ReduStatScanner, find_sources
 from patterned.stats.readers import open_source, read_frames_at, xyz_text
-
-WRITERS = {
-    "a.xyz": write_xyz,
-    "a.xyz.gz": write_xyz,
-    "a.hdf5": write_hdf5,
-    "a.lmdb": write_lmdb,
-    "sets": lambda path, types, energies: write_system(path, types, sets=3, energy=energies),
-    "raw": lambda path, types, energies: write_system(path, types, sets=0, energy=energies),
-}
 
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(thresholds, "XYZ_CHUNK_BYTES", 300)
     monkeypatch.setattr(thresholds, "DEEPMD_SLICE_FRAMES", 4)
-
-
-def frames_of(path, start=0):
-    return [frame for source in find_sources(path) for frame in read_frames(source, start)]
+    monkeypatch.setattr(thresholds, "LMDB_MAPPED_BYTES", 20_000)
 
 
 def rows_of(blocks):
@@ -57,7 +45,7 @@ def test_every_format_gives_the_same_frames_and_the_same_bits(tmp_path, name):
         assert all(parts) and sorted(sum(parts, [])) == list(range(30))
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", [name for name in WRITERS if name != "a.db"])  # SQLite stores NaN as no value.
 def test_a_bad_label_names_its_file_and_frame(tmp_path, name):
     types, _, energies = molecules(30)
     energies[23] = np.nan
@@ -65,7 +53,7 @@ def test_a_bad_label_names_its_file_and_frame(tmp_path, name):
     where = "#/systems/0023, frame 0" if name == "a.hdf5" else ", frame 23"
     with pytest.raises(pt.FormatError, match=f"{name}{where}: energy must be finite"):
         ReduStatScanner(tmp_path, "energy").scan()
-    with pytest.raises(pt.PatternedError, match="no frame has the label 'Energy'; the keys found are: energy"):
+    with pytest.raises(pt.PatternedError, match="no frame has the label 'Energy'; the keys found are: .*energy"):
         ReduStatScanner(tmp_path, "Energy").scan()
 
 
@@ -127,6 +115,11 @@ def cut_short(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
 
 
+def scramble(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:40] + bytes(20) + data[60:])
+
+
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
@@ -139,6 +132,14 @@ def cut_short(path):
         ("raw", lambda p: (p / "energy.raw").write_text("1\n" * 29 + "x\n"), "energy.raw, frame 29: expected numbers"),
         ("raw", lambda p: (p / "energy.raw").write_text("1\n" * 29 + "1 2\n"), "frame 29: 2 values"),
         ("a.xyz.gz", cut_short, "damaged gzip"),
+        ("a.xyz.xz", cut_short, "damaged xz"),
+        ("a.xyz.xz", scramble, "damaged xz"),
+        ("a.extxyz.bz2", cut_short, "damaged bzip2"),
+        ("a.extxyz.bz2", scramble, "damaged bzip2"),
+        ("a.aselmdb", cut_short, "cut short"),
+        ("a.db", cut_short, "ASE cannot read it"),
+        ("a.traj", cut_short, "ASE cannot read it"),
+        ("mace.h5", cut_short, "cannot be read as HDF5"),
         ("a.hdf5", cut_short, "cannot be read as HDF5"),
         ("a.lmdb", lambda p: cut_short(p / "data.mdb"), "cut short"),
     ],
@@ -214,7 +215,7 @@ energy=3
 energy=4
 6 0 0 0 extra"""
     (path := tmp_path / "a.xyz").write_text(text, encoding, newline=newline)
-    species = [["Zn", "a_long_type_name"], ["O", "H"], [], ["C"]]
+    species = [["Zn", "a_long_type_name"], ["O", "H"], [], ["6"]]
     assert [frame.species for frame in frames_of(path)] == species
     expected = [(number, dict.fromkeys(names, 1), number + 1) for number, names in enumerate(species)]
     assert list(rows_of(open_source(str(path)).blocks(["energy"]))) == expected
@@ -235,11 +236,11 @@ def test_an_xyz_frame_longer_than_a_chunk(tmp_path):
         ("1\nenergy=high\nH 0 0 0\n", "energy is 'high', not a number"),
         ("1\nenergy=1,5\nH 0 0 0\n", "energy is '1,5', not a number"),
         ("1\nenergy=1_5\nH 0 0 0\n", "energy is '1_5', not a number"),
-        ("1\nenergy\nH 0 0 0\n", "energy is True, not a number"),
+        ("1\nenergy=F\nH 0 0 0\n", "energy is False, not a number"),
         ('1\nenergy="1 2"\nH 0 0 0\n', r"energy has shape \(2,\)"),
         ("1\nenergy=1 Properties=pos:R:3\n0 0 0\n", "Properties has neither"),
         ("1\nenergy=1 Properties=species:S\nH\n", "Properties must list"),
-        ("1\nenergy=1\n200 0 0 0\n", "no element has the atomic number 200"),
+        ("1\nenergy=1 Properties=Z:I:1\n200\n", "no element has the atomic number 200"),
     ],
 )
 def test_bad_xyz_frames(tmp_path, frame, message):

@@ -69,7 +69,9 @@ def test_the_command_reads_only_the_counts_and_the_label(tmp_path, command):
     from_source, from_store = (
         command("fit-stats", x, "--label", "energy", "--format", "json") for x in (source, store)
     )
-    assert from_store == from_source and json.loads(from_store[1])["frames"] == 9
+    by_source, by_shard = (json.loads(out) for _, out, _ in (from_source, from_store))
+    assert [[row["frames"] for row in result.pop("sources")] for result in (by_source, by_shard)] == [[9], [5, 4]]
+    assert by_shard == by_source and by_shard["frames"] == 9 and from_store[::2] == from_source[::2]
 
     status, _, err = command("fit-stats", store, "--label", "Energy")
     assert status == 1 and "energy, pos" in err

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
-from itertools import count
+from itertools import count, islice
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,19 @@ import numpy as np
 
 from ... import thresholds
 from ...errors import FormatError, brief
+from ..batches import Batch, Request
 from ..frames import Block, Frame, count_types
+from ..tags import tag_column
 from .fields import add_field, check_types, is_per_atom, new_frame
-from .trees import Tree, open_tree, stamp
+from .files import FileSource
+from .trees import Tree, flat_slice, open_tree
 
 _MIXED = "real_atom_types"
 _NOT_FIELDS = "type", "type_map"
 # The first of these that a set has says how many frames it holds.
 _FRAME_COUNTERS = "coord", _MIXED, "box", "force", "energy"
+# The values in one frame. An array of another shape is reshaped only if it comes to these.
+_FRAME_SIZES = {"energy": 1, "box": 9, "virial": 9, "dipole": 3, "polarizability": 9}
 
 
 class _Set:
@@ -53,12 +58,32 @@ class _Set:
             values = array[rows.start : rows.stop]
         elif self.length == 1 and (field != "energy" or not array.shape):
             values = np.asarray(array[: array.shape[0]] if array.shape else array[()])[None]
+        elif (width := self._reshaped_width(field)) is not None:
+            values = flat_slice(array, rows.start * width, rows.stop * width).reshape(len(rows), width)
         else:
             raise FormatError(
                 f"{self._system}: {self.files[field]} has shape {array.shape}, "
                 f"but {self.files[self._counter or field]} has {self.length} frames"
             )
         return values[:, 0] if values.shape[1:] == (1,) else values
+
+    def check_atoms(self, natoms: int) -> None:
+        """Refuse types that are not those of the coordinates. The fit would otherwise count the wrong atoms."""
+        if "coord" not in self.files or not self.length:
+            return
+        lister = "type.raw"
+        if _MIXED in self.files:
+            lister, natoms = self.files[_MIXED], prod(self._array(_MIXED).shape) // self.length
+        if (values := prod(self._array("coord").shape) // self.length) != 3 * natoms:
+            raise FormatError(
+                f"{self._system}: {lister} lists {natoms} atoms, but {self.files['coord']} has "
+                f"{values} values in each frame, which is {values / 3:g} atoms"
+            )
+
+    def _reshaped_width(self, field: str) -> int | None:
+        """DeePMD reshapes any array to a row for each frame, whatever its shape on disk."""
+        width, left_over = divmod(prod(self._array(field).shape), self.length)
+        return width if width and not left_over and _FRAME_SIZES.get(field, width) == width else None
 
     @cached_property
     def _counter(self) -> str | None:
@@ -93,6 +118,8 @@ class _Contents:
         if not words:
             raise FormatError(f"{name}: type.raw lists no atoms")
         self.fixed_types = self._checked(listed * (not self.mixed), f"{name}/type.raw", 0)[0]
+        for each in self.sets:
+            each.check_atoms(len(words))
 
     def types(self, each: _Set, rows: range, first: int) -> np.ndarray:
         """A row of types for each frame, with -1 for padding."""
@@ -111,40 +138,47 @@ class _Contents:
         return check_types(types, None if self.names is None else len(self.names), source, first)
 
 
-class DeepmdSystem:
+class DeepmdSystem(FileSource):
     """A directory, or a group of an HDF5 file, that holds a type.raw. Frames are numbered across its sets."""
 
     def __init__(self, name: str, path: Path, group: str | None = None) -> None:
-        self.name, self._path, self._group = name, path, group
+        super().__init__(name, path)
+        self._group = group
 
-    def fingerprint(self) -> str:
+    def files(self) -> list[Path]:
         if self._group is not None:
-            return stamp([self._path])
-        return stamp(sorted([*self._path.glob("*.raw"), *self._path.glob("set.*/*.npy")]))
+            return [self._path]
+        return sorted([*self._path.glob("*.raw"), *self._path.glob("set.*/*.npy")])
+
+    def was_read_rightly(self) -> bool:
+        with open_tree(self._path, self._group) as tree:
+            _Contents(tree, self.name)  # It raises if the types are not those of the coordinates.
+        return True
 
     def fields(self) -> set[str]:
         with open_tree(self._path, self._group) as tree:
             return {field for each in _Contents(tree, self.name).sets for field in each.files} - {_MIXED}
 
-    def blocks(self, keys: Sequence[str]) -> Iterator[Block]:
-        return self.shared_blocks(keys, 0, 1)
-
-    def shared_blocks(self, keys: Sequence[str], part: int, parts: int) -> Iterator[Block]:
+    def batches(self, request: Request) -> Iterator[Batch]:
         with open_tree(self._path, self._group) as tree:
             system, first, turns = _Contents(tree, self.name), 0, count()
             for each in system.sets:
-                labelled = all(key in each.files and not is_per_atom(key) for key in keys)
-                fields = [*keys, *[_MIXED] * system.mixed] if labelled else []
+                present = {key for key in request.fields if key in each.files and not is_per_atom(key)}
+                keys = request.keys if present.issuperset(request.keys) else []
+                fields = [*present, *[_MIXED] * system.mixed]
                 for rows in each.slices(fields, least_width=len(system.names or ()) * system.mixed + 1):
-                    if next(turns) % parts != part:
+                    if next(turns) % request.parts != request.part:
                         continue
-                    if labelled:
-                        labels = [each.read(key, rows) for key in keys]
-                        positions = np.arange(first + rows.start, first + rows.stop)
-                        yield Block(system.names, system.counts(each, rows, first), labels, positions)
-                    else:
-                        yield Block.passed_over(len(rows))
+                    labels = [each.read(key, rows) for key in keys]
+                    tags = {key: tag_column(each.read(key, rows)) for key in present.intersection(request.tags)}
+                    if system.nopbc and "nopbc" in request.tags:
+                        tags["nopbc"] = np.repeat(tag_column([True]), len(rows))
+                    positions = np.arange(first + rows.start, first + rows.stop)
+                    yield [Block(system.names, system.counts(each, rows, first), labels, positions, tags=tags)]
                 first += each.length
+
+    def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
+        return (frame for position in positions for frame in islice(self.frames(position), 1))
 
     def frames(self, start: int = 0) -> Iterator[Frame]:
         with open_tree(self._path, self._group) as tree:

@@ -9,6 +9,8 @@ import numpy as np
 from ..frames import Frame, bad_frame
 
 ATOM_PREFIXES = "atom_", "atomic_"
+#: DeePMD fills a missing label with zeros, and sets the flag find_KEY to 0.
+FOUND_PREFIX = "find_"
 
 _VECTORS = "coord", "force", "spin", "force_mag", "velocity"
 # Such labels are often given for some types only, and 3 values for a third of the atoms look like 1 for each.
@@ -21,11 +23,19 @@ def is_per_atom(name: str) -> bool:
 
 
 def as_matrix(name: str, value: np.ndarray) -> np.ndarray | None:
-    """The value as a square matrix, if that is what its name says it is."""
+    """The value as a square matrix, if that is what its whole name says it is: hessian_eigenvalues is no matrix."""
+    if name.lower() not in _MATRICES or not value.ndim or value.dtype.kind not in "fiuc":
+        return None
     side = isqrt(value.size)
-    if value.ndim and value.dtype.kind in "fiuc" and side * side == value.size:
-        return value.reshape(side, side) if any(word in name.lower() for word in _MATRICES) else None
-    return None
+    return value.reshape(side, side) if side * side == value.size else None
+
+
+def add_value(frame: Frame, name: str, value: np.ndarray) -> None:
+    """File a field that is not per-atom."""
+    if (matrix := as_matrix(name, value)) is None:
+        frame.values[name] = value
+    else:
+        frame.matrices[name] = matrix
 
 
 def add_field(frame: Frame, name: str, value: np.ndarray, real: np.ndarray) -> None:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator
+from itertools import takewhile
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ...errors import FormatError, import_extra
-from ..frames import Block, Frame, bad_frame, blocks_of
-from .fields import add_field, check_types, new_frame
-from .trees import stamp
+from ..batches import Batch, Request
+from ..frames import Frame, bad_frame
+from .fields import FOUND_PREFIX, add_field, check_types, new_frame
+from .files import FileSource
+from .key_values import Records, open_records
+
+METADATA_KEY = "__metadata__"
 
 # Fields take the names that they have in a DeePMD directory.
 _NAMES = {
@@ -25,79 +27,34 @@ _NAMES = {
     "spins": "spin",
 }
 _NOT_FIELDS = "atom_types", "atom_numbs", "atom_names"
-_SURVEYED_FRAMES = 1000
 
 
-class _Database:
-    """An open LMDB. The library lets a process open each only once, so readers share it."""
+class LmdbFile(FileSource):
+    """The data.mdb of a directory, or such a file under another name."""
 
-    def __init__(self, file: Path) -> None:
-        lmdb, self._msgpack = import_extra("lmdb", "data"), import_extra("msgpack", "data")
-        self._errors = lmdb.Error, self._msgpack.UnpackException
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.name, self._path = state["name"], state.get("_file") or state["_path"]  # as older pickles call it
+
+    def was_read_rightly(self) -> bool:
+        return False  # Any frame may have had a flag or names that were ignored.
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        return super().batches(request._replace(keys=[_NAMES.get(key, key) for key in request.keys]))
+
+    def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
+        records, msgpack = open_records(self._path), import_extra("msgpack", "data")
         try:
-            self._environment = lmdb.open(str(file), subdir=False, readonly=True, lock=False)
-        except lmdb.Error as error:
-            raise FormatError(f"{file} cannot be read as an LMDB: {error}") from None
-        # Touching a mapped page beyond the end of the file would kill the process.
-        needed = (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
-        if (size := file.stat().st_size) < needed:
-            raise FormatError(f"{file} is cut short: it has {size} of {needed} bytes")
-
-    def record(self, key: str) -> dict[str, Any]:
-        try:
-            with self._environment.begin() as transaction:
-                packed = transaction.get(key.encode())
-            record = None if packed is None else self._msgpack.unpackb(packed, strict_map_key=False)
-        except (*self._errors, ValueError) as error:
-            raise ValueError(f"the record {key} is damaged ({error!r})") from None
-        if not isinstance(record, dict):
-            raise ValueError(f"the record {key} is " + ("missing" if packed is None else "not a map"))
-        return _with_text_keys(record)
-
-
-_OPEN: WeakValueDictionary[tuple[int, int, int], _Database] = WeakValueDictionary()
-
-
-class LmdbFile:
-    """A directory that holds a data.mdb, or such a file itself."""
-
-    def __init__(self, name: str, path: Path) -> None:
-        self.name, self._file = name, path / "data.mdb" if path.is_dir() else path
-
-    def fingerprint(self) -> str:
-        return stamp([self._file])
-
-    def fields(self) -> set[str]:
-        frames = self._frames(slice(_SURVEYED_FRAMES))
-        return {name for frame in frames for name in (*frame.values, *frame.arrays, *frame.matrices)}
-
-    def blocks(self, keys: Sequence[str]) -> Iterator[Block]:
-        return self.shared_blocks(keys, 0, 1)
-
-    def shared_blocks(self, keys: Sequence[str], part: int, parts: int) -> Iterator[Block]:
-        names = [_NAMES.get(key, key) for key in keys]
-        return blocks_of(self._frames(slice(part, None, parts), names), names)
-
-    def frames(self, start: int = 0) -> Iterator[Frame]:
-        return self._frames(slice(start, None))
-
-    def _frames(self, positions: slice, only: Collection[str] | None = None) -> Iterator[Frame]:
-        status = self._file.stat()
-        identity = os.getpid(), status.st_dev, status.st_ino
-        database = _OPEN[identity] = _OPEN.get(identity) or _Database(self._file)
-        try:
-            metadata = database.record("__metadata__")
+            metadata = _unpacked(records, METADATA_KEY, msgpack)
             length, key_format = int(metadata["nframes"]), _text(metadata.get("frame_idx_fmt", "012d"))
-            names = list(map(_text, metadata.get("type_map") or ())) or None
+            type_map = _names(metadata.get("type_map"))
         except (ValueError, TypeError, KeyError) as error:
-            problem = "__metadata__ has no nframes" if isinstance(error, KeyError) else error
+            problem = f"{METADATA_KEY} has no nframes" if isinstance(error, KeyError) else error
             raise FormatError(f"{self.name} is not in DeePMD's LMDB format: {problem}") from None
-        for position in range(length)[positions]:
+        for position in takewhile(lambda position: position < length, positions):
             try:
-                record = database.record(format(position, key_format))
-                types = _array(record["atom_types"]).reshape(1, -1)
-                named = ((_NAMES.get(key, key), value) for key, value in record.items() if key not in _NOT_FIELDS)
-                fields = {name: _array(x) for name, x in named if x is not None and (only is None or name in only)}
+                record = _unpacked(records, format(position, key_format), msgpack)
+                types, names = _array(record["atom_types"]).reshape(1, -1), _names(record.get("atom_names")) or type_map
+                fields = _fields(record, only)
             except (ValueError, TypeError, KeyError) as error:
                 problem = f"{error} is missing" if isinstance(error, KeyError) else error
                 raise bad_frame(self.name, position, str(problem)) from None
@@ -106,6 +63,35 @@ class LmdbFile:
             for name, value in fields.items():
                 add_field(frame, name, value, types >= 0)
             yield frame
+
+
+def _unpacked(records: Records, key: str, msgpack: Any) -> dict[str, Any]:
+    if (packed := records.get(key)) is None:
+        raise ValueError(f"the record {key} is missing")
+    try:
+        record = msgpack.unpackb(packed, strict_map_key=False)
+    except (msgpack.UnpackException, ValueError) as error:
+        raise ValueError(f"the record {key} is damaged ({error!r})") from None
+    if not isinstance(record, dict):
+        raise ValueError(f"the record {key} is not a map")
+    return _with_text_keys(record)
+
+
+def _fields(record: dict[str, Any], only: Collection[str] | None) -> dict[str, np.ndarray]:
+    """A record's fields, without the placeholders whose find_KEY is 0."""
+    given = {_NAMES.get(key, key): x for key, x in record.items() if key not in _NOT_FIELDS and x is not None}
+    flags = {key.removeprefix(FOUND_PREFIX): x for key, x in given.items() if key.startswith(FOUND_PREFIX)}
+    absent = {_one_spelling(key) for key, flag in flags.items() if not _array(flag).all()}
+    wanted = given if only is None else [name for name in given if name in only]
+    return {name: _array(given[name]) for name in wanted if _one_spelling(name) not in absent}
+
+
+def _one_spelling(key: str) -> str:
+    return _NAMES.get(key, key).replace("atomic_", "atom_", 1)
+
+
+def _names(listed: Any) -> list[str] | None:
+    return list(map(_text, _array(listed).tolist() if isinstance(listed, dict) else listed or ())) or None
 
 
 def _array(value: Any) -> np.ndarray:

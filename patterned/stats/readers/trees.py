@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
+from math import prod
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -19,11 +20,6 @@ GROUP_MARK = "#"
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _INTEGER_TEXT = "real_atom_types", "numb_copy"
-
-
-def stamp(files: Iterable[Path]) -> str:
-    """What changes when files do. The change time also gives away an edit whose modification time was put back."""
-    return repr([(str(file), (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files])
 
 
 class NpyArray:
@@ -72,6 +68,17 @@ class TextArray:
                 raise bad_frame(str(self._path), start + row, f"expected numbers, not {brief(line)}") from None
         whole = self._path.stem in _INTEGER_TEXT and np.isfinite(values).all() and not (values % 1).any()
         return values.astype(np.int64) if whole else values
+
+
+def flat_slice(array: Any, start: int, stop: int) -> np.ndarray:
+    """Part of an array's entries in C order, reading little more than that part."""
+    if isinstance(array, TextArray):
+        axis = 0
+    else:  # A single long row is sliced along its length.
+        axis = next((axis for axis, size in enumerate(array.shape) if size > 1), len(array.shape) - 1)
+    width = prod(array.shape[axis + 1 :])
+    rows = slice(start // width, -(-stop // width))
+    return np.ravel(array[(*[0] * axis, rows) if axis else rows])[start % width :][: stop - start]
 
 
 def _open_text(path: Path) -> AbstractContextManager[TextIO]:
@@ -123,7 +130,7 @@ def open_tree(path: Path, group: str | None) -> Iterator[Tree]:
     if group is None:
         yield Directory(path)
     else:
-        with _open_group(path, group) as node:
+        with open_group(path, group) as node:
             yield Group(node)
 
 
@@ -134,24 +141,8 @@ def is_hdf5(path: Path) -> bool:
         return file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE or path.suffix.lower() in (".hdf5", ".h5")
 
 
-def hdf5_systems(path: Path, group: str) -> list[str]:
-    """The address of each group, at or under `group`, that holds a type.raw."""
-
-    def search(node: Any, name: str, above: tuple[Any, ...]) -> Iterator[str]:
-        if not hasattr(node, "keys") or node.id in above:
-            return
-        if is_system := "type.raw" in node:
-            yield f"{path}{GROUP_MARK}{name}" if name else str(path)
-        for child in sorted(node):
-            if not (is_system and (child.startswith("set.") or child.endswith(".raw"))):
-                yield from search(node.get(child), f"{name}/{child}", (*above, node.id))
-
-    with _open_group(path, group) as top:
-        return list(search(top, group.rstrip("/"), ()))
-
-
 @contextmanager
-def _open_group(path: Path, group: str) -> Iterator[Any]:
+def open_group(path: Path, group: str) -> Iterator[Any]:
     h5py = import_extra("h5py", "data")
     try:
         with h5py.File(path, "r") as file:

@@ -1,11 +1,11 @@
-"""Extended XYZ files, gzipped or not. The fit's path finds the species of a whole chunk of atoms at once."""
+"""Extended XYZ files, compressed or not. The fit's path finds the species of a whole chunk of atoms at once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count, groupby, islice
-from pathlib import Path
+from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,17 @@ import numpy as np
 from ... import thresholds
 from ...errors import FormatError, brief
 from ...util import open_text
+from ..batches import Batch, Request, label_kinds, rows_by, rows_of
+from ..elements import is_number
 from ..frames import Block, Frame, bad_frame, count_types
-from .fields import as_matrix
-from .trees import stamp
-from .xyz_text import PROPERTIES, Layout, parse_layout, parse_value, parse_words, plain_line, species_name, split_pairs
+from ..tags import tag_text
+from .fields import add_value
+from .files import FileSource
+from .xyz_text import PROPERTIES, Layout, parse_layout, plain_line, species_name, split_pairs
+from .xyz_values import parse_label, parse_value, parse_words
 
-_SURVEYED_FRAMES = 10_000
+# Looking at a frame's keys costs far less here than in other formats.
+_SURVEYED_FRAMES = 10 * thresholds.SURVEYED_FRAMES
 _SPACE, _NEWLINE = b" \n"
 _LOW_BYTES = np.array([256**n - 1 for n in range(9)], np.uint64)
 
@@ -39,14 +44,12 @@ class _Chunk(NamedTuple):
         return [self.text[start:stop] for start, stop in spans]
 
 
-class XyzFile:
+class XyzFile(FileSource):
     """Frames one after another: an atom count, a line of key=value pairs, and a line for each atom."""
 
-    def __init__(self, name: str, path: Path) -> None:
-        self.name, self._path = name, path
-
-    def fingerprint(self) -> str:
-        return stamp([self._path])
+    def was_read_rightly(self) -> bool:
+        """Numbers in place of species were taken for elements. A file that has them is taken to begin with them."""
+        return not any(is_number(name) for frame in self.frames_at([0]) for name in frame.species or ())
 
     def fields(self) -> set[str]:
         found: set[str] = set()
@@ -56,10 +59,7 @@ class XyzFile:
                 found.update(column.name for column in parse_layout(pairs.get(PROPERTIES)).columns)
         return found - {PROPERTIES, "species"}
 
-    def frames(self, start: int = 0) -> Iterator[Frame]:
-        return self.frames_at(count(start))
-
-    def frames_at(self, positions: Iterable[int]) -> Iterator[Frame]:
+    def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
         chunks, end = self._chunks(), 0
         for position in positions:
             while position >= end:
@@ -69,12 +69,8 @@ class XyzFile:
             assert chunk is not None
             yield self._frame(chunk, position - chunk.first)
 
-    def blocks(self, keys: Sequence[str]) -> Iterator[Block]:
-        return self.shared_blocks(keys, 0, 1)
-
-    def shared_blocks(self, keys: Sequence[str], part: int, parts: int) -> Iterator[Block]:
-        for chunk in islice(self._chunks(), part, None, parts):
-            yield from self._blocks(chunk, keys)
+    def batches(self, request: Request) -> Iterator[Batch]:
+        return (self._batch(chunk, request) for chunk in islice(self._chunks(), request.part, None, request.parts))
 
     def _pieces(self) -> Iterator[bytes]:
         """The text in UTF-8, with a plain newline after every line."""
@@ -127,7 +123,9 @@ class XyzFile:
             for atom, row in enumerate(rows):
                 if len(row) < layout.width or (layout.declared and len(row) > layout.width):
                     raise ValueError(f"atom {atom} has {len(row)} columns, and {layout.width} were expected")
-            frame.species = [species_name(row[layout.species.start]) for row in rows]
+            frame.species = [
+                species_name(row[layout.species.start], layout.species.holds_atomic_numbers) for row in rows
+            ]
             for name, kind, start, width in layout.columns:
                 if name != "species":
                     array = parse_words([word for row in rows for word in row[start : start + width]], kind)
@@ -135,55 +133,61 @@ class XyzFile:
         except ValueError as error:
             raise bad_frame(self.name, frame.position, str(error)) from None
         for key, written in pairs.items():
-            value = parse_value(written)
-            if (matrix := as_matrix(key, value)) is None:
-                frame.values[key] = value
-            else:
-                frame.matrices[key] = matrix
+            add_value(frame, key, parse_value(written, key))
         return frame
 
-    def _blocks(self, chunk: _Chunk, keys: Sequence[str]) -> Iterator[Block]:
-        wanted = list(dict.fromkeys([PROPERTIES, *keys]))
-        match = plain_line(wanted).fullmatch
-        rows = [found.groups() if (found := match(x)) else _look_up(x, wanted) for x in chunk.pair_lines()]
-        written = dict(zip(wanted, zip(*rows, strict=True), strict=True))
+    def _batch(self, chunk: _Chunk, request: Request) -> Batch:
+        written = _written_values(chunk, list(dict.fromkeys([PROPERTIES, *request.keys, *request.tags])))
+        numbers = np.arange(len(chunk.heads))
         try:
             layouts = {text: parse_layout(text and text.decode(errors="replace")) for text in set(written[PROPERTIES])}
             names, types = _species(chunk, layouts, written[PROPERTIES])
         except ValueError as error:
-            for number in range(len(rows)):  # The slow path knows which frame is at fault.
+            for number in numbers.tolist():  # The slow path knows which frame is at fault.
                 self._frame(chunk, number)
             raise FormatError(f"{self.name}, near frame {chunk.first}: {error}") from None
-        counts, numbers = count_types(types, chunk.sizes, len(names)), np.arange(len(rows))
-        columns: list[Sequence[Any]] = [written[key] for key in keys]
+        tags = {key: _tags(key, written[key]) for key in request.tags if any(written[key])}
+        whole = Block(names, count_types(types, chunk.sizes, len(names)), (), chunk.first + numbers, tags=tags)
+        batch, columns = [], [written[key] for key in request.keys]
         if any(None in column for column in columns):
-            numbers = np.flatnonzero([None not in row for row in zip(*columns, strict=True)])
-            columns, counts = [[column[n] for n in numbers.tolist()] for column in columns], counts[numbers]
-        unlabelled = len(rows) - len(numbers)
-        if not len(numbers):
-            yield Block.passed_over(unlabelled)
-            return
-        for run, labels in _label_runs(columns):
-            yield Block(names, counts[run], labels, chunk.first + numbers[run], None, 0 if run.start else unlabelled)
+            labelled = np.array([None not in row for row in zip(*columns, strict=True)])
+            batch, numbers = [rows_of(whole, ~labelled)], numbers[labelled]
+            columns = [[column[number] for number in numbers.tolist()] for column in columns]
+        for rows, labels in _alike_labels(columns) if len(numbers) else ():
+            batch.append(replace(rows_of(whole, numbers[rows]), labels=labels))
+        return batch
 
 
-def _look_up(line: bytes, keys: Sequence[str]) -> tuple[bytes | None, ...]:
-    pairs = split_pairs(line)
-    return tuple(pairs[key].encode() if key in pairs else None for key in keys)
+def _written_values(chunk: _Chunk, keys: Sequence[str]) -> dict[str, Sequence[Any]]:
+    """For each key, every frame's value as it is written, or None. The first key is `Properties`."""
+
+    def looked_up(line: bytes) -> tuple[bytes | None, ...]:
+        pairs = split_pairs(line)
+        return *(pairs[key].encode() if key in pairs else None for key in keys), None
+
+    match = plain_line(keys).fullmatch
+    rows = [found.groups() if (found := match(line)) else looked_up(line) for line in chunk.pair_lines()]
+    *columns, other_case = zip(*rows, strict=True)
+    if any(other_case):
+        columns[0] = tuple(exact or other for exact, other in zip(columns[0], other_case, strict=True))
+    return dict(zip(keys, columns, strict=True))
 
 
-def _label_runs(columns: Sequence[Sequence[bytes]]) -> Iterator[tuple[slice, list[np.ndarray]]]:
-    """Labels, in runs of frames over which they keep one shape and are all numbers or all not."""
+def _tags(key: str, column: Sequence[bytes | None]) -> np.ndarray:
+    texts = {x: None if x is None else tag_text(parse_value(x.decode(errors="replace"), key)) for x in set(column)}
+    return np.array(list(map(texts.__getitem__, column)), object)
+
+
+def _alike_labels(columns: Sequence[Sequence[bytes]]) -> Iterator[tuple[Any, list[np.ndarray]]]:
+    """The rows whose labels have one shape and kind, with those labels."""
     try:
         labels = [_plain_numbers(column) for column in columns]
     except ValueError:
-        rows = [[parse_value(text.decode(errors="replace")) for text in row] for row in zip(*columns, strict=True)]
-        start = 0
-        for _, alike in groupby(rows, lambda row: [(x.shape, x.dtype.kind in "if") for x in row]):
-            labels = [np.array(column) for column in zip(*alike, strict=True)]
-            yield slice(start, start := start + len(labels[0])), labels
+        parsed = [[parse_label(text.decode(errors="replace")) for text in row] for row in zip(*columns, strict=True)]
+        for rows in rows_by(label_kinds, parsed).values():
+            yield rows, [np.array(column) for column in zip(*(parsed[row] for row in rows), strict=True)]
     else:
-        yield slice(0, None), labels
+        yield slice(None), labels
 
 
 def _plain_numbers(column: Sequence[bytes]) -> np.ndarray:
@@ -205,11 +209,11 @@ def _species(chunk: _Chunk, layouts: dict[Any, Layout], of_frames: Sequence[Any]
     first_words = np.searchsorted(words, chunk.starts)
     lines = np.arange(chunk.sizes.sum()) + np.repeat(chunk.heads + 1 - chunk.sizes.cumsum() + chunk.sizes, chunk.sizes)
 
-    facts = {key: (layout.species.start, layout.width, layout.declared) for key, layout in layouts.items()}
+    facts = {key: (x.species.start, x.species.holds_atomic_numbers, x.width, x.declared) for key, x in layouts.items()}
     if len(facts) == 1:
-        column, width, declared = np.array(facts[of_frames[0]])
+        column, atomic, width, declared = np.array(facts[of_frames[0]])
     else:
-        column, width, declared = np.repeat([facts[key] for key in of_frames], chunk.sizes, 0).T
+        column, atomic, width, declared = np.repeat([facts[key] for key in of_frames], chunk.sizes, 0).T
     found = np.diff(first_words)[lines]
     if ((found < width) | (declared * found > width)).any():
         raise ValueError("an atom has the wrong number of columns")
@@ -226,5 +230,11 @@ def _species(chunk: _Chunk, layouts: dict[Any, Layout], of_frames: Sequence[Any]
     else:
         codes = np.array([text[begin : begin + n].tobytes() for begin, n in zip(begins, lengths, strict=True)])
         spellings = distinct = np.unique(codes)
-    names, numbers = np.unique([species_name(x.decode(errors="replace")) for x in spellings], return_inverse=True)
-    return names.tolist(), numbers[np.searchsorted(distinct, codes)]
+
+    # One spelling may be an atomic number in one frame and the number of a type in the next.
+    readings = 2 * np.searchsorted(distinct, codes) + atomic
+    used = np.flatnonzero(np.bincount(readings))
+    read = [species_name(spellings[x // 2].decode(errors="replace"), bool(x % 2)) for x in used.tolist()]
+    numbers = np.zeros(2 * len(distinct), np.int64)
+    names, numbers[used] = np.unique(read, return_inverse=True)
+    return names.tolist(), numbers[readings]

@@ -1,0 +1,126 @@
+"""The formats that ASE reads: its databases, its trajectories, and the files of simulation programs."""
+
+from __future__ import annotations
+
+import sqlite3
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from ...errors import FormatError, PatternedError, import_extra
+from ..frames import Frame, bad_frame
+from .atoms import frame_of_atoms, frame_of_row
+from .files import FileSource, picked
+from .key_values import open_records
+
+NEXT_ID_KEY = "nextid"
+
+
+class AseLmdb(FileSource):
+    """An .aselmdb file: each row is compressed JSON under its id, which counts from 1 and skips deleted rows.
+
+    ASE decodes the rows. Its own connection is not used, since that lists every id and keeps the whole file mapped.
+    """
+
+    def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
+        decode, new_row = import_extra("ase.io.jsonio", "data").decode, import_extra("ase.db.row", "data").AtomsRow
+        records = open_records(self._path)
+
+        def record(key: str) -> Any:
+            packed = records.get(key)
+            return None if packed is None else decode(zlib.decompress(packed).decode())
+
+        with _reading(self.name):
+            next_id, deleted = record(NEXT_ID_KEY), record("deleted_ids")
+            deleted = set(() if deleted is None else deleted)
+            ids = (number for number in range(1, next_id or 1) if number not in deleted)
+        for position, number in picked(ids, positions):
+            with _reading(self.name, position):
+                if (fields := record(str(number))) is None:
+                    raise bad_frame(self.name, position, f"the record {number} is missing")
+                yield frame_of_row(new_row(fields), self.name, position, only)
+
+
+class AseSqlite(FileSource):
+    """A .db file. Rows are fetched one by one, since ASE's `select` holds all of them at once."""
+
+    def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
+        connect = import_extra("ase.db", "data").connect
+        with _reading(self.name), closing(_read_only(self._path)) as listing:
+            ids = listing.execute("SELECT id FROM systems ORDER BY id")
+            with connect(str(self._path), type="db", use_lock_file=False, serial=True) as database:
+                for position, (number,) in picked(ids, positions):
+                    with _reading(self.name, position):
+                        yield frame_of_row(database.get(id=number), self.name, position, only)
+
+
+class AseFile(FileSource):
+    """A file in the format that ASE calls `kind`."""
+
+    def __init__(self, name: str, path: Path, kind: str) -> None:
+        super().__init__(name, path)
+        self._kind = kind
+
+    def files(self) -> list[Path]:
+        return sorted(file for file in self._path.rglob("*") if file.is_file()) if self._path.is_dir() else [self._path]
+
+    def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
+        io, path = import_extra("ase.io", "data"), str(self._path)
+        with _reading(self.name):
+            if self._kind == "json":  # As `Atoms`, its rows would lose their key-value pairs.
+                rows = import_extra("ase.db", "data").connect(path, type="json", use_lock_file=False, serial=True)
+                yield from (frame_of_row(row, self.name, at, only) for at, row in picked(rows.select(), positions))
+            elif self._kind == "traj":  # It has an index, so a rank reads only its own frames.
+                with io.formats.open_with_compression(path, "rb") as file, io.Trajectory(file) as images:
+                    for position in takewhile(lambda position: position < len(images), positions):
+                        with _reading(self.name, position):
+                            yield self._frame(images[position], position, only)
+            else:
+                images = io.iread(path, ":", self._kind, parallel=False, do_not_split_by_at_sign=True)
+                yield from (self._frame(atoms, position, only) for position, atoms in picked(images, positions))
+
+    def _frame(self, atoms: Any, position: int, only: Collection[str] | None) -> Frame:
+        frame = frame_of_atoms(atoms, self.name, position, only, just_read=True)
+        # Where a LAMMPS file names no elements, ASE takes its type numbers for atomic numbers.
+        if self._kind.startswith("lammps") and (atoms.arrays.get("type") == atoms.numbers).all():
+            frame.species = list(map(str, atoms.numbers.tolist()))
+        return frame
+
+
+def ase_kind(path: Path) -> str | None:
+    """ASE's name for a file's format, if it can read the file."""
+    formats = import_extra("ase.io.formats", "data")
+    try:
+        kind = formats.filetype(str(path), guess=False)
+    except formats.UnknownFileTypeError:
+        return None
+    return kind if kind in formats.ioformats and formats.ioformats[kind].can_read else None
+
+
+def has_ase_rows(path: Path) -> bool:
+    """Whether an SQLite file is ASE's. ASE would add its own tables to any other."""
+    with _reading(str(path)), closing(_read_only(path)) as connection:
+        return connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'systems'").fetchone() is not None
+
+
+def _read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+
+
+@contextmanager
+def _reading(source: str, position: int | None = None) -> Iterator[None]:
+    """ASE's many parsers raise errors of every class when a file is damaged."""
+    try:
+        yield
+    except (PatternedError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        if getattr(error, "filename", None):
+            raise
+        problem = f"ASE cannot read it: {error!r}"
+        raise (
+            FormatError(f"{source}: {problem}") if position is None else bad_frame(source, position, problem)
+        ) from None

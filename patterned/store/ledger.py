@@ -1,0 +1,100 @@
+"""What a store has from each of its sources, and which of those have moved."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import PatternedError
+from ..stats.frames import Frame
+from .compare import differences
+from .layout import Move, Root, ShardEntry
+from .shard import Shard, chunk_cache
+from .sources import UNKNOWN_STAMP, Parser, frames_of, stamp_of
+
+
+@dataclass
+class Holding:
+    """What the store has from one source. `places` are shards, each with the source's number there."""
+
+    frames: int = 0
+    stamp: int = UNKNOWN_STAMP
+    places: list[tuple[ShardEntry, int]] = field(default_factory=list)
+
+
+class Ledger(dict[str, Holding]):
+    """The holdings, by the place where each source was last seen."""
+
+    def __init__(self, store: Path, root: Root, parser: Parser | None) -> None:
+        self._store, self._root, self._parser, self._open = store, root, parser, lru_cache(1)(self._opened)
+        for entry in root.shards:
+            shard, owners = self._open(entry)
+            counts, stamps = np.bincount(owners).tolist(), shard.read("origin/stamps").tolist()
+            places = root.new_places(entry)
+            for number, source in enumerate(shard.sources()):
+                holding = self.setdefault(places.get(source, source), Holding())
+                holding.frames, holding.stamp = holding.frames + counts[number], stamps[number]
+                holding.places.append((entry, number))
+
+    def first_change(self, holding: Holding, frames: Iterator[Frame]) -> str | None:
+        """How `frames` first differ from those packed, if they do. Otherwise just the packed ones are taken."""
+        for stored, symmetrized in self._frames(holding):
+            fresh = next(frames, None)
+            found = [("", "it is gone")] if fresh is None else differences(stored, fresh, symmetrized, not self._parser)
+            for name, complaint in found:
+                return f"{f'frame {stored.position} {name}'.rstrip()}: {complaint}"
+        return None
+
+    def follow_moves(self, sources: list[str]) -> list[Move]:
+        """Find the holdings that some of the new sources are, and file them under their new names.
+
+        A source has moved if its files are not as they were, and a new one begins with all of its packed frames.
+        """
+        new, moves = [source for source in sources if source not in self], []
+        lost = defaultdict(list)
+        for name, holding in self.items() if new else ():
+            if self._has_left(name, holding):
+                lost[_outline(next(self._frames(holding))[0])].append(name)
+        for source in new if lost else ():
+            first = next(frames_of(source, self._parser), None)
+            alike = [] if first is None else lost[_outline(first)]
+            # Of several holdings that the source begins with, it is the longest.
+            for name in sorted(alike, key=lambda name: -self[name].frames):
+                if self.first_change(self[name], frames_of(source, self._parser)) is None:
+                    alike.remove(name)
+                    self[source] = self.pop(name)
+                    moves.append(Move(name, source, len(self._root.shards)))
+                    break
+        return moves
+
+    def _has_left(self, source: str, holding: Holding) -> bool:
+        if holding.stamp == UNKNOWN_STAMP:  # It was never a path.
+            return False
+        try:
+            return stamp_of(source, self._parser) != holding.stamp
+        except (OSError, PatternedError):
+            return True
+
+    def _frames(self, holding: Holding) -> Iterator[tuple[Frame, bool]]:
+        """A source's stored frames, and whether each was symmetrized."""
+        for entry, source in holding.places:
+            shard, owners = self._open(entry)
+            for number in np.flatnonzero(owners == source).tolist():
+                yield shard.frame(number, self._root.type_map), shard.symmetrized
+
+    def _opened(self, entry: ShardEntry) -> tuple[Shard, np.ndarray]:
+        shard = Shard(self._store, entry, chunk_cache())
+        return shard, shard.read("origin/source")
+
+
+def _outline(frame: Frame) -> Hashable:
+    """What equal frames share and others seldom do, so that few sources need to be compared in full."""
+    atoms = frame.types if frame.species is None else frame.species
+    values = map(np.asarray, frame.values.values())
+    reals = [value.item() for value in values if value.shape == () and value.dtype.kind == "f" and np.isfinite(value)]
+    return () if atoms is None else tuple(np.asarray(atoms).tolist()), tuple(sorted(reals))
