@@ -126,7 +126,7 @@ GATHERED_FRAMES, GATHERED_ATOM_FRAMES = 2048, 1024
 FETCHED_ITEMS = 256
 #: Readers take this much of a file at a time, so that memory does not grow with it.
 XYZ_CHUNK_BYTES, DEEPMD_SLICE_VALUES, DEEPMD_SLICE_FRAMES = 2**20, 2**18, 2**16
-#: An LMDB is mapped afresh after this many bytes, since the pages read stay in memory until it is.
+#: An LMDB is mapped afresh once this much of it may be in memory.
 LMDB_MAPPED_BYTES = 2**22
 #: Ranks that compare their copies of a file hash this much between looks at the clock.
 HASHED_BYTES = 2**22

@@ -5,7 +5,8 @@ from .cache import CacheWarning
 from .frames import Block, BlockSource, Frame
 from .meter import Meter
 from .readers import find_sources, read_frames
-from .scanner import ReduStatScanner, Scan
+from .scan import Scan
+from .scanner import ReduStatScanner
 
 __all__ = [
     "Block",

@@ -10,6 +10,7 @@ from .batches import label_kinds, rows_by
 from .frames import Block, Frame, bad_frame, number_atoms
 from .options import Options
 from .readers.fields import ATOM_PREFIXES
+from .selection import are_none
 
 _ATOM_ENERGIES = "atom_ener", "energies"
 
@@ -25,7 +26,8 @@ def labels_only(source: str, frame: Frame, options: Options) -> Frame:
     """A frame with its per-atom labels in `arrays`, under our keys, and totals in `values`: all or none of each."""
     found = {key: _atom_label(source, frame, key, options) for key in options.keys}
     arrays = {key: label for key, label in found.items() if label is not None}
-    values = {key: frame.values[key] for key in map(total_key, found) if key in frame.values}
+    totals = {key: np.asarray(frame.values.get(key)) for key in map(total_key, found)}
+    values = {key: total for key, total in totals.items() if not are_none(total[None])[0]}
     arrays, values = (part if len(part) == len(found) else {} for part in (arrays, values))
     return Frame(frame.species, frame.types, values, arrays, source=source, position=frame.position)
 

@@ -50,18 +50,18 @@ def _names_in(source: BlockSource, options: Options) -> set[str]:
 
 def _per_atom_pieces(source: BlockSource, numbering: Numbering, options: Options) -> Iterator[list[Piece]]:
     """Frames are chosen as in any other fit, through stand-ins with one label that is NaN if any of theirs is."""
-    remaining, request = map(numbering.in_frame, source.frames()), Request([_STAND_IN], options.tags)
+    remaining, request = enumerate(map(numbering.in_frame, source.frames())), Request([_STAND_IN], options.tags)
     while True:
-        labelled: list[Frame] = []
+        labelled: dict[int, Frame] = {}
         stand_ins = []
-        for row, frame in enumerate(islice(remaining, thresholds.GATHERED_ATOM_FRAMES)):
-            labelled.append(labels_only(source.name, frame, options))
+        for number, frame in islice(remaining, thresholds.GATHERED_ATOM_FRAMES):
+            labelled[number] = own = labels_only(source.name, frame, options)
             values = {key: frame.values[key] for key in request.tags if key in frame.values}
-            if labels := [*labelled[-1].arrays.values(), *map(np.asarray, labelled[-1].values.values())]:
+            if labels := [*own.arrays.values(), *own.values.values()]:
                 valid = all(label.dtype.kind in "iuf" and np.isfinite(label).all() for label in labels)
                 values[_STAND_IN] = np.array(0.0 if valid else np.nan)
-            stand_ins.append(replace(labelled[-1], values=values, position=row))
+            stand_ins.append(replace(own, values=values, position=number))
         if not labelled:
             return
         pieces = pieces_of([block for batch in batches_of(stand_ins, request) for block in batch], options)
-        yield [piece._replace(frames=[labelled[row] for row in piece.block.positions]) for piece in pieces]
+        yield [piece._replace(frames=[labelled[x] for x in piece.block.positions.tolist()]) for piece in pieces]

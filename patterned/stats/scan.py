@@ -109,7 +109,7 @@ def scan_to_json(scan: Scan) -> dict[str, Any]:
         "meters": {key: meter.state_dict() for key, meter in scan.meters.items()},
         "from_cache": True,
         "passed_over": (),
-        "groups": scan.groups and {value: scan_to_json(group) for value, group in scan.groups.items()},
+        "groups": {value: scan_to_json(group) for value, group in (scan.groups or {}).items()} or None,
     }
 
 

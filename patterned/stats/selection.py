@@ -95,15 +95,15 @@ def _split(block: Block, taken: np.ndarray, fate: Fate, group: str | None) -> tu
     return rows_of(block, ~taken), [Piece(fate, group, rows_of(block, taken))]
 
 
+def are_none(labels: np.ndarray) -> np.ndarray:
+    """Whether each frame's label is None. ASE writes that as a bare key, which reads back as True; others as a word."""
+    if labels.ndim > 1 or labels.dtype.kind not in "bUSO":
+        return np.zeros(len(labels), bool)
+    return labels if labels.dtype.kind == "b" else _among(labels, [None, "None", b"None"])
+
+
 def _unlabelled(block: Block) -> np.ndarray:
-    """ASE writes a label of None as a bare key, which reads back as True. Other programs write the word None."""
-    absent = np.full(len(block.positions), not block.labels)
-    for label in block.labels:
-        if label.ndim == 1 and label.dtype.kind == "b":
-            absent |= label
-        elif label.ndim == 1 and label.dtype.kind in "USO":
-            absent |= _among(label, [None, "None", b"None"])
-    return absent
+    return np.any([*map(are_none, block.labels)], 0) if block.labels else np.ones(len(block.positions), bool)
 
 
 def _invalid(block: Block) -> np.ndarray:

@@ -25,7 +25,8 @@ def fit_sources(path: Location) -> list[BlockSource]:
     """What to give `ReduStatScanner` for a quick fit from a complete store: one source for each shard."""
     store = Path(path).resolve()
     root = read_complete(store)
-    return [ShardSource(store, entry, root.type_map, root.new_places(entry)) for entry in root.shards]
+    shards = zip(root.shards, root.new_places(), strict=True)
+    return [ShardSource(store, entry, root.type_map, places) for entry, places in shards]
 
 
 @dataclass

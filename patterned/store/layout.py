@@ -68,13 +68,17 @@ class Root:
     def frames(self) -> int:
         return sum(shard.frames for shard in self.shards)
 
-    def new_places(self, shard: ShardEntry) -> dict[str, str]:
-        """Where each moved source was last seen, by the name that it has in a shard."""
-        places: dict[str, str] = {}
-        for move in reversed(self.moves):
-            if int(shard.name) < move.shards:
+    def new_places(self) -> list[dict[str, str]]:
+        """For each shard, where the moved sources were last seen, by the names that they have in that shard."""
+        unapplied, places, by_shard = list(self.moves), dict[str, str](), []
+        for number in reversed(range(len(self.shards))):
+            if unapplied and number < unapplied[-1].shards:
+                places = dict(places)  # Shards between two packs share one.
+            while unapplied and number < unapplied[-1].shards:
+                move = unapplied.pop()
                 places[move.old] = places.get(move.new, move.new)
-        return places
+            by_shard.append(places)
+        return by_shard[::-1]
 
     @classmethod
     def read(cls, store: Path) -> Root:

@@ -32,10 +32,9 @@ class Ledger(dict[str, Holding]):
 
     def __init__(self, store: Path, root: Root, parser: Parser | None) -> None:
         self._store, self._root, self._parser, self._open = store, root, parser, lru_cache(1)(self._opened)
-        for entry in root.shards:
+        for entry, places in zip(root.shards, root.new_places(), strict=True):
             shard, owners = self._open(entry)
             counts, stamps = np.bincount(owners).tolist(), shard.read("origin/stamps").tolist()
-            places = root.new_places(entry)
             for number, source in enumerate(shard.sources()):
                 holding = self.setdefault(places.get(source, source), Holding())
                 holding.frames, holding.stamp = holding.frames + counts[number], stamps[number]

@@ -100,12 +100,12 @@ def verify(
     )
     picks: dict[str, list[_Pick]] = defaultdict(list)
     first = 0
-    for done, entry in enumerate(root.shards, 1):
+    for done, (entry, numbers, places) in enumerate(zip(root.shards, sampled, root.new_places(), strict=True), 1):
         problems = _check_shard(store, root, entry, first)
         report.problems += problems
         if not problems:
-            shard, places = Shard(store, entry, chunk_cache()), root.new_places(entry)
-            for number in sampled[done - 1]:
+            shard = Shard(store, entry, chunk_cache())
+            for number in numbers:
                 source, position = shard.origin(number)
                 picks[places.get(source, source)].append(_Pick(position, first + number, entry, number))
             if checker.checks:

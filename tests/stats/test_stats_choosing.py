@@ -124,7 +124,7 @@ def test_a_sample_counts_only_the_frames_that_are_fitted(tmp_path, kind):
 def test_a_per_atom_fit_has_the_same_options():
     values = np.random.default_rng(0).normal(size=TYPES.shape)
     values[4, 0], values[10, 1] = np.nan, 50
-    items = [{"atype": TYPES[n], "charge": values[n], **INFOS[n]} for n in range(90)]
+    items = [{"atype": TYPES[n], "atom_charge": values[n], "charge": True, **INFOS[n]} for n in range(90)]
     options = {"per_atom": True, "group_by": "head", "skip_invalid": True, "outliers": 2}
     fit = ReduStatScanner(items, "charge", type_map=NAMES, **options).solve_groups()["pbe"]
     rows = np.delete(np.arange(0, 90, 2), 2)

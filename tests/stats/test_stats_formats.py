@@ -1,8 +1,10 @@
 """Each reader against its format's own rules, and against ASE where ASE reads the format rightly."""
 
+import gzip
 import sqlite3
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import ase.build
 import ase.db
@@ -72,17 +74,13 @@ def test_a_database_with_deleted_rows_keys_and_data(tmp_path, name):
     assert path.read_bytes() == before
 
 
-def test_an_aselmdb_as_its_own_library_writes_it(tmp_path):
-    from ase_db_backends.aselmdb import LMDBDatabase
-
-    with LMDBDatabase(path := tmp_path / "a.aselmdb") as database:
-        for atoms in as_atoms(TYPES, ENERGIES):
-            database.write(atoms, level="pbe", data={"spin": 2, "__arrays__": {"q": atoms.numbers / 2}})
-        database.delete([2, 12])
-    assert bits(ReduStatScanner(tmp_path, where={"spin": 2, "level": "pbe"}).solve()) == expected_bits(
-        [0, *range(2, 11)]
-    )
-    assert ReduStatScanner(path, "q", per_atom=True).solve().bias.tolist() == [0.5, 3, 3.5, 4]
+def test_an_aselmdb_that_ase_wrote_and_deleted_rows_from():
+    """Row n is Hn with the energy -n, the key level=pbe and the data spin=n % 2. Rows 2 and 12 were deleted."""
+    path = Path(__file__).parents[1] / "data/awkward/deleted-rows.aselmdb"
+    assert [len(frame.species) for frame in frames_of(path)] == [1, *range(3, 12)]
+    fit = ReduStatScanner(path, where={"spin": 0, "level": "pbe"}).solve()
+    assert (fit.bias.tolist(), fit.frames) == ([-1], 4)
+    assert ReduStatScanner(path, "q", per_atom=True).solve().bias.tolist() == [0.5]
 
 
 def test_a_database_that_is_not_ases_is_refused_and_untouched(tmp_path):
@@ -101,6 +99,9 @@ def test_ase_files_under_any_name(tmp_path, name, kind):
 
 
 def test_other_formats_of_ase(tmp_path):
+    packed = gzip.compress(write_trajectory(tmp_path / "a.traj", TYPES, ENERGIES).read_bytes())
+    (tmp_path / "b.traj.gz").write_bytes(packed)
+    assert bits(ReduStatScanner(tmp_path / "b.traj.gz").solve()) == expected_bits()
     ase.io.write(tmp_path / "POSCAR", crystal := ase.build.bulk("NaCl", "rocksalt", 5.6))
     (frame,) = frames_of(tmp_path / "POSCAR")
     assert frame.species == ["Na", "Cl"] and np.allclose(frame.values["cell"], crystal.cell)

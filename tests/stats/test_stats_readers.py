@@ -14,7 +14,7 @@ from patterned.stats.readers import open_source, read_frames_at, xyz_text
 def small_pieces(monkeypatch):
     monkeypatch.setattr(thresholds, "XYZ_CHUNK_BYTES", 300)
     monkeypatch.setattr(thresholds, "DEEPMD_SLICE_FRAMES", 4)
-    monkeypatch.setattr(thresholds, "LMDB_MAPPED_BYTES", 20_000)
+    monkeypatch.setattr(thresholds, "LMDB_MAPPED_BYTES", 0)
 
 
 def rows_of(blocks):

@@ -45,6 +45,8 @@ def folder(tmp_path):
         ("ani.h5", other_hdf5, "neither DeePMD's nor MACE's"),
         ("oc20.lmdb", other_lmdb, "it is an LMDB with neither"),
         ("Thumbs.db", lambda path: path.write_text("x"), "not a database of ASE's"),
+        ("amber.traj", lambda path: path.write_text("x"), "not a trajectory of ASE's"),
+        ("b.h5.gz", lambda path: path.write_text("x"), "does not read this kind"),
         ("link", lambda path: path.symlink_to("gone"), "a link to nothing"),
         ("b.xyz", lambda path: path.symlink_to("b.xyz"), "a link to nothing"),
         ("b.xyz", lambda path: path.touch(), "it is empty"),

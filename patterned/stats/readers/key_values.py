@@ -2,37 +2,45 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import threading
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from ... import thresholds
 from ...errors import FormatError, import_extra
 
+# Touching one byte of a mapped file can bring this much of it into memory: a huge page.
+_REGION_BYTES = 2**21
+
 
 class Records:
-    """An open LMDB, which is only read and never locked."""
+    """An open LMDB, which is only read and never locked.
+
+    What has been read stays in memory while the file is mapped, so it is mapped afresh every few regions.
+    """
 
     def __init__(self, file: Path) -> None:
         self._lmdb, self._file, self._lock = import_extra("lmdb", "data"), file, threading.Lock()
-        self._environment, self._mapped_bytes = self._opened(), 0
+        self._environment, self._regions = self._opened(), set[int]()
 
     def get(self, key: str) -> bytes | None:
         """A record's bytes, or None if there is none. Damage raises ValueError."""
         with self._lock:
-            if self._mapped_bytes > thresholds.LMDB_MAPPED_BYTES:
+            if len(self._regions) * _REGION_BYTES > thresholds.LMDB_MAPPED_BYTES:
                 self._environment.close()
-                self._environment, self._mapped_bytes = self._opened(), 0
+                self._environment, self._regions = self._opened(), set()
             try:
-                with self._environment.begin() as transaction:
-                    record = transaction.get(key.encode())
+                with self._environment.begin(buffers=True) as transaction:
+                    if (record := transaction.get(key.encode())) is None:
+                        return None
+                    self._regions.add(np.frombuffer(record, np.uint8).ctypes.data // _REGION_BYTES)
+                    return bytes(record)
             except self._lmdb.Error as error:
                 raise ValueError(f"the record {key} is damaged ({error!r})") from None
-            self._mapped_bytes += max(len(record or b""), mmap.PAGESIZE)
-            return record
 
     def _opened(self) -> Any:
         try:

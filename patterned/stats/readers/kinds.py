@@ -23,7 +23,7 @@ XYZ_SUFFIXES = ".xyz", ".extxyz"
 LMDB_FILE = "data.mdb"
 
 _COMPRESSION_SUFFIXES = ".gz", ".xz", ".bz2"
-_SQLITE_SIGNATURE, _TRAJECTORY_SIGNATURE = b"SQLite format 3\0", b"- of UlmASE-Trajectory"
+_SQLITE_SIGNATURE, _ULM_SIGNATURE = b"SQLite format 3\0", b"- of Ulm"
 # Enough for the first lines of an XYZ file, and a bound on what is read of a file that has no lines.
 _PEEKED_CHARACTERS = 2**16
 
@@ -54,8 +54,12 @@ def open_source(source: str) -> FileSource:
         return AseSqlite(source, path)
     if suffix == ".db":
         raise UnknownLayout(source, "it is not a database of ASE's")
-    if begins_like_xyz(path) or (kind := ase_kind(path)) in (None, "extxyz"):
+    if begins_like_xyz(path):
         return XyzFile(source, path)
+    if path.suffix.lower() == ".traj" and not _begins_with(path, _ULM_SIGNATURE):
+        raise UnknownLayout(source, "it is not a trajectory of ASE's")
+    if (kind := ase_kind(path)) in (None, "extxyz"):
+        return XyzFile(source, path)  # whose errors say what is wrong with it
     return AseFile(source, path, str(kind))
 
 
@@ -74,13 +78,13 @@ def format_suffix(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in _COMPRESSION_SUFFIXES else path).suffix.lower()
 
 
-def is_source_directory(path: Path) -> bool:
-    return (path / "type.raw").is_file() or (path / LMDB_FILE).is_file() or _is_bundle(path)
+def is_system(path: Path) -> bool:
+    return (path / "type.raw").is_file() or (path / LMDB_FILE).is_file()
 
 
 def begins_like_data(path: Path) -> bool:
     """Whether a file of any name has the opening of a format that holds frames."""
-    return is_hdf5(path) or _begins_with(path, _TRAJECTORY_SIGNATURE) or begins_like_xyz(path)
+    return is_hdf5(path) or _begins_with(path, _ULM_SIGNATURE) or begins_like_xyz(path)
 
 
 def begins_like_xyz(path: Path) -> bool:
@@ -96,7 +100,7 @@ def _open_directory(source: str, path: Path) -> FileSource:
         return DeepmdSystem(source, path)
     if (path / LMDB_FILE).is_file():
         return _open_lmdb(source, path / LMDB_FILE)
-    if _is_bundle(path):
+    if is_bundle(path):
         return AseFile(source, path, "bundletrajectory")
     raise FormatError(f"{source} has neither a type.raw nor a {LMDB_FILE}")
 
@@ -113,7 +117,8 @@ def _open_lmdb(source: str, file: Path) -> FileSource:
     raise UnknownLayout(source, f"it is an LMDB with neither DeePMD's {METADATA_KEY} nor ASE's {NEXT_ID_KEY}")
 
 
-def _is_bundle(path: Path) -> bool:
+def is_bundle(path: Path) -> bool:
+    """Whether a directory is one of ASE's bundle trajectories."""
     return (path / "frames").is_file() and (path / "metadata.json").is_file() and (path / "F0").is_dir()
 
 

@@ -18,7 +18,8 @@ from .kinds import (
     UnknownLayout,
     begins_like_data,
     format_suffix,
-    is_source_directory,
+    is_bundle,
+    is_system,
     open_source,
     split_address,
 )
@@ -30,7 +31,7 @@ PathLike = str | os.PathLike[str]
 EMPTY = "it is empty"
 
 # A search reads only whole data sets. A program's outputs often repeat each other, as OUTCAR and vasprun.xml do.
-_READ_SUFFIXES = *XYZ_SUFFIXES, ".hdf5", ".h5", ".lmdb", ".aselmdb", ".db", ".traj"
+_READ_SUFFIXES = ".hdf5", ".h5", ".lmdb", ".aselmdb", ".db", ".traj"
 _OTHER_DATA = re.compile(
     r"OUTCAR|XDATCAR|^vasprun.*\.xml"
     r"|\.(xyz|extxyz|traj|aselmdb|lmdb|hdf5|h5|db|tar)\."
@@ -115,7 +116,10 @@ def _under(directory: Path, visited: set[Path], in_system: bool = False) -> Iter
     if (directory / "zarr.json").is_file():
         yield PassedOver(str(directory), "it is a store; give its own path to fit it")
         return
-    if is_source_directory(directory):
+    if is_bundle(directory):
+        yield str(directory)
+        return
+    if is_system(directory):
         in_system = True
         yield from _if_known(directory)
     elif any(_SYSTEM_PART.fullmatch(entry.name) for entry in entries) and not _is_set(directory, in_system):
@@ -131,7 +135,7 @@ def _under(directory: Path, visited: set[Path], in_system: bool = False) -> Iter
 
 
 def _file(path: Path) -> Iterator[str | PassedOver]:
-    if format_suffix(path) not in _READ_SUFFIXES:
+    if format_suffix(path) not in XYZ_SUFFIXES and path.suffix.lower() not in _READ_SUFFIXES:
         if _looks_like_data(path):
             yield PassedOver(str(path), _UNNAMED)
     elif not path.stat().st_size:
@@ -168,17 +172,17 @@ def _in_hdf5(node: Any, address: str, above: tuple[Any, ...]) -> Iterator[str | 
         yield PassedOver(name, _DANGLING)
     elif hasattr(node, "keys") and node.id not in above:
         children = sorted(node)
-        is_system = "type.raw" in children or any(map(_SYSTEM_PART.fullmatch, children))
-        if is_system:
+        like_system = "type.raw" in children or any(map(_SYSTEM_PART.fullmatch, children))
+        if like_system:
             yield name if "type.raw" in children else PassedOver(name, _NO_TYPES)
             children = [child for child in children if not _belongs_to_system(child)]
         found = [x for child in children for x in _in_hdf5(node.get(child), f"{address}/{child}", (*above, node.id))]
-        unknown = not is_system and all(isinstance(x, PassedOver) and x.reason == _UNKNOWN_HDF5 for x in found)
+        unknown = not like_system and all(isinstance(x, PassedOver) and x.reason == _UNKNOWN_HDF5 for x in found)
         yield from [PassedOver(name, _UNKNOWN_HDF5)] if unknown else found
 
 
 def _looks_like_data(path: Path) -> bool:
-    if format_suffix(path) in _READ_SUFFIXES or _OTHER_DATA.search(path.name):
+    if format_suffix(path) in (*XYZ_SUFFIXES, *_READ_SUFFIXES) or _OTHER_DATA.search(path.name):
         return True
     return os.access(path, os.R_OK) and begins_like_data(path)
 
