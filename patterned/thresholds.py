@@ -83,6 +83,8 @@ LOOP_TERMS_PER_THREAD = 2**17
 INTERRUPTIBLE_TERMS = 2**25
 #: Without gradients, a chart of more bytes than this is worth a second compilation that keeps only its last rows.
 STREAMED_BYTES = 2**27
+#: Blocks for charts are kept for later calls up to this total. Below the second size, malloc does that well enough.
+SPARE_BYTES, LEAST_SPARE_BYTES = 2**27, 2**16
 
 # Listed cells and blocks
 

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 
 from ..rules import Affine, variables_in
-from .nest import EXAMPLE, Array, Band, Clear, Loop, Node, Phase, Tasks, statements_in, walk
+from .clears import with_clears
+from .nest import Array, Band, Loop, Node, Phase, Tasks, statements_in, walk
 from .phases import Ordered
 from .statements import Statement, coefficient
 from .support import Supports
@@ -27,20 +28,26 @@ def arrange(
     phases, added_early = [], set[str]()
     for phase, own, examples, windows in ordered:
         statements = statements_in(phase.body)
+        places = {name: axes for x in walk(phase.body) if isinstance(x, Tasks) for name, axes in x.axes.items()}
         for name in own:
             writers, window = [x for x in statements if x.out.array == name], windows.get(name)
             order = _by_loops(len(shapes[name]), writers, [examples.get(name), window and window.axis])
-            array = Array(
-                "chart", shapes[name], order, examples.get(name), window, is_cleared_early=name in added_early
-            )
+            array = Array("chart", shapes[name], order, examples.get(name), window)
+            if name in places and window is None:  # a task takes all examples, so they should lie together
+                array = Array("chart", shapes[name], _by_loops(len(shapes[name]), writers, places[name]))
+                added_early.add(name)
+            array = array._replace(is_cleared_early=name in added_early)
             if name in partials and _is_set_once(name, phase.body):
                 array = _as_partial(name, array, phase.body, shapes)
             elif name not in outputs and window is None:
                 array = array._replace(band=_band(array, supports.get(name) or ()))
             arrays[name] = array
         added_early.update(x.out.array for x in statements if x.out.array not in own)
-        clears = [Clear(name) for name in own if arrays[name].kind == "chart" and name not in added_early]
-        phases.append(phase._replace(body=_after(clears, phase.body)))
+        body = phase.body
+        for name in own:
+            if arrays[name].kind == "chart" and name not in added_early:
+                body = with_clears(body, name, arrays[name])
+        phases.append(phase._replace(body=body))
 
     # The statement with the most variables decides the order of an input's axes.
     for statement in sorted((x for phase in phases for x in statements_in(phase.body)), key=lambda x: -_depth(x)):
@@ -66,12 +73,6 @@ def _by_loops(axes: int, writers: Sequence[Statement], first: Sequence[int | Non
     return tuple(sorted(range(axes), key=rank))
 
 
-def _after(clears: Sequence[Node], body: Sequence[Node]) -> list[Node]:
-    if len(body) == 1 and isinstance(body[0], Loop) and body[0].variable == EXAMPLE:
-        return [Loop(EXAMPLE, [*clears, *body[0].body])]
-    return [*clears, *body]
-
-
 def _is_set_once(name: str, body: Sequence[Node]) -> bool:
     """Whether the whole sum of each cell of a partial product is taken in one go, and not by several tasks."""
     pairs = (zip(x.statements, x.variables, strict=True) for x in walk(body) if isinstance(x, Tasks))
@@ -80,7 +81,7 @@ def _is_set_once(name: str, body: Sequence[Node]) -> bool:
 
 def _as_partial(name: str, array: Array, body: Sequence[Node], shapes: Mapping[str, tuple[str, ...]]) -> Array:
     """It is recomputed if it is larger than what it goes into, as the pairs of a chart parser are."""
-    array = array._replace(kind="partial")
+    array = array._replace(kind="partial", is_cleared_early=False)
     for siblings in _bodies(body):
         statements = [node for node in siblings if isinstance(node, Statement)]
         writers = [x for x in statements if x.out.array == name]

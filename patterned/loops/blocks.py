@@ -101,7 +101,7 @@ class Blocks(StatementCode):
                 weight = weight / self.load(lanes, self.statement.out)[0] * power(exponent)
             self._buffer("out").store(place, weight.widened(lanes.width))
             if self.out.is_recomputed:
-                self.clear_gradient(lanes)
+                self.clear_gradient(lanes, self.statement.out)
 
         def by_blocks(scope: Scope) -> None:
             self._each_out(scope, cell)

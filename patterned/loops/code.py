@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import TypeAlias
 
-INT, FLOAT, FLAG = "i64", "double", "i1"
+INT, FLOAT, FLAG, BYTE = "i64", "double", "i1", "i8"
 #: The width of the vectors. LLVM splits them on a processor whose own are narrower.
 LANES = 4
 
@@ -140,10 +140,10 @@ class Buffer:
     def load(self, offset: Number, lanes: int = 1) -> Value:
         code = self.address.code
         kind = Value(code, self.scalar, lanes, "").type
-        return code.compute(self.scalar, lanes, f"load {kind}, {self.moved(offset).address}, align 4{self.tag}")
+        return code.compute(self.scalar, lanes, f"load {kind}, {self.moved(offset).address}, align 1{self.tag}")
 
     def store(self, offset: Number, value: Value) -> None:
-        self.address.code.emit(f"store {value}, {self.moved(offset).address}, align 4{self.tag}")
+        self.address.code.emit(f"store {value}, {self.moved(offset).address}, align 1{self.tag}")
 
 
 class Variable:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..semiring import BuiltinSemiring
-from ..solve import Array as Plane
 from .compiled import Arguments, log_reader
+from .memory import borrow
 from .nest import Array
 from .numbers import EXPONENT_UNIT, Extended, Numbers, Reals, Scores
 
@@ -32,25 +30,25 @@ def in_tensor_order(flat: Tensor, array: Array, sizes: Mapping[str, int]) -> Ten
     return shaped.permute([array.order.index(axis) for axis in range(len(array.order))])
 
 
-def to_planes(x: Tensor, semiring: BuiltinSemiring) -> list[Plane]:
-    """The planes may share the tensor's storage."""
+def to_planes(x: Tensor, semiring: BuiltinSemiring) -> Sequence[Tensor]:
+    """Contiguous planes, which may share the tensor's storage."""
     if semiring.selective and not semiring.logarithmic:
-        return [np.where(x.bool().contiguous().numpy().reshape(-1), 0, -math.inf)]
+        return [x.bool().double().log().contiguous()]
     if semiring.selective or not semiring.logarithmic:
-        return [x.contiguous().double().numpy().reshape(-1)]
+        return [x if x.dtype == torch.float64 and x.is_contiguous() else borrow([x.numel()])[0].view(x.shape).copy_(x)]
     logs = (x if x.dtype == torch.float32 else x.double()).contiguous()
-    mantissas, exponents = np.empty((2, logs.numel()))
+    mantissas, exponents = planes = borrow([logs.numel()] * 2)
     addresses: Arguments = {
         "logs": logs.data_ptr(),
-        "mantissas": mantissas.ctypes.data,
-        "exponents": exponents.ctypes.data,
+        "mantissas": mantissas.data_ptr(),
+        "exponents": exponents.data_ptr(),
     }
     name = "from_float_logs" if logs.dtype == torch.float32 else "from_double_logs"
     log_reader().call(name, {"count": logs.numel(), **addresses})
-    return [mantissas, exponents]
+    return planes
 
 
-def from_planes(planes: Sequence[Plane], semiring: BuiltinSemiring) -> Tensor:
+def from_planes(planes: Sequence[Tensor], semiring: BuiltinSemiring) -> Tensor:
     if len(planes) == 2:
-        return torch.from_numpy(np.log(planes[0]) + EXPONENT_UNIT * planes[1])
-    return torch.from_numpy(planes[0] if semiring.logarithmic or semiring.is_real else planes[0] == 0)
+        return planes[0].log().add_(planes[1], alpha=EXPONENT_UNIT)
+    return planes[0] if semiring.logarithmic or semiring.is_real else planes[0] == 0

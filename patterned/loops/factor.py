@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..rules import Affine, variables_in
+from ..rules import Affine, lookups_in, variables_in
 from .polyhedra import Polyhedron
 from .statements import Access, Statement, is_within
 
@@ -82,7 +82,15 @@ def _split(statement: Statement, choice: _Elimination, name: str) -> tuple[State
     cell = Access(name, tuple(map(Affine.of, choice.kept)))
     inside = tuple(statement.factors[number] for number in choice.factors)
     others = tuple(access for number, access in enumerate(statement.factors) if number not in choice.factors)
-    partial = restricted(choice.kept + choice.summed, cell, inside)
+    partial = _without_idle_lookups(restricted(choice.kept + choice.summed, cell, inside))
     rest = restricted([x for x in statement.free if x not in choice.summed], statement.out, (*others, cell))
     shadow = Polyhedron(partial.bounds).projected(lambda atom: is_within(atom, choice.kept))
     return partial.bounded(shadow), rest.bounded(shadow)
+
+
+def _without_idle_lookups(partial: Statement) -> Statement:
+    """Without the bounds on other factors' look-ups, which the reader checks, and which would rule out matrices."""
+    own = set(lookups_in(index for access in partial.factors for index in access.indices))
+    summed = set(partial.summed)
+    needed = (x for x in partial.bounds if own.issuperset(lookups_in([x])) or summed.intersection(variables_in([x])))
+    return partial._replace(bounds=tuple(needed))

@@ -33,7 +33,10 @@ class Tasks(NamedTuple):
 
 
 class Clear(NamedTuple):
-    """Sets an array to zero for the examples at hand, or just one `row` of its window."""
+    """Sets to zero what is not yet clear of an array, for the examples at hand.
+
+    With a `row`, it goes only as far as that place on the first axis after theirs. In a window it takes just that row.
+    """
 
     array: str
     row: Affine | None = None
@@ -66,7 +69,7 @@ class Array(NamedTuple):
     sizes: tuple[str, ...]
     #: Its axes, the slowest first.
     order: tuple[int, ...]
-    #: The axis of the examples, if the phase that writes it has any.
+    #: The axis of the examples, if it comes first.
     examples: int | None = None
     window: Window | None = None
     band: Band | None = None
@@ -74,8 +77,12 @@ class Array(NamedTuple):
     passing: tuple[int, ...] = ()
     #: Whether the backward pass computes it again instead.
     is_recomputed: bool = False
-    #: Whether the caller must clear it, because a phase before its own adds to it.
+    #: Whether the caller must clear it, because an earlier phase adds to it or its examples do not come first.
     is_cleared_early: bool = False
+
+    @property
+    def row_axis(self) -> int:
+        return self.order[self.examples is not None]
 
 
 class Phase(NamedTuple):
@@ -103,6 +110,15 @@ class Nest(NamedTuple):
 
     def nodes(self) -> Iterator[Node]:
         return (node for phase in self.phases for node in walk(phase.body))
+
+    @property
+    def marked(self) -> list[str]:
+        """The arrays that have a flag beside each gradient, where sums are choices.
+
+        Few cells then have a gradient, and the flags spare clearing and reading the others.
+        """
+        shared = {name for phase in self.phases for name in phase.shared}
+        return [name for name, array in self.arrays.items() if array.kind != "input" and name not in shared]
 
     def check(self) -> None:
         """Assert that

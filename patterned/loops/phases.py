@@ -77,7 +77,8 @@ def _example_of(statement: Statement, axes: Mapping[str, int]) -> int | None:
 def _with_examples(body: Sequence[Node], axes: Mapping[str, int], size: str | None, uses_matrices: bool) -> Phase:
     """Limit each statement to a thread's examples.
 
-    One example at a time keeps its chart in cache. But a matrix product or a task is faster for all at once.
+    One example at a time keeps its chart in cache. But a matrix product or a task is faster for all at once, and so
+    is a chain in which each term waits for the last.
     """
     if size is None:
         return Phase(body)
@@ -85,8 +86,9 @@ def _with_examples(body: Sequence[Node], axes: Mapping[str, int], size: str | No
     examples = [Affine.of(_example_of(statement, axes) or 0) for statement in statements]
     products = [as_matrix_product(x, changing) if uses_matrices else None for x in statements]
     batched = any(x and example.terms[0][0] in x.rows for x, example in zip(products, examples, strict=True))
-    kinds = set(map(type, walk(body)))
-    one_by_one = Loop in kinds and Tasks not in kinds and not batched
+    loops = [node for node in walk(body) if isinstance(node, Loop)]
+    chained = any(all(len(x.free) <= 1 for x in statements_in(loop.body)) for loop in loops)
+    one_by_one = bool(loops) and Tasks not in map(type, walk(body)) and not batched and not chained
 
     def limited(node: Node) -> Node:
         if isinstance(node, Loop):

@@ -18,11 +18,11 @@ from ..limits import check_memory
 from ..pattern import Indices, Pattern, transfer
 from ..rules import Tables
 from ..semiring import BuiltinSemiring
-from ..solve import Array
-from .compiled import Compiled, run_all
+from .compiled import Arguments, Compiled, run_all
 from .convert import from_planes, in_memory_order, in_tensor_order, numbers_for, to_planes
 from .cost import formula, operations
 from .layout import Layout, lay_out, scratch_shapes
+from .memory import borrow
 from .nest import FIRST, STOP
 from .numbers import Numbers, Reals
 
@@ -32,7 +32,8 @@ _NO_ENTRIES = np.zeros(1, np.int64)
 class _Memo(NamedTuple):
     numbers: Numbers
     layouts: Mapping[str, Layout]
-    planes: Mapping[str, Sequence[Array]]
+    planes: Mapping[str, Sequence[Tensor]]
+    arguments: Arguments
 
 
 @dataclass(frozen=True)
@@ -86,74 +87,84 @@ class Loops(TensorStage):
         arrays, layouts, count = self.compiled.nest.arrays, self._layouts, len(numbers.zero)
         elements = sum(layout.size for layout in layouts.values())
         check_memory(8 * (count + self.for_gradients) * elements, f"a chart of {elements:,} cells")
-        planes: dict[str, Sequence[Array]] = {}
+        planes: dict[str, Sequence[Tensor]] = {}
         for name in self._inputs:
             if values[name].numel():
                 refuse_bad_weights(values, [name], values[name].detach().amin().item(), run)
             planes[name] = to_planes(in_memory_order(values[name], arrays[name], self.sizes), run.native)
-        blocks = iter(_carved(np.empty, [layouts[name].size for name in self._written for _ in range(count)]))
+        blocks = iter(borrow([layouts[name].size for name in self._written for _ in range(count)]))
         for name in self._written:
             planes[name] = [next(blocks) for _ in range(count)]
             for plane, zero in zip(planes[name], numbers.zero, strict=True) if arrays[name].is_cleared_early else ():
-                plane.fill(zero)
-        memo = _Memo(numbers, layouts, planes)
+                plane.fill_(zero)
+        memo = _Memo(numbers, layouts, planes, self._arguments(planes))
         for phase in range(len(self.compiled.nest.phases)):
-            self._run_phase(phase, memo, None)
+            self._run_phase(phase, memo, memo.arguments)
         for name, pattern in self.patterns.items():
             values[name] = self._result(name, pattern, planes, run.native).to(run.device)
         return memo
 
     def _backward(self, values: Tensors, seeds: Tensors, memo: _Memo) -> dict[Any, Tensor]:
-        arrays = self.compiled.nest.arrays
-        gradients = dict(
-            zip(self._written, _carved(np.zeros, [memo.layouts[x].size for x in self._written]), strict=True)
-        )
-        gradients |= {name: np.zeros(memo.layouts[name].size) for name in self._inputs}
+        arrays, sizes = self.compiled.nest.arrays, {name: layout.size for name, layout in memo.layouts.items()}
+        # A gradient that the caller may get as it is must have memory of its own.
+        given_out = [name for name in self._inputs if values[name].dtype == torch.float64]
+        marked = self.compiled.nest.marked if memo.numbers.selective else []
+        gradients = {name: torch.zeros(sizes[name], dtype=torch.float64, device="cpu") for name in given_out}
+        for names, zeroed in (marked, False), ([x for x in arrays if x not in given_out + marked], True):
+            gradients |= zip(names, borrow([sizes[name] for name in names], zeroed), strict=True)
+        flags = dict(zip(marked, borrow([sizes[name] // 8 + 1 for name in marked], zeroed=True), strict=True))
         for name in self.patterns:
             if name in seeds and name in arrays:
-                gradients[name][:] = in_memory_order(seeds[name], arrays[name], self.sizes).double().reshape(-1).numpy()
+                seed = in_memory_order(seeds[name], arrays[name], self.sizes)
+                gradients[name].view(seed.shape).copy_(seed)
+                if name in flags:
+                    flags[name].view(torch.bool)[: sizes[name]].copy_(gradients[name])
+        addresses = dict(memo.arguments)
+        addresses |= {("flags", name): own.data_ptr() + memo.layouts[name].origin for name, own in flags.items()}
+        addresses |= {("gradient", x): own.data_ptr() + 8 * memo.layouts[x].origin for x, own in gradients.items()}
         for phase in reversed(range(len(self.compiled.nest.phases))):
-            self._run_phase(phase, memo, gradients)
+            self._run_phase(phase, memo, addresses, gradients)
         found = {}
         for name in self._inputs:
             if name not in seeds.unwanted and (given := values[name]).is_floating_point():
-                gradient = in_tensor_order(torch.from_numpy(gradients[name]), arrays[name], self.sizes)
+                gradient = in_tensor_order(gradients[name], arrays[name], self.sizes)
                 found[name] = gradient.reshape(given.shape).to(given)
         return found
 
-    def _run_phase(self, number: int, memo: _Memo, gradients: Mapping[str, Array] | None) -> None:
+    def _run_phase(
+        self, number: int, memo: _Memo, arguments: Arguments, gradients: Mapping[str, Tensor] | None = None
+    ) -> None:
         """Run one phase forward, or with `gradients` backward."""
         compiled, phase, terms = self.compiled, self.compiled.nest.phases[number], self._operations[number]
-        kernel, arguments = compiled.kernel(memo.numbers, gradients is not None), dict(self._arguments)
-        for name, planes in memo.planes.items():
-            start = 8 * memo.layouts[name].origin
-            arguments |= {("plane", name, n): _address(plane) + start for n, plane in enumerate(planes)}
-            if gradients is not None:
-                arguments["gradient", name] = _address(gradients[name]) + start
-
+        kernel = compiled.kernel(memo.numbers, gradients is not None)
         examples = 1 if phase.examples is None else self.sizes[phase.examples]
         threads = max(1, min(torch.get_num_threads(), examples, terms // thresholds.LOOP_TERMS_PER_THREAD))
-        jobs, held, parts = [], [], []
-        for thread in range(threads):
-            own = arguments | {
-                ("size", FIRST): examples * thread // threads,
-                ("size", STOP): examples * (thread + 1) // threads,
-            }
-            for key, (statement, product) in enumerate(compiled.products[number].items()):
-                for name, shape in scratch_shapes(statement, product, self.sizes, gradients is not None).items():
-                    check_memory(8 * threads * math.prod(shape), f"a block of {shape[0]:,} rows")
-                    held.append(np.zeros(shape))
-                    own |= {("scratch", key, name): _address(held[-1]), ("scratch stride", key, name): shape[1]}
-            for name in phase.shared if gradients is not None and thread else ():
-                parts.append((name, np.zeros(memo.layouts[name].size)))
-                own["gradient", name] = _address(parts[-1][1]) + 8 * memo.layouts[name].origin
-            jobs.append(partial(lambda own, flag: kernel.call(f"phase{number}", own | {"interrupt": flag}), own))
-        run_all(jobs, is_long=terms > thresholds.INTERRUPTIBLE_TERMS)
-        for name, part in parts if gradients is not None else ():
-            gradients[name] += part  # type: ignore[index]
+        shapes = {
+            (key, name): shape
+            for key, (statement, product) in enumerate(compiled.products[number].items())
+            for name, shape in scratch_shapes(statement, product, self.sizes, gradients is not None).items()
+        }
+        shared = () if gradients is None or threads == 1 else phase.shared
+        sizes = [*(memo.layouts[name].size for name in shared), *map(math.prod, shapes.values())]
+        check_memory(8 * threads * sum(sizes), f"the blocks of {threads} threads")
+        private = [borrow(sizes, zeroed=True) for _ in range(threads)]
+
+        def run(thread: int, interrupt: int) -> None:
+            first, stop = (examples * share // threads for share in (thread, thread + 1))
+            own = {**arguments, ("size", FIRST): first, ("size", STOP): stop, "interrupt": interrupt}
+            for name, part in zip(shared, private[thread], strict=False):
+                own["gradient", name] = part.data_ptr() + 8 * memo.layouts[name].origin
+            for key, block in zip(shapes, private[thread][len(shared) :], strict=True):
+                own |= {("scratch", *key): block.data_ptr(), ("scratch stride", *key): shapes[key][1]}
+            kernel.call(f"phase{number}", own)
+
+        run_all([partial(run, thread) for thread in range(threads)], is_long=terms > thresholds.INTERRUPTIBLE_TERMS)
+        for parts in private:
+            for name, part in zip(shared, parts, strict=False):
+                (gradients or {})[name].add_(part)
 
     def _result(
-        self, name: str, pattern: Pattern, planes: Mapping[str, Sequence[Array]], semiring: BuiltinSemiring
+        self, name: str, pattern: Pattern, planes: Mapping[str, Sequence[Tensor]], semiring: BuiltinSemiring
     ) -> Tensor:
         if name not in planes:  # no rule can add to it
             return torch.full(pattern.physical_shape, semiring.zero, dtype=torch.float64, device="cpu")
@@ -176,12 +187,12 @@ class Loops(TensorStage):
     def _operations(self) -> list[int]:
         return [operations(statements, self.sizes) for statements in self.compiled.statements]
 
-    @cached_property
-    def _arguments(self) -> dict[Hashable, int]:
-        """Those that stay the same for every run."""
+    def _arguments(self, planes: Mapping[str, Sequence[Tensor]]) -> Arguments:
+        """Those that are the same for every phase and thread."""
         arguments: dict[Hashable, int] = {("size", name): size for name, size in self.sizes.items()}
         for name, layout in self._layouts.items():
             arguments |= layout.arguments(name)
+            arguments |= {("plane", name, n): x.data_ptr() + 8 * layout.origin for n, x in enumerate(planes[name])}
         for name, table in self.tables.items():
             arguments |= {
                 ("table", name): _address(table if table.size else _NO_ENTRIES),
@@ -192,10 +203,5 @@ class Loops(TensorStage):
         return arguments
 
 
-def _carved(make: Callable[[int], Array], sizes: Sequence[int]) -> list[Array]:
-    """Arrays from one allocation, which is then large enough for huge pages."""
-    return np.split(make(sum(sizes)), np.cumsum(sizes[:-1], dtype=np.int64)) if sizes else []
-
-
-def _address(array: Array) -> int:
+def _address(array: Indices) -> int:
     return array.__array_interface__["data"][0]

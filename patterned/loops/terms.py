@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..rules import Affine
-from .code import FLOAT, LANES, Buffer, Value, Variable
+from .code import BYTE, FLOAT, LANES, Buffer, Value, Variable
 from .lanes import Lanes, Scope
 from .numbers import Element, Extended, Numbers, Reals, power
 from .ranges import loop_order, ranges_of
@@ -37,9 +37,8 @@ class StatementCode:
     def gradient(self, lanes: Lanes) -> Value:
         return lanes.load(self.statement.out, [self._gradients(self.statement.out)])[0]
 
-    def clear_gradient(self, lanes: Lanes) -> None:
-        out = self.statement.out
-        lanes.update(out, [self._gradients(out)], [self.code.constant(0, FLOAT)], lambda _, zero: zero)
+    def clear_gradient(self, lanes: Lanes, access: Access) -> None:
+        lanes.update(access, [self._gradients(access)], [self.code.constant(0, FLOAT)], lambda _, zero: zero)
 
     def add_gradient(self, lanes: Lanes, access: Access, amount: Value) -> None:
         if lanes.width > 1 and lanes.step(access) == 0:
@@ -108,26 +107,45 @@ class Terms(StatementCode):
     def _follow_best(self, lanes: Lanes) -> None:
         """The first term that equals its cell takes the whole gradient. Cells without one cost only that test."""
         code, out = self.code, self.statement.out
-        with code.when(self.gradient(lanes).compare("ne", 0).any()):
+        with code.when(self._has_gradient(lanes, out).any()):
             for cell in (Lanes([scope]) for scope in lanes.scopes):
                 (total,), shared = self.load(cell, out), self._product(cell, self._shared)
 
                 def term(inner: Lanes, cell: Lanes = cell, total: Value = total, shared: Element = shared) -> None:
                     (value,) = self._with_shared(self._product(inner, self._inner), shared)
-                    with code.when(value.compare("eq", total)):
-                        gradient = self.gradient(cell)
-                        self.clear_gradient(cell)
-                        for access in self.statement.factors:
-                            self.add_gradient(inner, access, gradient)
+                    with code.when(value.compare("eq", total), self._has_gradient(cell, out)):
+                        self._hand_on(cell, inner)
 
-                with code.when(self.gradient(cell).compare("ne", 0), total.compare("ne", self.numbers.zero[0])):
+                with code.when(self._has_gradient(cell, out), total.compare("ne", self.numbers.zero[0])):
                     cell.loop([x._replace(is_vector=False) for x in self._terms], self.expressions, term)
+
+    def _hand_on(self, cell: Lanes, term: Lanes) -> None:
+        """Move a cell's gradient to the factors of one term."""
+        gradient = self.gradient(cell)
+        self.clear_gradient(cell, self.statement.out)
+        self._set_flag(cell, self.statement.out, False)
+        for access in self.statement.factors:
+            with self.code.when(self._has_gradient(term, access).compare("eq", 0)):
+                self.clear_gradient(term, access)
+            self._set_flag(term, access, True)
+            self.add_gradient(term, access, gradient)
+
+    def _has_gradient(self, lanes: Lanes, access: Access) -> Value:
+        is_marked = access.array in self.scope.nest.marked
+        return lanes.load(access, [self._flags(access) if is_marked else self._gradients(access)])[0].compare("ne", 0)
+
+    def _set_flag(self, lanes: Lanes, access: Access, value: bool) -> None:
+        if access.array in self.scope.nest.marked:
+            lanes.update(access, [self._flags(access)], [self.code.constant(value, BYTE)], lambda _, new: new)
+
+    def _flags(self, access: Access) -> Buffer:
+        return self.code.buffer(("flags", access.array), BYTE)
 
     def _taken_gradient(self, lanes: Lanes) -> Value:
         """The cell's gradient. A recomputed product uses the same place again at the next step."""
         gradient = self.gradient(lanes)
         if self.out.is_recomputed:
-            self.clear_gradient(lanes)
+            self.clear_gradient(lanes, self.statement.out)
         return gradient
 
     def _each_cell(self, write: Callable[[Lanes], None]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..rules import Affine, Lookup
 from .blocks import Blocks
-from .code import FLOAT, INT, LANES, Function, Module
+from .code import FLOAT, INT, LANES, Function, Module, Value, Variable
 from .lanes import Scope
 from .matrices import MatrixProduct, as_matrix_product
 from .nest import EXAMPLE, FIRST, STOP, Clear, Loop, Nest, Node, Phase, Tasks, statements_in, walk
@@ -38,6 +38,8 @@ class _Writer:
     def __init__(self, code: Function, nest: Nest, phase: Phase, numbers: Numbers, backward: bool) -> None:
         self._code, self._nest, self._phase, self._numbers, self._backward = code, nest, phase, numbers, backward
         self._products = matrix_products(nest, phase)
+        #: For each chart, the number of elements of the examples at hand that have been cleared.
+        self._cleared: dict[str, Variable] = {}
 
     def write(self) -> None:
         scope = Scope(self._code, self._nest)
@@ -50,8 +52,10 @@ class _Writer:
 
     def _body(self, body: Sequence[Node], scope: Scope, context: list[Affine]) -> None:
         """`context` is what the enclosing loops make true."""
-        for node in body if self._backward else ():
-            if isinstance(node, Statement) and self._nest.arrays[node.out.array].is_recomputed:
+        for node in body:
+            if isinstance(node, Clear) and node.row is None:
+                self._cleared[node.array] = Variable(self._code.constant(0, INT))
+            if self._backward and isinstance(node, Statement) and self._nest.arrays[node.out.array].is_recomputed:
                 self._statement(node, scope, context).forward()
         for node in body[:: -1 if self._backward else 1]:
             if isinstance(node, Loop):
@@ -110,20 +114,26 @@ class _Writer:
             first = last = scope.value(Affine.of(EXAMPLE))
         elif array.examples is not None:
             first, last = scope.value(Affine.of(FIRST)), scope.value(Affine.of(STOP)) - 1
+        begin, end = self._uncleared(clear, scope)
+        origin, whole = code.argument(("origin", clear.array)), (end - begin) & -LANES
         with code.count(first, last) as example:
-            length = code.argument(("example size", clear.array))
-            start = example * length
-            if clear.row is not None and array.window is not None:
-                length = code.argument(("stride", clear.array, array.window.axis))
-                start = start + (scope.value(clear.row) & array.window.rows - 1) * length
-            whole = length & -LANES
-            for low, high, lanes in (start, start + whole, LANES), (start + whole, start + length, 1):
-                with code.count(low, high - 1, lanes) as place:
+            start = example * code.argument(("example size", clear.array)) - origin
+            for low, high, lanes in (begin, begin + whole, LANES), (begin + whole, end, 1):
+                with code.count(start + low, start + high - 1, lanes) as place:
                     for plane, value in enumerate(self._numbers.zero):
-                        buffer = code.buffer(("plane", clear.array, plane)).moved(
-                            code.argument(("origin", clear.array)) * -1
-                        )
-                        buffer.store(place, code.constant(value, FLOAT, lanes))
+                        code.buffer(("plane", clear.array, plane)).store(place, code.constant(value, FLOAT, lanes))
+
+    def _uncleared(self, clear: Clear, scope: Scope) -> tuple[Value, Value]:
+        """The range of each example's elements that is to be cleared now."""
+        array, cleared = self._nest.arrays[clear.array], self._cleared[clear.array]
+        begin, end = cleared.get(), self._code.argument(("example size", clear.array))
+        if clear.row is not None:
+            row, stride = scope.value(clear.row), self._code.argument(("stride", clear.array, array.row_axis))
+            if array.window is not None:
+                return (begin := (row & array.window.rows - 1) * stride), begin + stride
+            end = ((row + 1) * stride).at_most(end).at_least(begin)
+        cleared.set(end)
+        return begin, end
 
 
 def _limits_in(statement: Statement, variable: int, context: Sequence[Affine]) -> list[Affine]:

@@ -1,0 +1,71 @@
+"""Memory for charts. A fresh page costs about as much as the loops that fill it, so blocks are used again."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import thresholds
+from ..limits import cache_limit
+from ..solve import Array
+from ..util import remembered
+
+# The elements in a line of the cache.
+_LINE = 8
+
+
+class _Spares:
+    """The blocks that no tensor uses. Any thread may return one at any time, so each step is one atomic operation."""
+
+    def __init__(self) -> None:
+        self.nbytes = min(thresholds.SPARE_BYTES, cache_limit() // 4)
+        self._blocks: deque[Array] = deque()
+
+    def take(self, elements: int) -> Array:
+        with suppress(IndexError):
+            for _ in range(len(self._blocks)):
+                if elements <= len(block := self._blocks.popleft()) <= 4 * elements:
+                    return block
+                self._blocks.append(block)
+        return np.empty(elements + elements // 2)  # the next batch may be larger, and untouched pages cost nothing
+
+    def give_back(self, block: Array) -> None:
+        if block.nbytes <= self.nbytes:
+            self._blocks.append(block)
+        with suppress(IndexError):
+            while sum(x.nbytes for x in self._blocks.copy()) > self.nbytes:
+                self._blocks.popleft()
+
+
+class _Lease:
+    """What the tensors in a block keep alive."""
+
+    def __init__(self, block: Array) -> None:
+        self.__array_interface__ = block.__array_interface__
+
+
+@remembered
+def _spares() -> _Spares:
+    return _Spares()
+
+
+def borrow(sizes: Sequence[int], zeroed: bool = False) -> Sequence[Tensor]:
+    """Vectors of float64, each at the start of a cache line. Their memory is used again once they are all freed."""
+    if not sizes:
+        return ()
+    padded = [-(-size // _LINE) * _LINE for size in sizes]
+    if 8 * (total := sum(padded)) < thresholds.LEAST_SPARE_BYTES:
+        whole = torch.empty(total, dtype=torch.float64, device="cpu")
+    else:
+        lease = _Lease(block := _spares().take(total + _LINE))
+        weakref.finalize(lease, _spares().give_back, block).atexit = False
+        skipped = -lease.__array_interface__["data"][0] // 8 % _LINE
+        whole = torch.from_numpy(np.asarray(lease)[skipped : skipped + total])
+    spans = [length for size, span in zip(sizes, padded, strict=True) for length in (size, span - size)]
+    return (whole.zero_() if zeroed else whole).split_with_sizes(spans)[::2]
