@@ -36,6 +36,7 @@ from .query import (
     SumProduct,
     entropy,
     expected_counts,
+    explain,
     marginals,
     sample,
     sum_product,
@@ -43,7 +44,7 @@ from .query import (
     viterbi,
 )
 from .semiring import BoolSemiring, LogSemiring, MinPlusSemiring, RealSemiring, Semiring, ViterbiSemiring
-from .tensor import PatternedTensor, cat, einsum, einsum_argmax, explain, stack
+from .tensor import PatternedTensor, cat, einsum, einsum_argmax, stack
 from .transform import (
     conjoin_hrgs,
     factorize_fgg,

@@ -18,6 +18,14 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compiled_code_folder(tmp_path_factory):
+    """Keeps compiled loops out of the home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATTERNED_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
+        yield
+
+
 @pytest.fixture
 def command(capsys):
     """Run the `patterned` command in this process; gives (status, stdout, stderr)."""

@@ -59,16 +59,18 @@ class Program:
     """Stages that compute some nonterminals' storage from that of the terminals."""
 
     stages: Sequence[TensorStage]
+    #: For each stage, the strong components of nonterminals that it computes.
+    components: Sequence[Sequence[Sequence[str]]]
     #: The pattern of each terminal, and of each result of a stage.
     patterns: Mapping[str, Pattern]
     #: Each terminal, with a recursion that it feeds, if any.
     weights: Mapping[str, str | None]
-    #: For some recursive nonterminals, why they are listed although loops would suit their size.
+    #: Why no loops were tried, if none were. Otherwise, for each recursion that they cannot order, the reason.
+    declined: str | None
     reasons: Mapping[str, str]
 
     def __str__(self) -> str:
-        notes = [f"{brief(name)} is listed, since {reason}" for name, reason in self.reasons.items()]
-        return "\n".join([*map(str, self.stages), *notes])
+        return "\n".join(map(str, self.stages))
 
     @cached_property
     def cost(self) -> Cost:

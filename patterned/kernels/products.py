@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -116,7 +117,14 @@ def _tile_kernel(argument: bool) -> Callable[..., None]:
 _max_tile, _arg_max_tile = _tile_kernel(False), _tile_kernel(True)
 
 
-@numba.njit(cache=True, nogil=True)
+def _cached_if_possible(function: Any) -> Any:
+    with suppress(RuntimeError):  # Numba has found no folder that it can write
+        function.enable_caching()
+    return function
+
+
+@_cached_if_possible
+@numba.njit(nogil=True)
 def _panels(a: Array, b: Array, out: Array, where: Array, argument: bool, width: int, first: int, last: int) -> None:
     """Fill a range of panels, a panel being `width` columns of one matrix of the batch."""
     _, height, depth = a.shape
@@ -166,7 +174,8 @@ def _power_of_two_code(typing_context: Any, exponent: Any) -> Any:
 _power_of_two: Any = intrinsic(_power_of_two_code)
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+@_cached_if_possible
+@numba.njit(nogil=True, fastmath={"contract"})
 def _exponential_rows(
     a: Array,
     b: Array,

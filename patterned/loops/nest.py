@@ -94,6 +94,9 @@ class Phase(NamedTuple):
     #: The arrays that several examples read, so that each thread needs a gradient of its own.
     shared: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        return "\n".join([f"threads share {self.examples}"] * (self.examples is not None) + list(_lines(self.body, "")))
+
 
 class Nest(NamedTuple):
     arrays: Mapping[str, Array]
@@ -103,10 +106,7 @@ class Nest(NamedTuple):
     uses_matrices: bool
 
     def __str__(self) -> str:
-        lines = []
-        for phase in self.phases:
-            lines += [f"threads share {phase.examples}"] * (phase.examples is not None) + list(_lines(phase.body, ""))
-        return "\n".join(lines)
+        return "\n".join(map(str, self.phases))
 
     def nodes(self) -> Iterator[Node]:
         return (node for phase in self.phases for node in walk(phase.body))

@@ -16,11 +16,10 @@ from .. import thresholds
 from ..engine import Cost, Run, Tensors, TensorStage, refuse_bad_weights
 from ..limits import check_memory
 from ..pattern import Indices, Pattern, transfer
-from ..rules import Tables
+from ..rules import Tables, count_terms, terms_formula
 from ..semiring import BuiltinSemiring
 from .compiled import Arguments, Compiled, run_all
 from .convert import from_planes, in_memory_order, in_tensor_order, numbers_for, to_planes
-from .cost import formula, operations
 from .layout import Layout, lay_out, scratch_shapes
 from .memory import borrow
 from .nest import FIRST, STOP
@@ -54,8 +53,13 @@ class Loops(TensorStage):
     way = "loops"
 
     def __str__(self) -> str:
-        lines = str(self.compiled.nest).splitlines()
-        return "\n  ".join([f"{self.way}:", *lines, f"terms: at most {formula(self.compiled, self.sizes)}"])
+        arrays, lines = self.compiled.nest.arrays, []
+        for phase, own in zip(self.compiled.nest.phases, self.compiled.statements, strict=True):
+            names = dict.fromkeys(x.out.array for x in own)
+            heading = ", ".join([name for name in names if arrays[name].kind == "chart"] or names)
+            lines.append(f"{heading}: {self.way}, at most {terms_formula((x.space for x in own), self.sizes)}")
+            lines += [f"  {line}" for line in str(phase).splitlines()]
+        return "\n".join(lines)
 
     def check(self) -> None:
         self.compiled.nest.check()
@@ -185,7 +189,7 @@ class Loops(TensorStage):
 
     @cached_property
     def _operations(self) -> list[int]:
-        return [operations(statements, self.sizes) for statements in self.compiled.statements]
+        return [count_terms((x.space for x in own), self.sizes) for own in self.compiled.statements]
 
     def _arguments(self, planes: Mapping[str, Sequence[Tensor]]) -> Arguments:
         """Those that are the same for every phase and thread."""

@@ -23,7 +23,7 @@ from .simplify import drop_unneeded, fuse_chains
 from .slots import assign_slots
 from .stages import build_stages
 from .tabulate import tabulate
-from .ways import Job, Segment, choose_ways, wants_loops
+from .ways import Job, Segment, choose_ways, wants_loops, why_not_loops
 
 Pass = Callable[[Any], Any]
 
@@ -86,11 +86,12 @@ def _program(
     job: Job, components: Sequence[Sequence[str]], looped: Collection[str], reasons: Mapping[str, str] | None = None
 ) -> Program:
     stages, patterns = [], dict(job.patterns)
-    for segment in choose_ways(job, components, looped):
+    for segment in (segments := choose_ways(job, components, looped)):
         stages.append(plan_segment(segment._replace(patterns=patterns)))
         patterns = patterns | dict(stages[-1].patterns)
     fed = job.rules.recursions_fed(components)
-    return Program(stages, patterns, {name: fed.get(name) for name in job.patterns}, reasons or {})
+    weights = {name: fed.get(name) for name in job.patterns}
+    return Program(stages, [x.components for x in segments], patterns, weights, why_not_loops(job), reasons or {})
 
 
 def _last_form(segment: Segment) -> TensorStage:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .. import thresholds
 from ..errors import PatternedError, brief
 from ..pattern import Pattern, Table
-from ..rules import RuleSet, Tables
+from ..rules import RuleSet, Tables, count_terms
 from .layout import worth_blocks
 
 #: The last two are the listed way with its layout forced: no axis dense, or every axis that can be.
@@ -68,13 +68,23 @@ def check_way(way: str | None) -> None:
 
 
 def wants_loops(job: Job) -> bool:
-    """Whether to try loops: for index arithmetic or look-ups, in few rules with many terms."""
+    return why_not_loops(job) is None
+
+
+def why_not_loops(job: Job) -> str | None:
+    """Loops are tried for index arithmetic or look-ups, in few rules with many terms."""
     rules = job.rules
-    if job.way is not None or not job.is_native or len(rules.rules) > thresholds.LOOP_RULES:
-        return job.way == "loops" and job.is_native
+    if not job.is_native:
+        return "the semiring is not a built-in one"
+    if job.way is not None:
+        return None if job.way == "loops" else "another way was asked for"
+    if len(rules.rules) > thresholds.LOOP_RULES:
+        return f"there are more than {thresholds.LOOP_RULES} rules"
     if not rules.has_expressions:
-        return False
-    return sum(prod([job.sizes[size] for size in rule.variables]) for rule in rules.rules) >= thresholds.LOOP_TERMS
+        return "no rule has index arithmetic, a look-up or a condition"
+    if count_terms([rule.variables for rule in rules.rules], job.sizes) < thresholds.LOOP_TERMS:
+        return "the job is too small to repay compiling"
+    return None
 
 
 def choose_ways(job: Job, components: Sequence[Sequence[str]], looped: Collection[str] = ()) -> list[Segment]:

@@ -17,7 +17,7 @@ from ..errors import FormatError, PatternedError, PatternedWarning, brief
 from ..grammar import Bound, as_weights
 from ..limits import MAX_AXIS_SIZE, MAX_TABLE_ENTRY
 from ..pattern import Indices
-from ..rules import Lookup, Tables, cells_where, lookups_in, value_of, variables_in
+from ..rules import Affine, Lookup, Tables, as_affine, cells_where, lookups_in, value_of, variables_in
 from ..tensor import PatternedTensor, as_patterned
 from .bounds import free_lengths
 from .lengths import Axis
@@ -206,14 +206,24 @@ def _check_position(position: Position, length: int, sizes: Mapping[str, int], t
 
 
 def _within_range(resolved: Resolved, name: str, table: Indices, sizes: Mapping[str, int]) -> Indices:
-    """A table whose arithmetic cannot overflow. An entry beyond every axis falls off just as well when it is cut."""
+    """A table whose arithmetic cannot overflow. Huge entries, such as hashes, can be compared or fall off an axis."""
     if not table.size or -MAX_TABLE_ENTRY <= table.min() <= table.max() <= MAX_TABLE_ENTRY:
         return table
-    conditions = [condition for rule in resolved.rules.rules for condition in rule.conditions]
-    relations = {x.relation for x in conditions if any(y.table == name for y in lookups_in([x.difference]))}
-    if ">=" in relations or max(sizes.values(), default=0) > MAX_TABLE_ENTRY // 2:
+    rules = resolved.rules.rules
+    uses = [x for rule in rules for index in rule.indices if _has(x := as_affine(index), name)]
+    uses += [x for rule in rules for y in lookups_in(rule.indices) for z in y.indices if _has(x := as_affine(z), name)]
+    equalities = {x.difference for rule in rules for x in rule.conditions if x.relation != ">="}
+    lookups = [sum(isinstance(atom, Lookup) for atom, _ in x.terms) for x in uses]
+    if all(x in equalities and count == len(x.terms) for x, count in zip(uses, lookups, strict=True)):
+        return table  # equality survives wrapping round
+    conditions = {x.difference for rule in rules for x in rule.conditions}
+    if max(lookups) > 1 or conditions.intersection(uses) or max(sizes.values(), default=0) > MAX_TABLE_ENTRY // 2:
         raise resolved.tensors[name].place.error(f"{name} holds numbers beyond ±{MAX_TABLE_ENTRY:,}; renumber them")
-    return table if relations else table.clip(-MAX_TABLE_ENTRY, MAX_TABLE_ENTRY)  # equality survives wrapping round
+    return table.clip(-MAX_TABLE_ENTRY, MAX_TABLE_ENTRY)
+
+
+def _has(expression: Affine, table: str) -> bool:
+    return any(isinstance(atom, Lookup) and atom.table == table for atom, _ in expression.terms)
 
 
 def _slip(resolved: Resolved, axis: Axis, shift: int, borrower: Axis) -> str:

@@ -3,6 +3,7 @@
 from .decode import sample, viterbi
 from .evaluation import Evaluation, evaluate, prepare
 from .expectations import entropy, expected_counts, marginals
+from .explain import explain
 from .inference import Inference, TableModel
 from .linear import solve_linear
 from .module import GrammarModule
@@ -17,6 +18,7 @@ __all__ = [
     "entropy",
     "evaluate",
     "expected_counts",
+    "explain",
     "labels_in_order",
     "marginals",
     "prepare",

@@ -1,6 +1,7 @@
 """The compiler's input. A `RuleSet` is immutable, hashable and printable, and keeps its index expressions."""
 
 from .cells import Cells, Tables, cells_where, value_of
+from .cost import count_terms, terms_formula
 from .indices import Affine, Atom, Condition, Index, Lookup, as_affine, lookups_in, show_index, variables_in
 from .rule import Reference, Rule
 from .ruleset import RuleSet
@@ -18,8 +19,10 @@ __all__ = [
     "Tables",
     "as_affine",
     "cells_where",
+    "count_terms",
     "lookups_in",
     "show_index",
+    "terms_formula",
     "value_of",
     "variables_in",
 ]

@@ -3,11 +3,12 @@
 from .argmax import einsum_argmax
 from .core import to_tensor
 from .einsum import einsum, in_semiring
-from .explain import explain
+from .explain import Explanation, explain
 from .joining import cat, stack
 from .tensor import Nonphysical, PatternedTensor, as_patterned
 
 __all__ = [
+    "Explanation",
     "Nonphysical",
     "PatternedTensor",
     "as_patterned",

@@ -1,0 +1,66 @@
+"""How a grammar would be solved, without solving it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+from .. import tensor
+from ..engine import Program
+from ..grammar import FGG, bound_rules
+from ..limits import format_bytes
+from ..rules import RuleSet, terms_formula
+from ..semiring import Semiring
+from .sum_product import prepare_with
+
+_COMPONENTS_SHOWN = 20
+
+
+@dataclass(frozen=True, repr=False)
+class GrammarExplanation:
+    #: The ways of running that are taken, in order.
+    ways: list[str]
+    operations: int
+    peak_bytes: int
+    #: Each component with its way and its cost, and then its loops or the reason why it has none.
+    lines: list[str]
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.lines, f"{self.operations:,} operations, about {format_bytes(self.peak_bytes)}"])
+
+
+@overload
+def explain(fgg: FGG, /, *, semiring: Semiring | None = None, way: str | None = None) -> GrammarExplanation: ...
+@overload
+def explain(
+    *arguments: Any, semiring: Semiring | None = None, memory_budget: float | None = None
+) -> tensor.Explanation: ...
+def explain(*arguments: Any, **options: Any) -> GrammarExplanation | tensor.Explanation:
+    """The plan of `sum_product` for a grammar, or of `einsum` for any other arguments. Options are theirs."""
+    if len(arguments) != 1 or not isinstance(arguments[0], FGG):
+        return tensor.explain(*arguments, **options)
+    bound = bound_rules(arguments[0])
+    program = prepare_with(bound, **options).program
+    summary = program.summary()
+    lines = list(_lines(program, bound.rules, bound.sizes))
+    return GrammarExplanation(summary.ways, summary.operations, summary.bytes, lines)
+
+
+def _lines(program: Program, rules: RuleSet, sizes: Mapping[str, int]) -> Iterator[str]:
+    for stage, components in zip(program.stages, program.components, strict=True):
+        if stage.way == "loops":
+            yield from str(stage).splitlines()
+            continue
+        own = [component for component in components if component[0] in rules.nonterminals]
+        for component in own[-_COMPONENTS_SHOWN:]:
+            spaces = (rule.variables for name in component for rule in rules.of(name))
+            yield f"{_names(component)}: {stage.way}, at most {terms_formula(spaces, sizes)}"
+            if rules.is_recursive(component) and (reason := program.reasons.get(component[0], program.declined)):
+                yield f"  no loops, since {reason}"
+        if len(own) > _COMPONENTS_SHOWN:
+            yield f"and {len(own) - _COMPONENTS_SHOWN:,} earlier components: {stage.way}"
+
+
+def _names(component: Sequence[str]) -> str:
+    return ", ".join(component[:_COMPONENTS_SHOWN]) + ", …" * (len(component) > _COMPONENTS_SHOWN)

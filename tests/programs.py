@@ -1,0 +1,199 @@
+"""Random programs in the whole notation, and their sums term by term. The sums use nothing of the library."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+SIZES = ("B", "N", "M", "S", "E", "D")
+#: Each table's shape, and the range of its entries, given the sizes and the position along the last axis.
+TABLES = {
+    "state": (["N"], lambda sizes, _: (-1, sizes["S"])),
+    "word": (["B", "N"], lambda sizes, _: (-1, sizes["S"])),
+    "source": (["E"], lambda sizes, _: (-1, sizes["S"])),
+    "target": (["E"], lambda sizes, _: (-1, sizes["S"])),
+    "next": (["S"], lambda sizes, _: (-1, sizes["S"])),
+    "jump": (["N"], lambda sizes, _: (-2, 3)),
+    "step": (["N"], lambda sizes, _: (1, 3)),
+    "mask": (["N"], lambda sizes, _: (0, 2)),
+    "length": (["B"], lambda sizes, _: (-1, sizes["N"])),
+    "earlier": (["N"], lambda sizes, position: (-1, position)),
+    "later": (["N"], lambda sizes, position: (position + 1, sizes["N"]) if position + 1 < sizes["N"] else (-1, 0)),
+}
+RANGES = {"b": "B", "i": "N", "k": "N", "j": "M", "l": "M", "s": "S", "r": "S", "q": "S", "e": "E", "d": "D"}
+
+
+@dataclass
+class Line:
+    """`lhs += (one of the alternatives) * factors if conditions`. A mention is a name with its indices as text."""
+
+    lhs: tuple
+    factors: list = field(default_factory=list)
+    conditions: list = field(default_factory=list)
+    alternatives: list = field(default_factory=list)
+
+    def __str__(self):
+        parts = [f"({' + '.join(map(shown, self.alternatives))})"] * bool(self.alternatives)
+        product = " * ".join(parts + list(map(shown, self.factors))) or "one"
+        return f"{shown(self.lhs)} += {product}" + f" if {' and '.join(self.conditions)}" * bool(self.conditions)
+
+    @property
+    def products(self):
+        return [[alternative, *self.factors] for alternative in self.alternatives] or [self.factors]
+
+
+def shown(mention):
+    name, indices = mention
+    return f"{name}[{','.join(indices)}]" if indices else name
+
+
+def variables_of(text):
+    return sorted(set(re.findall(r"\b[a-z]\b", text)))
+
+
+class Program:
+    """Some charts, whose cells are ordered along `i`, then along `j`, and then by chart, so that none needs itself."""
+
+    def __init__(self, random):
+        self.random, self.shapes, self.lines = random, {}, []
+        self.axes = [axis for axis, chance in zip("bijs", (0.5, 1, 0.55, 0.5), strict=True) if random.random() < chance]
+        self.signs = {axis: random.choice([1, 1, -1]) for axis in "ij"}
+        self.charts = ["X", "Y", "W"][: random.choice([1, 1, 2, 3])]
+        for chart in self.charts:
+            self.shapes[chart] = [RANGES[axis] + "+1" * (axis in "ij" and random.random() < 0.4) for axis in self.axes]
+        kept = self.pick(["b"], ["b"], [], self.axes) if "b" in self.axes else self.pick([], [], self.axes)
+        self.shapes["Z"] = [RANGES[axis] for axis in kept]
+        ends = {"i": ["-1", "0", "N-1", "i", "length[b]" if "b" in self.axes else "i"], "j": ["-1", "0", "j"]}
+        read = [axis if axis in kept else self.pick(*ends.get(axis, [axis])) for axis in self.axes]
+        self.add(Line(("Z", kept), [(self.charts[-1], read)]))
+        for number, chart in enumerate(self.charts):
+            starts = {axis: ["0" if self.signs[axis] > 0 else "-1", axis, "i"] for axis in "ij"}
+            self.add(Line((chart, [self.pick(*starts.get(axis, [axis])) for axis in self.axes])))
+            for _ in range(random.randint(1, 3)):
+                self.add(self.recursion(number))
+        body = "\n".join(map(str, self.lines))
+        self.tables = [name for name in TABLES if f"{name}[" in body]
+        self.shapes |= {name: TABLES[name][0] for name in self.tables}
+        self.text = "".join(f"shape {shown(item)}\n" for item in self.shapes.items() if item[1]) + body
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def recursion(self, number):
+        written = {axis: axis + self.pick("", "", "+1") if axis in "ij" else axis for axis in self.axes}
+        if "s" in written:
+            written["s"] = self.pick("s", "s", "s", "target[e]")
+        line = Line((self.charts[number], list(written.values())))
+        if self.random.random() < 0.2:
+            line.alternatives = [self.earlier(number, written, line.conditions) for _ in range(2)]
+        line.factors = [
+            self.earlier(number, written, line.conditions) for _ in range(self.pick(1, 1, 2) - bool(line.alternatives))
+        ]
+        extra = ["mask[i]", "state[i] != state[i-1]", "2*i != N", "jump[i] <= 1", "state[i] == state[N-1-i]"]
+        extra += ["i-2 <= j <= i+1", "i <= j", "i+j < N+1", "j == 2*i", "j != i"] * ("j" in written)
+        line.conditions += [self.pick(*extra)] * (self.random.random() < 0.3)
+        return line
+
+    def earlier(self, number, written, conditions):
+        """A mention of a cell that comes before the one written."""
+        read, chart = dict(written), self.random.randrange(len(self.charts))
+        axis = self.pick("i", "i", *["j"] * 2 * ("j" in written), *[None] * (chart < number))
+        if axis is not None:
+            rising, other = self.signs[axis] > 0, "k" if axis == "i" else "l"
+            steps = ["1", "1", "1", "2", "d+1", "2*d+1", "step[i]"]
+            moves = [written[axis] + re.sub(r"^|\+", "-" if rising else "+", step) for step in steps]
+            by_table = [("earlier[i]" if rising else "later[i]")] * (written[axis] == "i")
+            read[axis] = self.pick(*moves, other, *by_table)
+            conditions += [f"{other} {'<' if rising else '>'} {written[axis]}"] * (read[axis] == other)
+        if axis == "i" and "j" in read:
+            read["j"] = self.pick("j", "j", "j-1", "j+1", "l", "j+jump[i]", "M-1-j", "0")
+        if "s" in read:
+            read["s"] = self.pick("s", "r", "r", "q", "source[e]", "next[s]", "next[state[i]]")
+        return self.charts[chart], list(read.values())
+
+    def add(self, line):
+        """Give a line weights, in which each of its variables stands alone."""
+        variables = variables_of(str(line))
+        self.random.shuffle(variables)
+        states = [x for x in variables if x in "srq"]
+        groups = [states, [x for x in variables if x not in states]]
+        if self.random.random() < 0.5:
+            cut = self.random.randint(0, len(variables))
+            groups = [variables[:cut], variables[cut:]]
+        for group in groups:
+            lookups = ["state[i]"] * ("i" in variables) + ["word[b,i]"] * ({"b", "i"} <= set(variables))
+            looked_up = [self.pick(*lookups)] if lookups and self.random.random() < 0.25 else []
+            if group or looked_up or self.random.random() < 0.5:
+                name = f"w{len(self.shapes)}"
+                self.shapes[name] = [RANGES[x] for x in group] + ["S"] * len(looked_up)
+                line.factors.append((name, group + looked_up))
+        self.lines.append(line)
+
+    def inputs(self, sizes, rng):
+        """Tables, and positive weights among which are some zeros."""
+        found = {}
+        for name, shape in self.shapes.items():
+            lengths = [eval(length, dict(sizes)) for length in shape]
+            if name in self.tables:
+                entries = [rng.integers(*TABLES[name][1](sizes, at[-1])) for at in np.ndindex(*lengths)]
+                found[name] = np.array(entries, np.int64).reshape(lengths)
+            elif name.startswith("w"):
+                found[name] = np.array(rng.uniform(0.3, 1.2, lengths) * (rng.random(lengths) > 0.05))
+        return found
+
+    def brute_force(self, sizes, inputs, best):
+        """For each cell of Z, the sum of its derivations or the best one, with the expected uses of each weight."""
+        lengths = {name: [eval(length, dict(sizes)) for length in shape] for name, shape in self.shapes.items()}
+        terms = {}
+        for line in self.lines:
+            for factors in line.products:
+                for lhs, *cells in _terms([line.lhs, *factors], line.conditions, lengths, sizes, inputs):
+                    terms.setdefault(lhs, []).append(cells)
+
+        @cache
+        def total(cell):
+            if cell[0] in inputs:
+                return float(inputs[cell[0]][cell[1]]), Counter([cell])
+            parts = [list(map(total, cells)) for cells in terms.get(cell, ())]
+            products = [(weight, own) for own in parts if (weight := math.prod(value for value, _ in own))]
+            products = sorted(products, key=lambda x: x[0])[-1:] if best else products
+            value, uses = sum(weight for weight, _ in products), Counter()
+            for weight, own in products:
+                for _, counts in own:
+                    uses.update({used: count * weight / value for used, count in counts.items()})
+            return value, uses
+
+        return {at: total(("Z", at)) for at in np.ndindex(*lengths["Z"])}
+
+
+class _Table:
+    def __init__(self, values):
+        self.values = values
+
+    def __getitem__(self, at):
+        if np.min(at) < 0:
+            raise IndexError
+        return int(self.values[at])
+
+
+def _terms(mentions, conditions, lengths, sizes, inputs):
+    """The cells of each term. The notation's indices and conditions are Python's too, but for numbers from the end."""
+    cells = [
+        (name, [str(length - 1) if x == "-1" else x for x, length in zip(indices, lengths[name], strict=True)])
+        for name, indices in mentions
+    ]
+    text = "[" + ",".join(f"({name!r}, ({''.join(x + ',' for x in indices)}))" for name, indices in cells) + "]"
+    term = compile(f"{text} if {' and '.join(conditions) or True} else None", "term", "eval")
+    variables = variables_of(text + " ".join(conditions))
+    scope = sizes | {name: _Table(values) for name, values in inputs.items()}
+    for values in itertools.product(*(range(sizes[RANGES[x]]) for x in variables)):
+        try:
+            found = eval(term, scope, dict(zip(variables, values, strict=True)))
+        except IndexError:
+            continue
+        if found and all(0 <= x < n for name, at in found for x, n in zip(at, lengths[name], strict=True)):
+            yield found
