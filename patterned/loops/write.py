@@ -10,7 +10,7 @@ from .code import FLOAT, INT, LANES, Function, Module, Value, Variable
 from .lanes import Scope
 from .matrices import MatrixProduct, as_matrix_product
 from .nest import EXAMPLE, FIRST, STOP, Clear, Loop, Nest, Node, Phase, Tasks, statements_in, walk
-from .numbers import Numbers
+from .numbers import Numbers, Reals
 from .polyhedra import Polyhedron, pruned
 from .statements import Statement, coefficient
 from .terms import Terms
@@ -37,7 +37,7 @@ def task_lists(nest: Nest) -> list[Tasks]:
 class _Writer:
     def __init__(self, code: Function, nest: Nest, phase: Phase, numbers: Numbers, backward: bool) -> None:
         self._code, self._nest, self._phase, self._numbers, self._backward = code, nest, phase, numbers, backward
-        self._products = matrix_products(nest, phase)
+        self._products = {} if numbers == Reals(careful=True) else matrix_products(nest, phase)
         #: For each chart, the number of elements of the examples at hand that have been cleared.
         self._cleared: dict[str, Variable] = {}
 
