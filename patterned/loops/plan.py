@@ -11,6 +11,7 @@ from .arrange import arrange
 from .expose import Outline, expose
 from .factor import factor
 from .nest import Nest
+from .order import Unordered
 from .phases import find_phases
 from .statements import Statement, statement_of
 from .support import find_supports, within_supports
@@ -38,11 +39,13 @@ def plan_nest(rules: RuleSet, variant: Variant) -> Nest:
     statements = [statement_of(rule, rules, known) for chart in variant.charts for rule in rules.of(chart)]
     supports = find_supports(statements, {chart: len(rules.shapes[chart]) for chart in variant.charts})
     statements = [x for statement in statements if (x := within_supports(statement, supports)) is not None]
-    statements, partials = _factored(statements, variant.uses_matrices)
+    factored, partials = _factored(statements, variant.uses_matrices)
     shapes = {**rules.shapes, **partials}
-    ordered = find_phases(
-        statements, shapes, partials, variant.uses_matrices, variant.outputs if variant.streams else None
-    )
+    how = shapes, partials, variant.uses_matrices, variant.outputs if variant.streams else None
+    try:
+        ordered = find_phases(factored, *how)
+    except Unordered:  # a partial product can lack the axis that orders its rule
+        ordered = find_phases(statements, *how)
     arrays, phases = arrange(ordered, shapes, partials, supports, variant.outputs)
     return Nest(arrays, {table: shapes[table] for table in sorted(rules.tables)}, phases, variant.uses_matrices)
 

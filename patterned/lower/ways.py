@@ -38,7 +38,7 @@ class Job(NamedTuple):
         """What a plan other than loops depends on, besides the rules."""
         tables = tuple([(name, Table(table)) for name, table in self.tables.items()])
         sizes, patterns = tuple(self.sizes.items()), self.patterns
-        return tuple(self.targets), self.way, sizes, tuple(patterns), tuple(patterns.values()), tables
+        return tuple(self.targets), self.way, self.is_native, sizes, tuple(patterns), tuple(patterns.values()), tables
 
 
 class Segment(NamedTuple):
