@@ -71,6 +71,8 @@ LOOP_RULES = 100
 
 #: A pattern's offset up to this is compiled in, where it can order a recurrence. A larger one is an argument.
 COMPILED_OFFSET = 8
+#: The search for a time for each statement can grow exponentially, so a larger recursion is listed instead.
+STATEMENTS_TIMED_APART = 16
 #: How many valid times for a loop are compared.
 TIMES_COMPARED = 8
 #: What filling a vector lane by lane costs, in loads of a whole one.

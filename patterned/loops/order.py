@@ -59,11 +59,38 @@ def order(statements: Sequence[Statement], examples: Mapping[str, int], depth: i
         own = [statements[number] for number in members]
         if not inner:
             body += own
-        elif (times := best_times(own, inner, examples)) is not None:
-            body.append(Loop(-1 - depth, order([at_time(x, times, depth) for x in own], examples, depth + 1)))
         else:
-            body.append(_tasks(own, [tuple({x.factor: None for x in inner if x.reader == n}) for n in members]))
+            body.append(_recursion(dict(zip(members, own, strict=True)), inner, examples, depth))
     return body
+
+
+def _recursion(
+    own: Mapping[int, Statement], found: Sequence[Dependence], examples: Mapping[str, int], depth: int
+) -> Node:
+    """The first that can be had: a loop with a time for each array, tasks, or a time for each statement."""
+    statements = list(own.values())
+    if (times := best_times(statements, found, examples)) is not None:
+        return Loop(-1 - depth, order([at_time(x, times, depth) for x in statements], examples, depth + 1))
+    try:
+        return _tasks(statements, [tuple({x.factor: None for x in found if x.reader == number}) for number in own])
+    except Unordered:
+        if len(own) > thresholds.STATEMENTS_TIMED_APART or (apart := _times_apart(own, found, examples)) is None:
+            raise
+    timed = [at_time(x, {x.out.array: apart[str(number)]}, depth) for number, x in own.items()]
+    return Loop(-1 - depth, order(timed, examples, depth + 1))
+
+
+def _times_apart(
+    own: Mapping[int, Statement], found: Sequence[Dependence], examples: Mapping[str, int]
+) -> Times | None:
+    """Times by the statements' numbers. They can order a chart that grows both ways from its diagonal, say."""
+
+    def renamed(statement: Statement, number: int) -> Statement:
+        return statement._replace(out=statement.out._replace(array=str(number)))
+
+    found = [x._replace(written=renamed(x.written, x.writer), reading=renamed(x.reading, x.reader)) for x in found]
+    axes = {str(number): examples[x.out.array] for number, x in own.items() if x.out.array in examples}
+    return best_times([renamed(x, number) for number, x in own.items()], found, axes)
 
 
 def dependences(statements: Sequence[Statement]) -> list[Dependence]:

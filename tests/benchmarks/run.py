@@ -20,6 +20,8 @@ ROOT = Path(__file__).resolve().parent.parent.parent
 PAGE = ROOT / "docs" / "benchmarks.md"
 # Each section's module, and the outside data that it needs.
 SECTIONS = {
+    "recurrence_speed": ["checks/recurrences.py"],
+    "recurrence_scaling": [],
     "grammar_speed": ["checks/grammar_speed.py"],
     "grammar_scaling": [],
     "kernels": [],

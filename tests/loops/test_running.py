@@ -198,3 +198,22 @@ def test_any_table_gives_the_listed_answer_or_our_error(seed):
             torch.testing.assert_close(module["loops"](**tensors).to_dense(), expected, rtol=1e-9, atol=0)
             answered += 1
     assert answered
+
+
+@pytest.mark.parametrize("semiring", [pt.RealSemiring(), LOG], ids=str)
+def test_a_chart_that_grows_both_ways_from_its_diagonal(semiring):
+    text = """
+    Z += Whole[0,-1]
+    Whole[h,h] += one
+    Arc[h,m] += Whole[h,k] * Whole[m,k+1] * w[h,m] if h <= k < m
+    Arc[h,m] += Whole[h,k+1] * Whole[m,k] * w[h,m] if m <= k < h
+    Whole[h,e] += Arc[h,m] * Whole[m,e] if h < m <= e
+    Whole[h,e] += Arc[h,m] * Whole[m,e] if e <= m < h
+    """
+    n = 12
+    w = torch.full((n + 1, n + 1), semiring.one, dtype=torch.float64, requires_grad=True)
+    fgg = pt.parse_fgg(text, w=w)
+    assert pt.explain(fgg, semiring=semiring, way="loops").ways == ["loops"]
+    z = semiring.to_logs(pt.sum_product(fgg, semiring=semiring, way="loops").to_dense())
+    assert z.exp().item() == pytest.approx(math.comb(3 * n, n) / (2 * n + 1), rel=1e-13)  # the projective trees
+    assert torch.autograd.grad(z, w)[0].sum(0).tolist() == pytest.approx([0] + [1] * n)  # each word has one head
