@@ -1,21 +1,64 @@
 """Sharing independent pieces of work among threads. Kernels release the GIL."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from __future__ import annotations
 
+import ctypes
+import threading
+from collections.abc import Callable
+
+import numpy as np
 import torch
 
 from .. import thresholds
+
+# How often, in seconds, a caller that waits for its threads looks for Ctrl-C on platforms where waiting blocks it.
+_PATIENCE = 0.2
+_TEAM_MEMBER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+# Torch's OpenMP threads spin for a while after each of its operations, so any others would wait for a core.
+_RUN_TEAM = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
 def in_threads(work: Callable[[int, int], None], count: int, terms: int) -> None:
     """Call `work(first, last)` on runs that cover `range(count)`, on as many of torch's threads as `terms` repay."""
     threads = max(1, min(torch.get_num_threads(), count, terms // thresholds.TERMS_PER_THREAD))
-    if threads == 1:
-        work(0, count)
-        return
-    bounds = [count * thread // threads for thread in range(threads + 1)]
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = pool.map(work, bounds[1:-1], bounds[2:])
-        work(0, bounds[1])
-        list(others)
+    side_by_side(lambda share, _: work(count * share // threads, count * (share + 1) // threads), threads)
+
+
+def side_by_side(work: Callable[[int, int], None], shares: int, is_long: bool = False) -> None:
+    """Call `work(share, flag)` for each share at once. It should return soon after the int64 at `flag` is set.
+
+    Python handles Ctrl-C only between its own instructions, so during a long run this thread only waits.
+    """
+    flag, waiting, errors = np.zeros(1, np.int64), iter(range(shares)), list[BaseException]()
+
+    def member(_: object = None) -> None:
+        try:
+            for share in waiting:
+                work(share, flag.ctypes.data)
+        except BaseException as error:
+            flag[0] = 1
+            errors.append(error)
+
+    if shares == 1 and not is_long:
+        member()
+    elif _RUN_TEAM is not None and not is_long:
+        _RUN_TEAM(_TEAM_MEMBER(member), None, shares, 0)
+    else:
+        _wait_for([threading.Thread(target=member) for _ in range(shares)], flag)
+    if errors:
+        raise errors[0]
+
+
+def _wait_for(threads: list[threading.Thread], flag: np.ndarray) -> None:
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            while thread.is_alive():
+                thread.join(_PATIENCE)
+    except BaseException:
+        flag[0] = 1
+        for thread in threads:  # their memory must outlive them
+            if thread.ident is not None:
+                thread.join()
+        raise

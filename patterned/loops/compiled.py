@@ -1,9 +1,8 @@
-"""A nest with its machine code, and running that code on threads."""
+"""A nest with its machine code."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -19,8 +18,6 @@ Arguments = Mapping[Hashable, int]
 
 # About what a nest and its machine code take for each statement.
 _STATEMENT_BYTES = 2**16
-# How often, in seconds, a caller that waits for its threads looks for Ctrl-C on platforms where waiting blocks it.
-_PATIENCE = 0.2
 
 
 class Kernel:
@@ -62,26 +59,3 @@ def log_reader() -> Kernel:
     for source in "float", FLOAT:
         write_from_logs(module, source, 2 * LANES)
     return Kernel(module)
-
-
-def run_all(jobs: Sequence[Callable[[int], None]], is_long: bool) -> None:
-    """Run jobs side by side. Each is given the address of a flag, and must return soon after that is set.
-
-    Python handles Ctrl-C only between its own instructions, so during a long run this thread only waits.
-    """
-    interrupt = np.zeros(1, np.int64)
-    threads = [threading.Thread(target=job, args=(interrupt.ctypes.data,)) for job in jobs[0 if is_long else 1 :]]
-    try:
-        for thread in threads:
-            thread.start()
-        if not is_long:
-            jobs[0](interrupt.ctypes.data)
-        for thread in threads:
-            while thread.is_alive():
-                thread.join(_PATIENCE)
-    except BaseException:
-        interrupt[0] = 1
-        for thread in threads:  # their memory must outlive them
-            if thread.ident is not None:
-                thread.join()
-        raise

@@ -7,11 +7,15 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from ..kernels.threads import in_threads
 from ..semiring import BuiltinSemiring
 from .compiled import Arguments, log_reader
 from .memory import borrow
 from .nest import Array
 from .numbers import EXPONENT_UNIT, Extended, Numbers, Reals, Scores
+
+# An exp takes as long as this many terms of a matrix product.
+_TERMS_PER_EXP = 64
 
 
 def numbers_for(semiring: BuiltinSemiring) -> Numbers:
@@ -38,13 +42,14 @@ def to_planes(x: Tensor, semiring: BuiltinSemiring) -> Sequence[Tensor]:
         return [x if x.dtype == torch.float64 and x.is_contiguous() else borrow([x.numel()])[0].view(x.shape).copy_(x)]
     logs = (x if x.dtype == torch.float32 else x.double()).contiguous()
     mantissas, exponents = planes = borrow([logs.numel()] * 2)
-    addresses: Arguments = {
-        "logs": logs.data_ptr(),
-        "mantissas": mantissas.data_ptr(),
-        "exponents": exponents.data_ptr(),
-    }
     name = "from_float_logs" if logs.dtype == torch.float32 else "from_double_logs"
-    log_reader().call(name, {"count": logs.numel(), **addresses})
+    reader, tensors = log_reader(), {"logs": logs, "mantissas": mantissas, "exponents": exponents}
+
+    def convert(first: int, stop: int) -> None:
+        addresses: Arguments = {key: own.data_ptr() + first * own.element_size() for key, own in tensors.items()}
+        reader.call(name, {"count": stop - first, **addresses})
+
+    in_threads(convert, logs.numel(), _TERMS_PER_EXP * logs.numel())
     return planes
 
 

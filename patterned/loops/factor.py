@@ -12,6 +12,9 @@ from ..rules import Affine, lookups_in, variables_in
 from .polyhedra import Polyhedron
 from .statements import Access, Statement, is_within
 
+#: What the name of each partial product begins with.
+PARTIAL_MARK = "<"
+
 
 class _Elimination(NamedTuple):
     """The factors, by number, that have some summed variables, and the other variables that the sum depends on."""
@@ -90,6 +93,8 @@ def _split(statement: Statement, choice: _Elimination, name: str) -> tuple[State
 
 def _without_idle_lookups(partial: Statement) -> Statement:
     """Without the bounds on other factors' look-ups, which the reader checks, and which would rule out matrices."""
+    if any(access.array.startswith(PARTIAL_MARK) for access in partial.factors):  # it is set only within such bounds
+        return partial
     own = set(lookups_in(index for access in partial.factors for index in access.indices))
     summed = set(partial.summed)
     needed = (x for x in partial.bounds if own.issuperset(lookups_in([x])) or summed.intersection(variables_in([x])))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import count
 from typing import NamedTuple
 
 from ..rules import RuleSet
 from .arrange import arrange
 from .expose import Outline, expose
-from .factor import factor
+from .factor import PARTIAL_MARK, factor
 from .nest import Nest
 from .order import Unordered
 from .phases import find_phases
@@ -39,7 +39,7 @@ def plan_nest(rules: RuleSet, variant: Variant) -> Nest:
     statements = [statement_of(rule, rules, known) for chart in variant.charts for rule in rules.of(chart)]
     supports = find_supports(statements, {chart: len(rules.shapes[chart]) for chart in variant.charts})
     statements = [x for statement in statements if (x := within_supports(statement, supports)) is not None]
-    factored, partials = _factored(statements, variant.uses_matrices)
+    factored, partials = _factored(statements, rules.shapes, variant.uses_matrices)
     shapes = {**rules.shapes, **partials}
     how = shapes, partials, variant.uses_matrices, variant.outputs if variant.streams else None
     try:
@@ -51,10 +51,10 @@ def plan_nest(rules: RuleSet, variant: Variant) -> Nest:
 
 
 def _factored(
-    statements: Sequence[Statement], for_matrices: bool
+    statements: Sequence[Statement], taken: Collection[str], for_matrices: bool
 ) -> tuple[list[Statement], dict[str, tuple[str, ...]]]:
     """The statements after `factor`, and the shape of each partial product."""
-    names = (f"<{number}>" for number in count(1))
+    names = (name for number in count(1) if (name := f"{PARTIAL_MARK}{number}>") not in taken)
     groups = [factor(statement, names, for_matrices) for statement in statements]
     shapes = {x.out.array: tuple(x.sizes[v] for v in x.out.variables) for group in groups for x in group[:-1]}
     return [statement for group in groups for statement in group], shapes

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,12 @@ from torch import Tensor
 
 from .. import thresholds
 from ..engine import Cost, Run, Tensors, TensorStage, refuse_bad_weights
+from ..kernels.threads import side_by_side
 from ..limits import check_memory
 from ..pattern import Indices, Pattern, transfer
 from ..rules import Tables, count_terms, terms_formula
 from ..semiring import BuiltinSemiring
-from .compiled import Arguments, Compiled, run_all
+from .compiled import Arguments, Compiled
 from .convert import from_planes, in_memory_order, in_tensor_order, numbers_for, to_planes
 from .layout import Layout, lay_out, scratch_shapes
 from .memory import borrow
@@ -162,7 +163,7 @@ class Loops(TensorStage):
                 own |= {("scratch", *key): block.data_ptr(), ("scratch stride", *key): shapes[key][1]}
             kernel.call(f"phase{number}", own)
 
-        run_all([partial(run, thread) for thread in range(threads)], is_long=terms > thresholds.INTERRUPTIBLE_TERMS)
+        side_by_side(run, threads, is_long=terms > thresholds.INTERRUPTIBLE_TERMS)
         for parts in private:
             for name, part in zip(shared, parts, strict=False):
                 (gradients or {})[name].add_(part)

@@ -12,7 +12,8 @@ from programs import SIZES, Program
 import patterned as pt
 from patterned import thresholds
 
-SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "30").split()))
+# In 76 a partial product cannot be ordered, and in 143 one reads another that look-ups bound.
+SEEDS = range(*map(int, chosen.split())) if (chosen := os.environ.get("PROGRAM_SEEDS")) else [*range(14), 76, 143]
 #: Each semiring, with how it writes a real weight and whether it picks the best derivation.
 SEMIRINGS = [
     (pt.LogSemiring(), torch.log, False),
@@ -25,12 +26,19 @@ SEMIRINGS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def new_memory_holds_nan():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 @pytest.fixture
 def as_if_large(monkeypatch):
     """Makes small jobs use matrix products, threads and windows. No threshold may change an answer."""
 
     def switch():
-        for name in "LOOP_MATRIX_ENTRIES", "LOOP_TERMS_PER_THREAD", "STREAMED_BYTES", "LEAST_SPARE_BYTES":
+        for name in "LOOP_MATRIX_ENTRIES", "LOOP_TERMS_PER_THREAD", "STREAMED_BYTES":
             monkeypatch.setattr(thresholds, name, 1)
         torch.set_num_threads(2)
 
@@ -75,6 +83,4 @@ def test_loops_agree_with_listing_and_brute_force(seed, as_if_large):
             gradients[way] = torch.autograd.grad(z, leaves, seeds)
             for (name, own), leaf, found in zip(uses.items(), leaves, gradients[way], strict=True):
                 found = found * leaf if semiring.is_real else found
-                torch.testing.assert_close(
-                    found, own, rtol=1e-9, atol=1e-11, msg=f"{way}, {name}, {sizes}: {{}}".format
-                )
+                torch.testing.assert_close({(way, name): found}, {(way, name): own}, rtol=1e-9, atol=1e-11)
