@@ -110,6 +110,8 @@ GROWING_EXPONENT = 0.75
 SHARED_ELEMENTS = 2**15
 #: Copies of a block smaller than this stay in cache, so sharing it must save this many times as much.
 SMALL_SHARED_BLOCK, SMALL_SHARING_PENALTY = 4096, 65
+#: Up to this many numbers, the derivatives of products are multiplied out one by one, which takes the fewest calls.
+LISTED_OTHERS = 2**13
 #: Products of different degrees are padded to one, if that adds no more than this many entries.
 FREE_PADDING = 2048
 #: Otherwise each degree up to this has a matrix of its own, and higher ones go by powers of two.

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..pattern import Indices, Pattern, transfer
 from ..solve import ONE, Solved
+from ..util import remembered
 from . import driver
 from .memory import SCALARS, CellStage, Memory, Rows, Shapes
 from .rounding import resolve_doubts
@@ -123,7 +124,7 @@ class Listing(TensorStage):
     def _load(self, tensors: Tensors, run: Run) -> Memory:
         """A memory that holds the inputs. Under autograd, it stays linked to them."""
         known = tensors | {label: x.storage(run) for label, x in self.constants.items()} if self.constants else tensors
-        scalars = torch.zeros(self.shapes[SCALARS], dtype=run.dtype, device="cpu").numpy()
+        scalars = np.zeros(self.shapes[SCALARS], _numpy_type(run.dtype))
         scalars[ONE] = run.semiring.one
         memory = Memory(self.shapes, scalars, run.device, zeroed=False)
         for labels, slots in self.scalar_inputs:
@@ -132,11 +133,12 @@ class Listing(TensorStage):
                 memory.banks[SCALARS][torch.from_numpy(slots)] = values.to("cpu", run.dtype)
             else:
                 scalars[slots] = (values if values.dtype is run.dtype else values.to(run.dtype)).numpy(force=True)
+        least = np.minimum.reduce(scalars[: self._input_rows[SCALARS]])
         for bank, inputs in self.block_inputs.items():
             parts = [transfer(known[x.label], x.given, x.pattern, run.semiring.zero) for x in inputs]
             parts = [part.to(run.device, run.dtype).reshape(-1, *self.shapes[bank][1:]) for part in parts]
             memory.banks[bank] = torch.cat(parts) if len(parts) > 1 else parts[0].contiguous()
-        least = np.min([scalars.min(), *(memory.banks[bank].detach().amin().item() for bank in self.block_inputs)])
+            least = np.minimum(least, memory.banks[bank].detach().amin().item())
         refuse_bad_weights(tensors, self._input_labels(), float(least), run)
         return memory
 
@@ -163,7 +165,12 @@ class Listing(TensorStage):
                         (label, transfer(cells.bank(bank)[rows].view(pattern.physical_shape), pattern, given, 0))
                     )
         if self.constants:  # their numbers are this stage's own
-            found = [(label, gradient) for label, gradient in found if label not in self.constants]
+            found = [pair for pair in found if pair[0] not in self.constants]
         if run.device.type != "cpu":
             found = [(label, gradient.to(tensors[label].device)) for label, gradient in found]
         return found
+
+
+@remembered
+def _numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
+    return torch.empty(0, dtype=dtype, device="cpu").numpy().dtype

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..errors import PatternedError, brief
 from ..pattern import Pattern
+from ..util import remembered
 from .stage import Run, Stage
 
 #: The name of a tensor, or the number of a constant that the compiler made.
@@ -51,11 +52,16 @@ class Constant(NamedTuple):
 
     def storage(self, run: Run) -> Tensor:
         """By doubling, since `times` can be far beyond any dtype."""
-        total = one = torch.full((), run.semiring.one, dtype=run.dtype, device=run.device)
+        total = one = _number(run.semiring.one, run.dtype, run.device)
         for bit in bin(self.times)[3:]:
             total = run.semiring.add(total, total)
             total = run.semiring.add(total, one) if bit == "1" else total
-        return total.expand(self.pattern.physical_shape)
+        return total.expand(shape) if (shape := self.pattern.physical_shape) else total
+
+
+@remembered
+def _number(value: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.full((), value, dtype=dtype, device=device)
 
 
 def refuse_bad_weights(tensors: Tensors, labels: Iterable[Label], least: float, run: Run) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 from ..errors import PatternedError, brief
@@ -96,7 +97,7 @@ class HRG(LabelTables):
 
     def all_rules(self) -> list[HRGRule]:
         """Every rule, grouped by left side."""
-        return [rule for rules in self._rules.values() for rule in rules]
+        return list(chain.from_iterable(self._rules.values()))
 
     def copy(self) -> Self:
         """A grammar with its own copies of the rules."""

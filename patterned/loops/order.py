@@ -137,7 +137,7 @@ def best_times(
 
 def _components(count: int, found: Sequence[Dependence]) -> list[list[int]]:
     needs = [[x.writer for x in found if x.reader == reader] for reader in range(count)]
-    return list(map(sorted, strong_components(needs, range(count))))
+    return list(map(sorted, strong_components(count, needs.__getitem__, range(count))))
 
 
 def _open_axes(array: str, statements: Sequence[Statement], examples: Mapping[str, int]) -> list[int]:

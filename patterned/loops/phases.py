@@ -40,7 +40,7 @@ def find_phases(
         for name in arrays
     ]
     waiting, phases = list(statements), []
-    for members in strong_components(reads, range(len(arrays))):
+    for members in strong_components(len(arrays), reads.__getitem__, range(len(arrays))):
         own = [arrays[number] for number in sorted(members)]
         mine, waiting = [x for x in waiting if x.out.array in own], [x for x in waiting if x.out.array not in own]
         streamed = None if streamed_but is None else _streamed(own, mine, waiting, partials, streamed_but)

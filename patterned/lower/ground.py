@@ -16,6 +16,7 @@ from ..engine import SCALARS, Label
 from ..limits import check_memory
 from ..pattern import GrowingJoin, Indices, Pattern, Relation, listed, pack_rows, support, unpack_rows
 from ..solve import ONE, Monomials
+from ..util import remembered
 from .circuit import Bank, Cells, Circuit, Placement, Signature
 from .network import Network, Product, Result, Variables
 
@@ -285,13 +286,22 @@ def _pairs(uses: Sequence[_Use], product: Product) -> Sequence[tuple[int, int, f
     """As `pair_up`. Many rules have just two factors, and leave it no choice."""
     if len(uses) == 2:
         return [(0, 1, frozenset())]
+    operands = [(x.listed, x.dense, None if x.support.cells.growing else len(x.support.cells.rows)) for x in uses]
+    return _best_pairs(tuple(operands), product.out, tuple(product.sizes))
+
+
+@remembered
+def _best_pairs(
+    operands: tuple[tuple[Variables, Variables, int | None], ...], out: Variables, sizes: tuple[int, ...]
+) -> Sequence[tuple[int, int, frozenset[int]]]:
+    """Each operand is its listed and its dense variables, and its number of cells unless that still grows."""
     estimates = []
-    for known, listed_variables, dense in uses:
-        room, growing = prod([product.sizes[variable] for variable in listed_variables]), known.cells.growing
-        density = room ** (thresholds.GROWING_EXPONENT - 1) if growing else len(known.cells.rows) / room
-        estimates.append(Estimate(frozenset(listed_variables + dense), density, growing))
-    all_listed = {variable for use in uses for variable in use.listed}
-    return pair_up(Problem(estimates, frozenset(product.out), product.sizes, all_listed))
+    for listed_variables, dense, cells in operands:
+        room = prod([sizes[variable] for variable in listed_variables])
+        density = room ** (thresholds.GROWING_EXPONENT - 1) if cells is None else cells / room
+        estimates.append(Estimate(frozenset(listed_variables + dense), density, cells is None))
+    all_listed = {variable for listed_variables, _, _ in operands for variable in listed_variables}
+    return pair_up(Problem(estimates, frozenset(out), sizes, all_listed))
 
 
 def _check_products(count: int) -> None:

@@ -76,8 +76,8 @@ def _components(count: int, readers: Indices, read: Indices) -> tuple[Indices, I
     successors = successor_lists(len(cells), *np.divmod(edges[run_starts(edges)], max(1, len(cells))))
     levels, components = [0] * len(cells), [0] * len(cells)
     level_of = levels.__getitem__
-    for index, members in enumerate(strong_components(successors, range(len(cells)))):
-        below = successors[members[0]] if len(members) == 1 else [x for member in members for x in successors[member]]
+    for index, members in enumerate(strong_components(len(cells), successors, range(len(cells)))):
+        below = successors(members[0]) if len(members) == 1 else [x for member in members for x in successors(member)]
         height = 1 + max(map(level_of, below), default=0)
         for member in members:
             levels[member], components[member] = height, index

@@ -154,10 +154,10 @@ def _in_semiring(
     for name, x in weights.items():
         if name not in rules.terminals:
             storage[name] = x.physical
-        elif x.default != zero or x.physical.dtype is torch.bool:
-            storage[name], patterns[name] = in_semiring(x, semiring)
+        elif x.default == zero and (physical := x.physical).dtype is not torch.bool:
+            storage[name], patterns[name] = physical, x.pattern
         else:
-            storage[name], patterns[name] = x.physical, x.pattern
+            storage[name], patterns[name] = in_semiring(x, semiring)
     return storage, patterns
 
 

@@ -66,7 +66,8 @@ class RuleSet:
 
     def components(self, targets: Iterable[str]) -> list[list[str]]:
         """The nonterminals that the targets need, in strong components, dependencies first."""
-        found = strong_components(self._successors, [self._numbers[target] for target in targets])
+        roots = [self._numbers[target] for target in targets]
+        found = strong_components(len(self._numbers), self._successors.__getitem__, roots)
         return [[self.nonterminals[number] for number in members] for members in found]
 
     def is_recursive(self, component: Sequence[str]) -> bool:

@@ -65,7 +65,7 @@ def _irreducible_parts(system: System) -> list[Indices]:
             break
         alive = wider
     successors = successor_lists(system.size, rows[alive[columns]], columns[alive[columns]])
-    return [np.array(members) for members in strong_components(successors, np.flatnonzero(alive).tolist())]
+    return [np.array(members) for members in strong_components(system.size, successors, np.flatnonzero(alive).tolist())]
 
 
 def _solve_parts(task: _Task, parts: list[Indices]) -> Outcome:

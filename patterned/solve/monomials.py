@@ -72,12 +72,30 @@ class Monomials:
             matrices.append(Padded(group, entries, with_one[entries]))
         return matrices
 
+    @cached_property
+    def _others(self) -> Indices | None:
+        """A column for each entry of `factors`: the others of its monomial, and then ones. None if that is large."""
+        most = int(self.degrees.max(initial=1))
+        if most * len(self.factors) > thresholds.LISTED_OTHERS:
+            return None
+        starts, depth = self.starts.repeat(self.degrees), np.arange(max(1, most - 1))[:, None]
+        entries = starts + depth + (starts + depth >= np.arange(len(self.factors)))
+        return np.where(depth + 1 < self.degrees.repeat(self.degrees), self.factors.take(entries, mode="clip"), ONE)
+
     def sums(self, values: Array, semiring: BuiltinSemiring) -> Array:
         """The value of each of `outs`."""
         return semiring.plus.reduceat(products(values[self.factors], self.starts, semiring), self.sum_starts)
 
     def leave_one_out(self, values: Array, semiring: BuiltinSemiring) -> Array:
-        """For each entry of `factors`, the product of the others in its monomial: a prefix times a suffix."""
+        """For each entry of `factors`, the product of the others in its monomial."""
+        if (places := self._others) is None:
+            return self._prefixes_times_suffixes(values, semiring)
+        result = semiring.times.reduce(columns := values[places])
+        if math.isnan(np.add.reduce(result)):  # zero met infinity
+            result[(columns == semiring.zero).any(0)] = semiring.zero
+        return result
+
+    def _prefixes_times_suffixes(self, values: Array, semiring: BuiltinSemiring) -> Array:
         result = np.empty(len(self.factors) + 1, values.dtype)
         for _, entries, factors in self.padded:
             if len(factors) <= 2:  # nothing to multiply

@@ -1,7 +1,6 @@
 """Algorithms on graphs whose nodes are the integers from 0."""
 
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +8,8 @@ from numpy.typing import NDArray
 from .. import thresholds
 
 Indices = NDArray[np.int64]
+#: Gives the targets of a node's edges.
+Successors = Callable[[int], Iterable[int]]
 
 
 class DisjointSets:
@@ -34,11 +35,11 @@ class DisjointSets:
         self._parent[self.find(b)] = self.find(a)
 
 
-def successor_lists(count: int, sources: Indices, targets: Indices) -> list[list[int]]:
-    """For each node, the targets of its edges."""
-    ends = np.bincount(sources, minlength=count).cumsum().tolist()
+def successor_lists(count: int, sources: Indices, targets: Indices) -> Successors:
+    """Each list is made when it is asked for. One for each node would keep the garbage collector busy."""
+    starts = [0, *np.bincount(sources, minlength=count).cumsum().tolist()]
     flat = targets[sources.argsort(kind="stable")].tolist()
-    return [flat[start:end] for start, end in pairwise([0, *ends])]
+    return lambda node: flat[starts[node] : starts[node + 1]]
 
 
 def reachable(count: int, sources: Indices, targets: Indices, roots: Indices) -> NDArray[np.bool_]:
@@ -63,36 +64,37 @@ def reachable(count: int, sources: Indices, targets: Indices, roots: Indices) ->
     return seen
 
 
-def strong_components(successors: Sequence[Sequence[int]], roots: Iterable[int]) -> list[list[int]]:
+def strong_components(count: int, successors: Successors, roots: Iterable[int]) -> Iterator[list[int]]:
     """Tarjan's components of what `roots` reach, each after those it depends on, in the order popped."""
-    finished = len(successors) + 1
-    low = [0] * len(successors)
-    components: list[list[int]] = []
+    finished, low = count + 1, [0] * count
     open_nodes: list[int] = []
     for root in roots:
         if low[root]:
             continue
         open_nodes.append(root)
         low[root] = 1
-        path = [(root, 1, iter(successors[root]))]
+        path = [(root, 1, iter(successors(root)))]
         while path:
             node, number, rest = path[-1]
+            least = low[node]
             for successor in rest:
-                reached = low[successor]
-                if not reached:
-                    open_nodes.append(successor)
-                    low[successor] = len(open_nodes)
-                    path.append((successor, len(open_nodes), iter(successors[successor])))
-                    break
-                if reached < low[node]:
-                    low[node] = reached
+                if (reached := low[successor]) < least:
+                    if not reached:
+                        open_nodes.append(successor)
+                        low[node], low[successor] = least, len(open_nodes)
+                        path.append((successor, len(open_nodes), iter(successors(successor))))
+                        break
+                    least = reached
             else:
                 path.pop()
-                if low[node] == number:
-                    components.append(open_nodes[number - 1 :][::-1])
+                if least < number:
+                    low[node], low[path[-1][0]] = least, min(least, low[path[-1][0]])
+                elif number == len(open_nodes):
+                    low[node] = finished
+                    yield [open_nodes.pop()]
+                else:
+                    members = open_nodes[number - 1 :][::-1]
                     del open_nodes[number - 1 :]
-                    for member in components[-1]:
+                    for member in members:
                         low[member] = finished
-                elif low[node] < low[path[-1][0]]:
-                    low[path[-1][0]] = low[node]
-    return components
+                    yield members

@@ -38,7 +38,7 @@ def test_graph_searches_agree_with_scipy(seed, count, degree):
     sources, targets = np.random.default_rng(seed).integers(count, size=(2, int(degree * count)))
     graph = csr_array((np.ones(len(sources)), (sources, targets)), (count, count))
     assert np.array_equal(reachable(count, sources, targets, np.array([0])), shortest_path(graph, indices=0) < np.inf)
-    found = strong_components(successor_lists(count, sources, targets), range(count))
+    found = list(strong_components(count, successor_lists(count, sources, targets), range(count)))
     labels = connected_components(graph, connection="strong")[1]
     assert sorted(map(sorted, found)) == sorted(np.flatnonzero(labels == label).tolist() for label in set(labels))
     rank = {node: number for number, members in enumerate(found) for node in members}
