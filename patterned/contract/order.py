@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import random
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import combinations
 from math import inf, prod
@@ -34,24 +34,24 @@ class Problem:
     operands: Sequence[Estimate]
     output: frozenset[int]
     sizes: Mapping[int, int] | Sequence[int]
-    listed: Collection[int] = ()
+    listed: Set[int] = frozenset()
 
     def size(self, letters: Iterable[int]) -> float:
         return prod(map(self.sizes.__getitem__, letters), start=1.0)
 
     def product(self, a: Estimate, b: Estimate, kept: frozenset[int]) -> tuple[Estimate, float]:
         """An estimate of a product that keeps the given letters, and of its cost."""
-        both = a.letters | b.letters
-        terms = self.size(both) * a.density * b.density
-        room = self.size(kept)
-        result = Estimate(kept, min(1.0, terms / room) if room else 1.0, a.recursive or b.recursive)
+        length, listed, both = self.sizes.__getitem__, self.listed, a.letters | b.letters
+        density = a.density * b.density
+        terms, room = prod(map(length, both), start=1.0) * density, prod(map(length, kept), start=1.0)
+        result = Estimate(kept, terms / room if terms < room else 1.0, a.recursive or b.recursive)
         moved = room * result.density
-        rows = self.size(both.intersection(self.listed)) * a.density * b.density
-        for operand in a, b:
-            if operand.letters.isdisjoint(self.listed):
-                moved += self.size(operand.letters) * operand.density
+        rows = terms if both <= listed else prod(map(length, both & listed), start=1.0) * density
+        for letters, share, _ in a, b:
+            if letters.isdisjoint(listed):
+                moved += prod(map(length, letters), start=1.0) * share
             else:
-                moved += rows * self.size(operand.letters.difference(self.listed))
+                moved += rows if letters <= listed else rows * prod(map(length, letters - listed), start=1.0)
         cost = terms + thresholds.MOVE_COST * moved + (thresholds.LISTED_ROW_COST * rows if self.listed else 0)
         return result, cost * thresholds.REPEATED_STEP_COST if result.recursive else cost
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import add
@@ -11,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..limits import check_memory
-from ..util import remembered
 from .rows import Indices, ranges, row_keys
 
 #: A name and a length for each column of a relation. Columns of one name must agree in a join.
 Columns = tuple[tuple[int, int], ...]
-#: How to get one packed row from another: for each group of bits, its mask and how far it moves to the left.
-_Moves = list[tuple[int, int]]
+#: How to get one packed row from another: for each distance to the left, the mask of the bits that move so far.
+_Moves = dict[int, int]
 
 
 class SortedRows:
@@ -69,9 +67,9 @@ def pack_rows(columns: Sequence[Indices], lengths: Sequence[int], count: int) ->
 
 
 def unpack_rows(rows: Sequence[int], lengths: Sequence[int]) -> list[Indices]:
-    fields = _fields(tuple(enumerate(lengths))).values()
-    packed = np.array(rows, np.int64 if sum(width for _, width in fields) < 63 else object)
-    return [(packed >> start & (1 << width) - 1).astype(np.int64) for start, width in fields]
+    fields = list(_fields(tuple(enumerate(lengths))).values())[::-1]
+    packed = np.array(rows, object if any(mask >= 2**62 for _, mask in fields) else np.int64)
+    return [((packed & mask) >> start).astype(np.int64) for start, mask in fields]
 
 
 @dataclass(slots=True)
@@ -148,29 +146,37 @@ class GrowingJoin:
 
 def _moved(rows: list[int], moves: _Moves) -> list[int]:
     result = None
-    for mask, shift in moves:
+    for shift, mask in moves.items():
         bits = [(row & mask) << shift for row in rows] if shift >= 0 else [(row & mask) >> -shift for row in rows]
         result = bits if result is None else list(map(add, result, bits))
     return result or [0] * len(rows)
 
 
-@remembered
-def _join_moves(result: Columns, left: Columns, right: Columns) -> list[tuple[_Moves, _Moves]]:
-    """`to_key` and `to_part` for each side."""
-    key, target = _fields(tuple(column for column in left if column in right)), _fields(result)
-    right_only = {name: place for name, place in target.items() if name not in dict(left)}
-    return [(_moves(own, key), _moves(own, part)) for own, part in ((left, target), (right, right_only))]
-
-
-def _moves(columns: Columns, target: dict[int, tuple[int, int]]) -> _Moves:
-    masks: dict[int, int] = defaultdict(int)
-    for name, (start, width) in _fields(columns).items():
+def _join_moves(result: Columns, left: Columns, right: Columns) -> tuple[tuple[_Moves, _Moves], tuple[_Moves, _Moves]]:
+    """`to_key` and `to_part` for each side. A key has the shared columns where the left side has them."""
+    target, ours = _fields(result), _fields(left)
+    shared, left_part, right_key, right_part = 0, dict[int, int](), dict[int, int](), dict[int, int]()
+    for name, (start, mask) in ours.items():
         if name in target:
-            masks[target[name][0] - start] |= (1 << width) - 1 << start
-    return [(mask, shift) for shift, mask in masks.items()]
+            _add_move(left_part, mask, target[name][0] - start)
+    for name, (start, mask) in _fields(right).items():
+        if name in ours:
+            shared |= ours[name][1]
+            _add_move(right_key, mask, ours[name][0] - start)
+        elif name in target:
+            _add_move(right_part, mask, target[name][0] - start)
+    return ({0: shared} if shared else {}, left_part), (right_key, right_part)
+
+
+def _add_move(moves: _Moves, mask: int, shift: int) -> None:
+    moves[shift] = moves.get(shift, 0) | mask
 
 
 def _fields(columns: Columns) -> dict[int, tuple[int, int]]:
-    """The lowest bit and the width of each column."""
-    widths = [(length - 1).bit_length() for _, length in columns]
-    return {name: (sum(widths[number + 1 :]), widths[number]) for number, (name, _) in enumerate(columns)}
+    """The lowest bit and the mask of each column, from the last to the first."""
+    fields, start = {}, 0
+    for name, length in reversed(columns):
+        width = (length - 1).bit_length()
+        fields[name] = start, (1 << width) - 1 << start
+        start += width
+    return fields
