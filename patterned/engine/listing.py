@@ -104,7 +104,9 @@ class Listing(TensorStage):
             if name in gradients and len(rows.slots):
                 cells.add(rows, gradients[name].reshape(-1, *self.shapes[rows.bank][1:]).to(run.dtype))
         driver.backward(self.stages, memo.memory, cells, run, memo.memos)
-        gradients.accumulate(self._input_gradients(cells, values, unwanted, run))
+        found = self._input_gradients(cells, values, unwanted, run)
+        gradients.accumulate((label, found.pop(label)) for label in gradients.keys() & found.keys())
+        gradients.update(found)
 
     def trace(self, values: Tensors, run: Run, memo: _Memo | None) -> _Memo:
         memory = self._load(values, run)
@@ -128,7 +130,7 @@ class Listing(TensorStage):
         scalars[ONE] = run.semiring.one
         memory = Memory(self.shapes, scalars, run.device, zeroed=False)
         for labels, slots in self.scalar_inputs:
-            values = torch.stack([known[label] for label in labels]) if len(labels) > 1 else known[labels[0]]
+            values = torch.stack(list(map(known.__getitem__, labels))) if len(labels) > 1 else known[labels[0]]
             if values.requires_grad and torch.is_grad_enabled():
                 memory.banks[SCALARS][torch.from_numpy(slots)] = values.to("cpu", run.dtype)
             else:
@@ -152,23 +154,19 @@ class Listing(TensorStage):
 
     def _input_gradients(
         self, cells: Memory, tensors: Tensors, unwanted: frozenset[Label], run: Run
-    ) -> list[tuple[Label, Tensor]]:
+    ) -> dict[Label, Tensor]:
         """Each input's gradient, projected onto that input's pattern."""
-        found: list[tuple[Label, Tensor]] = []
+        found: dict[Label, Tensor] = {}
         for labels, slots in self.scalar_inputs:
             if not unwanted.issuperset(labels):
-                found += zip(labels, torch.from_numpy(cells.scalars[slots]).unbind(), strict=True)
+                found.update(zip(labels, torch.from_numpy(cells.scalars[slots]).unbind(), strict=True))
         for bank, inputs in self.block_inputs.items():
             for label, given, pattern, rows in inputs:
                 if label not in unwanted:
-                    found.append(
-                        (label, transfer(cells.bank(bank)[rows].view(pattern.physical_shape), pattern, given, 0))
-                    )
-        if self.constants:  # their numbers are this stage's own
-            found = [pair for pair in found if pair[0] not in self.constants]
-        if run.device.type != "cpu":
-            found = [(label, gradient.to(tensors[label].device)) for label, gradient in found]
-        return found
+                    found[label] = transfer(cells.bank(bank)[rows].view(pattern.physical_shape), pattern, given, 0)
+        for label in self.constants:  # their numbers are this stage's own
+            found.pop(label, None)
+        return found if run.device.type == "cpu" else {label: x.to(tensors[label].device) for label, x in found.items()}
 
 
 @remembered

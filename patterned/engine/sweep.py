@@ -31,6 +31,8 @@ class _Level(NamedTuple):
     outs: Indices
     #: Where `factors` stand among those of the whole sweep.
     entries: slice
+    #: For each of `factors`, the cell that its monomial adds to.
+    targets: Indices
 
 
 @dataclass(frozen=True)
@@ -67,23 +69,23 @@ class ScalarSweep(CellStage):
         multiply, add = semiring.times.reduceat, semiring.plus.reduceat
         try:
             with np.errstate(invalid="raise"):
-                for factors, starts, sum_starts, outs, _ in self._levels:
+                for factors, starts, sum_starts, outs, _, _ in self._levels:
                     terms = multiply(scalars[factors], starts)
                     scalars[outs] = terms if sum_starts is None else add(terms, sum_starts)
         except FloatingPointError:  # zero met infinity
-            for factors, starts, sum_starts, outs, _ in self._levels:
+            for factors, starts, sum_starts, outs, _, _ in self._levels:
                 terms = products(scalars[factors], starts, semiring)
                 scalars[outs] = terms if sum_starts is None else add(terms, sum_starts)
 
     def backward(self, values: Memory, gradients: Memory, run: Run, memo: None) -> None:
         derivatives = self.monomials.derivatives(values.scalars, run.native)
-        grads, targets = gradients.scalars, self.monomials.entry_targets
+        grads = gradients.scalars
         with np.errstate(invalid="raise"):
-            for factors, _, _, _, entries in reversed(self._levels):
+            for factors, _, _, _, entries, targets in reversed(self._levels):
                 try:
-                    flow = grads[targets[entries]] * derivatives[entries]
+                    flow = grads[targets] * derivatives[entries]
                 except FloatingPointError:
-                    flow = times(grads[targets[entries]], derivatives[entries])
+                    flow = times(grads[targets], derivatives[entries])
                 try:
                     np.add.at(grads, factors, flow)
                 except FloatingPointError:  # ∞ − ∞ has been stored as NaN, which is the answer
@@ -103,10 +105,10 @@ class ScalarSweep(CellStage):
 
     @cached_property
     def _levels(self) -> list[_Level]:
-        whole = self.monomials
+        whole, targets = self.monomials, self.monomials.entry_targets
         if len(self.level_starts) == 1:
             sum_starts = whole.sum_starts if len(whole.outs) < len(whole) else None
-            return [_Level(whole.factors, whole.starts, sum_starts, whole.outs, slice(None))]
+            return [_Level(whole.factors, whole.starts, sum_starts, whole.outs, slice(None), targets)]
         term_bounds = np.append(self.level_starts, len(whole))
         entry_bounds = np.append(whole.starts, len(whole.factors))[term_bounds]
         sum_bounds = whole.sum_starts.searchsorted(term_bounds)
@@ -116,7 +118,9 @@ class ScalarSweep(CellStage):
         spans = [[slice(*pair) for pair in pairwise(x.tolist())] for x in (entry_bounds, term_bounds, sum_bounds)]
         for entries, terms, sums in zip(*spans, strict=True):
             adds = sum_starts[sums] if sums.stop - sums.start < terms.stop - terms.start else None
-            levels.append(_Level(whole.factors[entries], starts[terms], adds, whole.outs[sums], entries))
+            levels.append(
+                _Level(whole.factors[entries], starts[terms], adds, whole.outs[sums], entries, targets[entries])
+            )
         return levels
 
 

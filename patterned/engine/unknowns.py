@@ -51,8 +51,10 @@ class Vector:
         return np.concatenate([memory.get(*group) for group in self.groups], dtype=np.float64)
 
     def put(self, memory: Memory, x: Array) -> None:
-        for number, span in enumerate(self._spans):
-            bank, addresses = self.groups[number]
+        if len(self.groups) == 1:
+            memory.put(*self.groups[0], x)
+            return
+        for (bank, addresses), span in zip(self.groups, self._spans, strict=True):
             memory.put(bank, addresses, x[span])
 
     def get_traced(self, memory: Memory) -> Tensor:

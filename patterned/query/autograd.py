@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
+from operator import not_
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -35,7 +37,7 @@ class _Computed(NamedTuple):
             tensors.update(self.results)
             gradients = Tensors()
             gradients.accumulate((name, x) for name, x in zip(evaluation.targets, seeds, strict=True) if x is not None)
-            gradients.unwanted = frozenset([name for name, needed in zip(names, self.needs, strict=True) if not needed])
+            gradients.unwanted = frozenset(compress(names, map(not_, self.needs)))
             evaluation.program.backward(tensors, gradients, evaluation.settings, self.memos)
             found: MaybeTensors = list(map(gradients.get, names))
         else:

@@ -150,11 +150,11 @@ def _in_semiring(
     weights: Mapping[str, PatternedTensor], rules: RuleSet, semiring: Semiring
 ) -> tuple[dict[str, Tensor], dict[str, Pattern]]:
     """The storage of all weights, and for those that the rules read, a pattern outside which they are zero."""
-    storage, patterns, zero = {}, {}, semiring.zero
+    storage, patterns, zero, terminals, boolean = {}, {}, semiring.zero, rules.terminals, torch.bool
     for name, x in weights.items():
-        if name not in rules.terminals:
+        if name not in terminals:
             storage[name] = x.physical
-        elif x.default == zero and (physical := x.physical).dtype is not torch.bool:
+        elif x.default == zero and (physical := x.physical).dtype is not boolean:
             storage[name], patterns[name] = physical, x.pattern
         else:
             storage[name], patterns[name] = in_semiring(x, semiring)

@@ -136,4 +136,4 @@ def _damped_step(equations: Equations, point: Point, residual: Array, options: O
 def _relative(change: Array, size: Array) -> Change:
     ratios = np.abs(change) / (size + _TINIEST)
     worst = int(ratios.argmax())
-    return Change(float(ratios[worst]), worst)
+    return Change(ratios.item(worst), worst)
