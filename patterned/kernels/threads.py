@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from array import array
 from collections.abc import Callable
 
-import numpy as np
 import torch
 
 from .. import thresholds
@@ -29,12 +29,12 @@ def side_by_side(work: Callable[[int, int], None], shares: int, is_long: bool = 
 
     Python handles Ctrl-C only between its own instructions, so during a long run this thread only waits.
     """
-    flag, waiting, errors = np.zeros(1, np.int64), iter(range(shares)), list[BaseException]()
+    flag, waiting, errors = array("q", [0]), iter(range(shares)), list[BaseException]()
 
     def member(_: object = None) -> None:
         try:
             for share in waiting:
-                work(share, flag.ctypes.data)
+                work(share, flag.buffer_info()[0])
         except BaseException as error:
             flag[0] = 1
             errors.append(error)
@@ -49,7 +49,7 @@ def side_by_side(work: Callable[[int, int], None], shares: int, is_long: bool = 
         raise errors[0]
 
 
-def _wait_for(threads: list[threading.Thread], flag: np.ndarray) -> None:
+def _wait_for(threads: list[threading.Thread], flag: array[int]) -> None:
     try:
         for thread in threads:
             thread.start()

@@ -134,8 +134,11 @@ class Buffer:
     tag: str
 
     def moved(self, offset: Number) -> Buffer:
-        index = offset if isinstance(offset, Value) else self.address.code.constant(offset, INT)
-        return Buffer(self.address.like(f"getelementptr {self.scalar}, {self.address}, {index}"), self.scalar, self.tag)
+        if not isinstance(offset, Value):
+            return self.moved(self.address.code.constant(offset, INT)) if offset else self
+        return Buffer(
+            self.address.like(f"getelementptr {self.scalar}, {self.address}, {offset}"), self.scalar, self.tag
+        )
 
     def load(self, offset: Number, lanes: int = 1) -> Value:
         code = self.address.code

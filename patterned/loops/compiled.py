@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Hashable, Mapping
 from functools import cached_property
-
-import numpy as np
 
 from ..kernels.jit import Library
 from ..util import remembered
@@ -29,8 +28,8 @@ class Kernel:
 
     def call(self, name: str, arguments: Arguments) -> None:
         """Arguments that only the module's other functions read may be left out."""
-        table = np.array([arguments.get(key, 0) for key in self._keys], np.int64)
-        self._functions[name](table.ctypes.data)
+        table = array("q", [arguments.get(key, 0) for key in self._keys])
+        self._functions[name](table.buffer_info()[0])
 
 
 class Compiled:

@@ -8,7 +8,7 @@ from .code import FLAG, FLOAT, INT, LANES, Buffer, Function, Module, Value, Vari
 
 #: Rows of the right operand and of the result are read and written up to a multiple of this many elements.
 PADDING = 4 * LANES
-_TILE_ROWS, _TILE_VECTORS = 4, 2
+_TILE_ROWS, _TILE_VECTORS = 6, 2
 
 
 class Matrix(NamedTuple):
@@ -47,8 +47,13 @@ def _write(module: Module) -> None:
             for place, total in zip(own, row, strict=True):
                 out.store(place, total.get())
 
-    tiled = rows & -_TILE_ROWS
-    with code.count(zero, columns - 1, LANES * _TILE_VECTORS) as start, code.count(zero, tiled - 1, _TILE_ROWS) as top:
-        tile(top, start, _TILE_ROWS, _TILE_VECTORS)
-    with code.count(zero, columns - 1, PADDING) as start, code.count(tiled, rows - 1) as top:
-        tile(top, start, 1, PADDING // LANES)
+    # A panel of the right operand stays in the first cache while all rows pass, those that fill no tile included.
+    tiled = rows - rows.binary("srem", _TILE_ROWS)
+    with code.when(rows > 1), code.count(zero, columns - 1, LANES * _TILE_VECTORS) as start:
+        with code.count(zero, tiled - 1, _TILE_ROWS) as top:
+            tile(top, start, _TILE_ROWS, _TILE_VECTORS)
+        for height in range(1, _TILE_ROWS):
+            with code.when((rows - tiled).compare("eq", height)):
+                tile(tiled, start, height, _TILE_VECTORS)
+    with code.when(rows.compare("eq", 1)), code.count(zero, columns - 1, PADDING) as start:
+        tile(zero, start, 1, PADDING // LANES)

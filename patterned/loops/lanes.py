@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ..rules import Affine, Atom, Condition, Lookup, as_affine, lookups_in, variables_in
-from .code import INT, LANES, Buffer, Function, Value, Variable
+from .code import BYTE, INT, LANES, Buffer, Function, Value, Variable
 from .nest import Nest
 from .ranges import Range, step_along
 from .statements import Access, coefficient
 
 _RELATIONS = {">=": "ge", "==": "eq", "!=": "ne"}
+_FLAGS_AT_ONCE = 32
 
 
 class Scope:
@@ -59,15 +60,28 @@ class Scope:
                 others.append(tighter(others.pop(), others.pop()))
         return lows[0], highs[0]
 
-    def address(self, access: Access) -> Value:
-        array, total = self.nest.arrays[access.array], self.code.constant(0, INT)
+    def cell(self, access: Access, planes: Sequence[Buffer]) -> list[Buffer]:
+        """Each plane, moved to a cell. The last axis is a step of its own, so that LLVM sees which cells adjoin."""
+        array, row, position = self.nest.arrays[access.array], self.code.constant(0, INT), self.code.constant(0, INT)
         for axis in array.order:
             position = self.value(access.indices[axis])
             if array.window is not None and array.window.axis == axis:
                 position = position & array.window.rows - 1
-            step = 1 if axis == array.order[-1] else self.code.argument(("stride", access.array, axis))
-            total = total + position * step
-        return total
+            if axis != array.order[-1]:
+                row = row + position * self.code.argument(("stride", access.array, axis))
+        return [plane.moved(row).moved(position) for plane in planes]
+
+    def flags(self, access: Access) -> Buffer:
+        return self.code.buffer(("flags", access.array), BYTE)
+
+    def skip_unflagged(self, cell: Access, variable: int, counter: Variable, last: Value) -> None:
+        """Move a loop's counter past whole runs of cells that have no flag set."""
+        with self.code.repeat() as stop:
+            value = counter.get()
+            self.code.leave_unless(value <= last - (_FLAGS_AT_ONCE - 1), stop)
+            (run,) = self.binding(variable, value).cell(cell, [self.flags(cell)])
+            self.code.leave_unless(run.load(0, _FLAGS_AT_ONCE).compare("ne", 0).any().compare("eq", 0), stop)
+            counter.set(value + _FLAGS_AT_ONCE)
 
     def _look_up(self, lookup: Lookup) -> Value:
         """It never leaves its table, whatever the indices. Bounds then drop the terms in which they were off."""
@@ -94,10 +108,9 @@ class Lanes(NamedTuple):
     def load(self, access: Access, planes: Sequence[Buffer]) -> tuple[Value, ...]:
         """A single lane comes back where all have one cell."""
         if (step := self.step(access)) is not None:
-            address = self.scopes[0].address(access)
-            return tuple(plane.load(address, self.width if step else 1) for plane in planes)
-        addresses = [scope.address(access) for scope in self.scopes]
-        return tuple(self.scopes[0].code.vector([plane.load(address) for address in addresses]) for plane in planes)
+            return tuple(cell.load(0, self.width if step else 1) for cell in self.scopes[0].cell(access, planes))
+        by_plane = zip(*(scope.cell(access, planes) for scope in self.scopes), strict=True)
+        return tuple(self.scopes[0].code.vector([cell.load(0) for cell in cells]) for cells in by_plane)
 
     def update(
         self,
@@ -111,9 +124,10 @@ class Lanes(NamedTuple):
             for number, scope in enumerate(self.scopes):
                 Lanes([scope]).update(access, planes, [value.lane(number) for value in values], combine)
             return
-        address = self.scopes[0].address(access)
-        for plane, value in zip(planes, combine(self.load(access, planes), tuple(values)), strict=True):
-            plane.store(address, value.widened(self.width))
+        cells = self.scopes[0].cell(access, planes)
+        new = combine(tuple(cell.load(0, self.width) for cell in cells), tuple(values))
+        for cell, value in zip(cells, new, strict=True):
+            cell.store(0, value.widened(self.width))
 
     def loop(
         self, ranges: Sequence[Range], expressions: Sequence[Affine], body: Callable[[Lanes], None], polls: int = 0
@@ -125,7 +139,7 @@ class Lanes(NamedTuple):
         if not ranges:
             body(self)
             return
-        (variable, bounds, guards, is_vector), code = ranges[0], self.scopes[0].code
+        (variable, bounds, guards, is_vector, flagged), code = ranges[0], self.scopes[0].code
         first, last = self.scopes[0].limits(variable, bounds)
 
         def at(values: Sequence[Value]) -> tuple[Lanes, Value]:
@@ -151,6 +165,8 @@ class Lanes(NamedTuple):
             with code.repeat() as stopped:
                 if polls > 0:
                     code.leave_if_interrupted()
+                if flagged is not None:
+                    self.scopes[0].skip_unflagged(flagged, variable, counter, last)
                 value = counter.get()
                 code.leave_unless(value <= last - (LANES - 1), stopped)
                 lanes, passes = at([value + number for number in range(LANES)])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -46,8 +45,13 @@ class _Spares:
 class _Lease:
     """What the tensors in a block keep alive."""
 
-    def __init__(self, block: Array) -> None:
-        self.__array_interface__ = block.__array_interface__
+    def __init__(self, spares: _Spares, block: Array, elements: int) -> None:
+        self._spares, self._block = spares, block
+        start = -(-block.__array_interface__["data"][0] // (8 * _LINE)) * 8 * _LINE
+        self.__array_interface__ = {"data": (start, False), "shape": (elements,), "typestr": "f8", "version": 3}
+
+    def __del__(self) -> None:
+        self._spares.give_back(self._block)
 
 
 @remembered
@@ -63,9 +67,6 @@ def borrow(sizes: Sequence[int], zeroed: bool = False) -> Sequence[Tensor]:
     if 8 * (total := sum(padded)) < thresholds.LEAST_SPARE_BYTES:
         whole = torch.empty(total, dtype=torch.float64, device="cpu")
     else:
-        lease = _Lease(block := _spares().take(total + _LINE))
-        weakref.finalize(lease, _spares().give_back, block).atexit = False
-        skipped = -lease.__array_interface__["data"][0] // 8 % _LINE
-        whole = torch.from_numpy(np.asarray(lease)[skipped : skipped + total])
+        whole = torch.from_numpy(np.asarray(_Lease(spares := _spares(), spares.take(total + _LINE), total)))
     spans = [length for size, span in zip(sizes, padded, strict=True) for length in (size, span - size)]
     return (whole.zero_() if zeroed else whole).split_with_sizes(spans)[::2]

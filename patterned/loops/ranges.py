@@ -19,6 +19,8 @@ class Range(NamedTuple):
     bounds: Sequence[Affine]
     guards: Sequence[Condition]
     is_vector: bool = False
+    #: For a vector loop, a cell with a flag that moves with it. Values at which that is not set may be passed over.
+    only_flagged: Access | None = None
 
 
 def ranges_of(

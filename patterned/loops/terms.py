@@ -8,7 +8,7 @@ from ..rules import Affine
 from .code import BYTE, FLOAT, LANES, Buffer, Value, Variable
 from .lanes import Lanes, Scope
 from .numbers import Element, Extended, Numbers, Reals, power
-from .ranges import loop_order, ranges_of
+from .ranges import Range, loop_order, ranges_of, step_along
 from .statements import Access, Statement
 
 _REALS = Reals()
@@ -65,13 +65,16 @@ class Terms(StatementCode):
             total = self._sum(lanes, self.numbers, lambda inner: self._product(inner, self._inner))
             self.add_to_cell(lanes, self._with_shared(total, self._product(lanes, self._shared)))
 
-        self._each_cell(cell)
+        self._each_cell(self._cells, cell)
 
     def backward(self) -> None:
-        if self.numbers.selective:
-            self._each_cell(self._follow_best)
-        else:
-            self._each_cell(self._share_flow if isinstance(self.numbers, Extended) else self._product_rule)
+        if not self.numbers.selective:
+            self._each_cell(self._cells, self._share_flow if isinstance(self.numbers, Extended) else self._product_rule)
+            return
+        out, marked = self.statement.out, self.scope.nest.marked
+        runs = [out.array in marked and step_along(out, x.variable, self.out) == 1 for x in self._cells]
+        cells = [x._replace(only_flagged=out) if run else x for x, run in zip(self._cells, runs, strict=True)]
+        self._each_cell(cells, self._follow_best)
 
     def _share_flow(self, lanes: Lanes) -> None:
         """In logarithms, each term takes its share of the cell's gradient, and each of its factors gets that."""
@@ -132,14 +135,13 @@ class Terms(StatementCode):
 
     def _has_gradient(self, lanes: Lanes, access: Access) -> Value:
         is_marked = access.array in self.scope.nest.marked
-        return lanes.load(access, [self._flags(access) if is_marked else self._gradients(access)])[0].compare("ne", 0)
+        return lanes.load(access, [self.scope.flags(access) if is_marked else self._gradients(access)])[0].compare(
+            "ne", 0
+        )
 
     def _set_flag(self, lanes: Lanes, access: Access, value: bool) -> None:
         if access.array in self.scope.nest.marked:
-            lanes.update(access, [self._flags(access)], [self.code.constant(value, BYTE)], lambda _, new: new)
-
-    def _flags(self, access: Access) -> Buffer:
-        return self.code.buffer(("flags", access.array), BYTE)
+            lanes.update(access, [self.scope.flags(access)], [self.code.constant(value, BYTE)], lambda _, new: new)
 
     def _taken_gradient(self, lanes: Lanes) -> Value:
         """The cell's gradient. A recomputed product uses the same place again at the next step."""
@@ -148,9 +150,9 @@ class Terms(StatementCode):
             self.clear_gradient(lanes, self.statement.out)
         return gradient
 
-    def _each_cell(self, write: Callable[[Lanes], None]) -> None:
+    def _each_cell(self, cells: Sequence[Range], write: Callable[[Lanes], None]) -> None:
         with self.code.when(self.scope.holds(self._guards)):
-            Lanes([self.scope]).loop(self._cells, self.expressions, write, polls=len(self._cells + self._terms) - 1)
+            Lanes([self.scope]).loop(cells, self.expressions, write, polls=len(cells) + len(self._terms) - 1)
 
     def _sum(self, lanes: Lanes, numbers: Numbers, term: Callable[[Lanes], Element]) -> Element:
         if not self._terms:

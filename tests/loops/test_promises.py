@@ -194,3 +194,16 @@ def test_results_and_gradients_outlive_later_calls():
     for z, found, run in zip(results, gradients, runs, strict=True):
         torch.testing.assert_close(z, expected := chain(*run))
         torch.testing.assert_close(found, torch.autograd.grad(expected.sum(), run))
+
+
+def test_the_best_path_through_long_rows():
+    text = """
+    shape gain[n], size[n], Best[n+1,room]
+    Z += Best[n,c]
+    Best[0,0] += one
+    Best[i+1,c] += Best[i,c] + Best[i,c-size[i]] * gain[i]
+    """
+    gain, size = draw(9).detach().abs().requires_grad_(), torch.tensor([31, 64, 7, 90, 33, 32, 1, 120, 45])
+    choices = torch.tensor(list(itertools.product([0, 1], repeat=9)))
+    fitting = choices[choices @ size < 200].double()
+    assert_same(in_loops(text, VITERBI, {"room": 200}, gain=gain, size=size), (fitting @ gain).max(), [gain])
