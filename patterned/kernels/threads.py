@@ -21,11 +21,11 @@ _RUN_TEAM = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 def in_threads(work: Callable[[int, int], None], count: int, terms: int) -> None:
     """Call `work(first, last)` on runs that cover `range(count)`, on as many of torch's threads as `terms` repay."""
     threads = max(1, min(torch.get_num_threads(), count, terms // thresholds.TERMS_PER_THREAD))
-    side_by_side(lambda share, _: work(count * share // threads, count * (share + 1) // threads), threads)
+    side_by_side(lambda share, _: work(count * share // threads, count * (share + 1) // threads), threads, threads)
 
 
-def side_by_side(work: Callable[[int, int], None], shares: int, is_long: bool = False) -> None:
-    """Call `work(share, flag)` for each share at once. It should return soon after the int64 at `flag` is set.
+def side_by_side(work: Callable[[int, int], None], shares: int, threads: int, is_long: bool = False) -> None:
+    """Call `work(share, flag)` for each share on a free thread. It should end soon after the int64 at `flag` is set.
 
     Python handles Ctrl-C only between its own instructions, so during a long run this thread only waits.
     """
@@ -39,12 +39,12 @@ def side_by_side(work: Callable[[int, int], None], shares: int, is_long: bool = 
             flag[0] = 1
             errors.append(error)
 
-    if shares == 1 and not is_long:
+    if threads == 1 and not is_long:
         member()
     elif _RUN_TEAM is not None and not is_long:
-        _RUN_TEAM(_TEAM_MEMBER(member), None, shares, 0)
+        _RUN_TEAM(_TEAM_MEMBER(member), None, threads, 0)
     else:
-        _wait_for([threading.Thread(target=member) for _ in range(shares)], flag)
+        _wait_for([threading.Thread(target=member) for _ in range(threads)], flag)
     if errors:
         raise errors[0]
 

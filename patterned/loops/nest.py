@@ -94,6 +94,10 @@ class Phase(NamedTuple):
     #: The arrays that several examples read, so that each thread needs a gradient of its own.
     shared: tuple[str, ...] = ()
 
+    @property
+    def takes_examples_in_turn(self) -> bool:
+        return any(isinstance(node, Loop) and node.variable == EXAMPLE for node in self.body)
+
     def __str__(self) -> str:
         return "\n".join([f"threads share {self.examples}"] * (self.examples is not None) + list(_lines(self.body, "")))
 

@@ -152,18 +152,21 @@ class Loops(TensorStage):
         shared = () if gradients is None or threads == 1 else phase.shared
         sizes = [*(memo.layouts[name].size for name in shared), *map(math.prod, shapes.values())]
         check_memory(8 * threads * sum(sizes), f"the blocks of {threads} threads")
-        private = [borrow(sizes, zeroed=True) for _ in range(threads)]
+        # Examples differ in length and cores in speed. Small shares even that out, where a share needs no memory.
+        is_divisible = threads > 1 and phase.takes_examples_in_turn and not sizes
+        shares = min(examples, thresholds.SHARES_PER_THREAD * threads) if is_divisible else threads
+        private = [borrow(sizes, zeroed=True) for _ in range(shares)]
 
-        def run(thread: int, interrupt: int) -> None:
-            first, stop = (examples * share // threads for share in (thread, thread + 1))
+        def run(share: int, interrupt: int) -> None:
+            first, stop = examples * share // shares, examples * (share + 1) // shares
             own = {**arguments, ("size", FIRST): first, ("size", STOP): stop, "interrupt": interrupt}
-            for name, part in zip(shared, private[thread], strict=False):
+            for name, part in zip(shared, private[share], strict=False):
                 own["gradient", name] = part.data_ptr() + 8 * memo.layouts[name].origin
-            for key, block in zip(shapes, private[thread][len(shared) :], strict=True):
+            for key, block in zip(shapes, private[share][len(shared) :], strict=True):
                 own |= {("scratch", *key): block.data_ptr(), ("scratch stride", *key): shapes[key][1]}
             kernel.call(f"phase{number}", own)
 
-        side_by_side(run, threads, is_long=terms > thresholds.INTERRUPTIBLE_TERMS)
+        side_by_side(run, shares, threads, is_long=terms > thresholds.INTERRUPTIBLE_TERMS)
         for parts in private:
             for name, part in zip(shared, parts, strict=False):
                 (gradients or {})[name].add_(part)
