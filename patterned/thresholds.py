@@ -181,3 +181,8 @@ LISTED_FAILURES = 1000
 OPEN_SHARDS, CACHED_CHUNKS = 1024, 1024
 #: Zarr holds several copies of what it is reading, so an audit reads this many chunks at a time.
 AUDITED_CHUNKS = 16
+
+# Printing
+
+#: A tensor is printed in pieces of about this many numbers, so that its text is never held whole.
+PRINTED_AT_ONCE = 2**16

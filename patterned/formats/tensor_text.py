@@ -10,9 +10,8 @@ from operator import add
 
 import numpy as np
 
+from .. import thresholds
 from ..tensor import PatternedTensor
-
-_PIECE = 2**16
 
 
 def printed_entries(shape: Sequence[int]) -> int:
@@ -53,8 +52,8 @@ class TensorText:
         """The subtensor that starts at flat place `origin` and holds the stored elements first to last."""
         prefixes, inner = self._prefixes.get(dim), self._shape[dim + 1 :]
         yield "[" if prefixes is None else "{"
-        stride, small = prod(inner), printed_entries(inner) <= _PIECE
-        step = max(1, _PIECE // printed_entries(inner))
+        stride, small = prod(inner), printed_entries(inner) <= thresholds.PRINTED_AT_ONCE
+        step = max(1, thresholds.PRINTED_AT_ONCE // printed_entries(inner))
         for start in range(0, self._shape[dim], step):
             count, base = min(step, self._shape[dim] - start), origin + start * stride
             stop = first + int(self._places[first:last].searchsorted(base + count * stride))

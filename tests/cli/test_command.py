@@ -21,7 +21,8 @@ from hypothesis import strategies as st
 from strategies import SIZES, twins
 
 import patterned as pt
-from patterned.formats import TensorText, parse_json, tensor_text
+from patterned import thresholds
+from patterned.formats import TensorText, parse_json
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = [sys.executable, ROOT / "bin" / "sum_product.py"]
@@ -234,7 +235,7 @@ def test_tensors_print_as_json_would(x, piece):
 
     keys = [None if dim % 2 else [f"v{n}" for n in range(size)] for dim, size in enumerate(x.dense.shape)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tensor_text, "_PIECE", piece)
+        patch.setattr(thresholds, "PRINTED_AT_ONCE", piece)
         assert "".join(TensorText(x.patterned, keys)) == json.dumps(named(x.dense.tolist(), 0))
 
 

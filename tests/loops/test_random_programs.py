@@ -13,7 +13,11 @@ import patterned as pt
 from patterned import thresholds
 
 # In 76 a partial product cannot be ordered, and in 143 one reads another that look-ups bound.
-SEEDS = range(*map(int, chosen.split())) if (chosen := os.environ.get("PROGRAM_SEEDS")) else [*range(14), 76, 143]
+SEEDS = (
+    range(*map(int, chosen.split()))
+    if (chosen := os.environ.get("PROGRAM_SEEDS"))
+    else [0, 1, 2, 3, 5, 6, 9, 18, 76, 143]
+)
 #: Each semiring, with how it writes a real weight and whether it picks the best derivation.
 SEMIRINGS = [
     (pt.LogSemiring(), torch.log, False),

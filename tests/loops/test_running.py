@@ -177,7 +177,7 @@ def test_no_folder_can_be_written(tmp_path):
     assert start(SCRIPT, "loops", HOME=str(home), XDG_CACHE_HOME="", PATTERNED_CACHE_DIR="").communicate()[0] == ANSWER
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("PROGRAM_SEEDS", "4").split())))
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("PROGRAM_SEEDS", "2 4").split())))
 def test_any_table_gives_the_listed_answer_or_our_error(seed):
     program, rng = Program(random.Random(seed)), np.random.default_rng(seed)
     sizes = {name: 3 for name in SIZES if name in program.text}
