@@ -8,6 +8,7 @@ from typing import Any, overload
 
 from .. import tensor
 from ..engine import Program
+from ..errors import PatternedError
 from ..grammar import FGG, bound_rules
 from ..limits import format_bytes
 from ..rules import RuleSet, terms_formula
@@ -36,12 +37,16 @@ def explain(fgg: FGG, /, *, semiring: Semiring | None = None, way: str | None = 
 def explain(
     *arguments: Any, semiring: Semiring | None = None, memory_budget: float | None = None
 ) -> tensor.Explanation: ...
-def explain(*arguments: Any, **options: Any) -> GrammarExplanation | tensor.Explanation:
+def explain(
+    *arguments: Any, semiring: Semiring | None = None, memory_budget: float | None = None, **options: Any
+) -> GrammarExplanation | tensor.Explanation:
     """The plan of `sum_product` for a grammar, or of `einsum` for any other arguments. Options are theirs."""
     if len(arguments) != 1 or not isinstance(arguments[0], FGG):
-        return tensor.explain(*arguments, **options)
+        return tensor.explain(*arguments, semiring=semiring, memory_budget=memory_budget, **options)
+    if memory_budget is not None:
+        raise PatternedError("memory_budget is an option of einsum, and a grammar's plan has none")
     bound = bound_rules(arguments[0])
-    program = prepare_with(bound, **options).program
+    program = prepare_with(bound, semiring=semiring, **options).program
     summary = program.summary()
     lines = list(_lines(program, bound.rules, bound.sizes))
     return GrammarExplanation(summary.ways, summary.operations, summary.bytes, lines)
