@@ -16,6 +16,8 @@ MAX_AXIS_SIZE = 2**62
 MAX_BRACKETS, MAX_WRITTEN_PRODUCTS, MAX_COEFFICIENT, MAX_TABLE_ENTRY = 50, 10_000, 2**18, 2**43
 #: A contraction that needs more slices than this to fit in memory would not finish.
 MAX_SLICES = 2**12
+#: Listed cells and their factors are counted in 32 bits.
+MAX_LISTED_FACTORS = 2**31 - 2
 MAX_CACHE_BYTES = 2**29
 MEMORY_VARIABLE = "PATTERNED_MEMORY_GB"
 

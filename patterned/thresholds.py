@@ -92,10 +92,19 @@ SPARE_BYTES, LEAST_SPARE_BYTES = 2**27, 2**16
 
 # Listed cells and blocks
 
-#: A search of a graph takes a frontier of more nodes than this in array operations, and a smaller one node by node.
-WIDE_FRONTIER = 16
-#: So few products of cells fit in any memory limit, and are not compared with it.
-UNCHECKED_PRODUCTS = 2**18
+#: Kernels are interpreted until they have taken this many steps together, which is as long as loading LLVM takes.
+#: From then on, each is compiled once it has itself taken this many.
+STEPS_TO_LOAD, STEPS_TO_COMPILE = 150_000, 5000
+#: A recursion over look-ups or sparse factors is listed without joins if it has at least this many terms, and at most
+#: this many for each cell that joins would start from.
+EDGE_LIST_TERMS, EDGE_LIST_GROWTH = 2000, 8
+#: If each recursive rule has this many terms on variables without structure, blocks are faster than an edge list.
+MATRIX_AXIS = 16
+#: A sweep itself solves linear cycles of up to the first number of cells. If there are many cycles, it also solves
+#: nonlinear ones, and up to the second number.
+TINY_CYCLE, SWEPT_CYCLE, MANY_CYCLES = 8, 160, 8
+#: Joins start again in compiled code once they have listed this many products.
+INTERPRETED_PRODUCTS = 40_000
 #: Listing this many products of cells costs about as much as planning one product of blocks.
 PRODUCTS_PER_RULE = 64
 #: The first use of blocks costs about as much as this many more rules of them.
@@ -131,8 +140,24 @@ INVERTED_UNKNOWNS = 6
 UNBLOCKED_UNKNOWNS = 24
 #: Above this many unknowns, elimination can cost far more than a few dozen products with the Jacobian.
 KRYLOV_UNKNOWNS = 1500
-#: GMRES gives way to elimination after this many rounds of this many steps, or a round that gains less than this.
-KRYLOV_ROUNDS, KRYLOV_STEPS, KRYLOV_LEAST_GAIN = 6, 60, 100
+#: Iteration gives way to elimination at any price after this many rounds, each of at most this many steps.
+KRYLOV_ROUNDS, KRYLOV_STEPS = 40, 1000
+#: The sweeps after which iteration first looks at its prospects. A projection beyond the second number means little.
+FIRST_REVIEW, MOST_PROJECTED_SWEEPS = 16, 4000
+#: Searching for an order of elimination costs about this many sweeps. A retry needs this many times the budget.
+SWEEPS_TO_ORDER, REVIEW_GROWTH = 300, 8
+#: A sweep, with the solves that follow the first, costs this many operations of sparse elimination for each entry.
+OPERATIONS_PER_ENTRY = 16
+#: LAPACK does this many operations in the time of one of those.
+BLAS_GAIN = 4
+#: An elimination returns to Python after this many operations, where Ctrl-C can end it.
+OPERATIONS_PER_CALL = 2**30
+#: A stiff chain is eliminated if that takes up to this many operations, or this many for each entry.
+CHAIN_OPERATIONS, CHAIN_OPERATIONS_PER_ENTRY = 10**11, 10**5
+#: A proof of divergence drops the entries that shrink at most this many times.
+PRUNING_STEPS = 8
+#: After this many steps in logarithms, a system seems to have long paths, and gets up to this many sweeps along them.
+STEPS_PER_SPREAD, SWEEPS_PER_SPREAD = 8, 32
 #: Iteration in logarithms first looks for a proof of divergence after this many steps, and tries this many times.
 DIVERGENCE_CHECK_STEPS = 16
 

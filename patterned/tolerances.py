@@ -9,6 +9,8 @@ EPSILON = 2.0**-52
 
 #: A system counts as critical if changing its weights by this many units in the last place makes it so.
 CRITICAL_ULPS = 4
+#: A 16-bit weight is computed in a wider type and rounded once, so its band is just under half its last place.
+NARROW_BAND = 7 / 16
 #: Equal terms round the same way each time, so a sum is off by up to this many units for each term.
 ULPS_PER_TERM = 1 / 4
 #: Earlier loops magnify their weights' rounding. The critical band follows up to this width, or this many
@@ -46,10 +48,22 @@ ILL_CONDITIONED = 2.0**11
 LARGEST_POLISH = 1e-3
 #: Rational arithmetic is slow, so systems with more factors than this go without polishing.
 MOST_EXACT_FACTORS = 20_000
-#: GMRES must bring each residual below this share of its entry's terms, or elimination takes over.
+#: Iteration must bring each residual below this share of its entry's terms.
 KRYLOV_ACCURACY = 2.0**-46
-#: What one round of GMRES can reach in float64, and what is enough to prove that a series converges.
-KRYLOV_ROUND_ACCURACY, KRYLOV_PROOF_ACCURACY = 1e-10, 1e-6
+#: What one round of it can reach in float64.
+KRYLOV_ROUND_ACCURACY = 1e-11
+#: A residual within this share of the constant term proves that a series converges, and gives the size of its sum.
+ROUGH_RESIDUAL = 0.25
+#: A small cycle has no wide residuals. It is settled after a step this small, whose square is below rounding, if it
+#: amplifies errors by no more than this, within this many steps.
+QUADRATIC_STEP, WELL_CONDITIONED, MOST_SWEPT_STEPS = 2.0**-31, 32.0, 30
+
+# Markov chains
+
+#: Beyond `ILL_CONDITIONED`, a chain is eliminated without subtraction. A large one must amplify errors by this much.
+STIFF = 2.0**20
+#: The product of two numbers above this does not underflow.
+FAINT = 1e-150
 
 # The log semiring
 

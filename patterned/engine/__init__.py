@@ -1,17 +1,19 @@
 """The `Stage` protocol, its kinds, and the one driver that runs stages forward and backward.
 
-A `Program` is stages over whole tensors: a `Contraction` or a `Listing`. A listing in turn is stages over cells: a
-`ScalarSweep`, `BlockProducts` or a `Cycle`, whose equations are again sweeps and block products.
+A `Program` is stages over whole tensors: a `Contraction`, a `Schedule` or a `Listing`. A listing in turn is stages
+over cells: a `ScalarSweep`, `BlockProducts` or a `Cycle`, whose equations are again sweeps and block products.
 """
 
 from .block_system import BlockJacobian
 from .blocks import BlockProducts
 from .contraction import Contraction, PlannedRule
 from .cycle import Cycle
-from .listing import BlockInput, Listing, Output, ScalarInputs
+from .listing import BlockInput, Listing, Output
 from .memory import SCALARS, CellStage, Memory, Rows, Shapes
 from .paths import ROW, End, Paths
 from .program import Program, Summary
+from .scalars import ScalarInputs, ScalarLayout, ScalarOutput
+from .schedule import Schedule
 from .stage import ComponentSize, Cost, Run, Stage
 from .sweep import ScalarSweep
 from .tensors import Constant, Label, Tensors, TensorStage, refuse_bad_weights, vector_jacobian
@@ -41,7 +43,10 @@ __all__ = [
     "Rows",
     "Run",
     "ScalarInputs",
+    "ScalarLayout",
+    "ScalarOutput",
     "ScalarSweep",
+    "Schedule",
     "Shapes",
     "Stage",
     "Summary",

@@ -137,7 +137,7 @@ class Cycle(CellStage):
         """Undo the rounds of improvement one by one, so as never to circle where a cycle ties with its way out."""
         outcome, grad = solution.outcome, self.unknowns.x.get(gradients)
         x = outcome.x.copy()
-        if len(outcome.rounds) > len(x):  # a cycle gains, so the best derivation uses it without end
+        if outcome.is_unbounded:
             grad = times(grad, np.where(np.isinf(x), math.inf, 1))
         for improved, before in reversed(outcome.rounds):
             x[improved] = before

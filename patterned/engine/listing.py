@@ -12,22 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..pattern import Indices, Pattern, transfer
+from ..pattern import Pattern, transfer
 from ..solve import ONE, Solved
 from ..util import remembered
 from . import driver
 from .memory import SCALARS, CellStage, Memory, Rows, Shapes
 from .rounding import resolve_doubts
+from .scalars import ScalarInputs
 from .stage import Cost, Run
 from .tensors import Constant, Label, Tensors, TensorStage, refuse_bad_weights
-
-
-class ScalarInputs(NamedTuple):
-    """Inputs of one physical shape whose elements are all scalar cells. They move in one call."""
-
-    labels: list[Label]
-    #: Shaped as the inputs' stacked storage.
-    slots: Indices
 
 
 class BlockInput(NamedTuple):
@@ -84,7 +77,7 @@ class Listing(TensorStage):
 
     @cached_property
     def cost(self) -> Cost:
-        slots = sum(x.slots.size for x in self.scalar_inputs) + sum(len(x.rows.slots) for x in self.outputs.values())
+        slots = sum(x.size for x in self.scalar_inputs) + sum(len(x.rows.slots) for x in self.outputs.values())
         own = Cost(elements=sum(map(prod, self.shapes)), nbytes=8 * slots)
         return Cost.total([own._replace(cells=self.cells), *(stage.cost for stage in self.stages)])
 
@@ -104,9 +97,7 @@ class Listing(TensorStage):
             if name in gradients and len(rows.slots):
                 cells.add(rows, gradients[name].reshape(-1, *self.shapes[rows.bank][1:]).to(run.dtype))
         driver.backward(self.stages, memo.memory, cells, run, memo.memos)
-        found = self._input_gradients(cells, values, unwanted, run)
-        gradients.accumulate((label, found.pop(label)) for label in gradients.keys() & found.keys())
-        gradients.update(found)
+        gradients.take_in(self._input_gradients(cells, unwanted), self.constants, values, run)
 
     def trace(self, values: Tensors, run: Run, memo: _Memo | None) -> _Memo:
         memory = self._load(values, run)
@@ -120,7 +111,7 @@ class Listing(TensorStage):
     @cached_property
     def _input_rows(self) -> dict[int, int]:
         """For each bank with inputs, how many of its first rows they take."""
-        scalars = 1 + sum(inputs.slots.size for inputs in self.scalar_inputs)
+        scalars = 1 + sum(inputs.size for inputs in self.scalar_inputs)
         return {SCALARS: scalars} | {bank: self.shapes[bank][0] for bank in self.block_inputs}
 
     def _load(self, tensors: Tensors, run: Run) -> Memory:
@@ -129,12 +120,11 @@ class Listing(TensorStage):
         scalars = np.zeros(self.shapes[SCALARS], _numpy_type(run.dtype))
         scalars[ONE] = run.semiring.one
         memory = Memory(self.shapes, scalars, run.device, zeroed=False)
-        for labels, slots in self.scalar_inputs:
-            values = torch.stack(list(map(known.__getitem__, labels))) if len(labels) > 1 else known[labels[0]]
-            if values.requires_grad and torch.is_grad_enabled():
-                memory.banks[SCALARS][torch.from_numpy(slots)] = values.to("cpu", run.dtype)
+        for group in self.scalar_inputs:
+            if torch.is_grad_enabled() and (values := group.stacked(known)).requires_grad:
+                memory.banks[SCALARS][torch.as_tensor(group.slots)] = values.to("cpu", run.dtype).ravel()
             else:
-                scalars[slots] = (values if values.dtype is run.dtype else values.to(run.dtype)).numpy(force=True)
+                group.load(known, scalars)
         least = np.minimum.reduce(scalars[: self._input_rows[SCALARS]])
         for bank, inputs in self.block_inputs.items():
             parts = [transfer(known[x.label], x.given, x.pattern, run.semiring.zero) for x in inputs]
@@ -152,21 +142,17 @@ class Listing(TensorStage):
         for name, (rows, pattern) in self.outputs.items():
             tensors[name] = memory.read(rows).reshape(pattern.physical_shape)
 
-    def _input_gradients(
-        self, cells: Memory, tensors: Tensors, unwanted: frozenset[Label], run: Run
-    ) -> dict[Label, Tensor]:
+    def _input_gradients(self, cells: Memory, unwanted: frozenset[Label]) -> dict[Label, Tensor]:
         """Each input's gradient, projected onto that input's pattern."""
         found: dict[Label, Tensor] = {}
-        for labels, slots in self.scalar_inputs:
-            if not unwanted.issuperset(labels):
-                found.update(zip(labels, torch.from_numpy(cells.scalars[slots]).unbind(), strict=True))
+        for group in self.scalar_inputs:
+            if not unwanted.issuperset(group.labels):
+                found.update(group.gradients(cells.scalars))
         for bank, inputs in self.block_inputs.items():
             for label, given, pattern, rows in inputs:
                 if label not in unwanted:
                     found[label] = transfer(cells.bank(bank)[rows].view(pattern.physical_shape), pattern, given, 0)
-        for label in self.constants:  # their numbers are this stage's own
-            found.pop(label, None)
-        return found if run.device.type == "cpu" else {label: x.to(tensors[label].device) for label, x in found.items()}
+        return found
 
 
 @remembered

@@ -9,6 +9,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from ..semiring import BuiltinSemiring
+from ..solve import Array
 from . import driver
 from .cycle import Cycle
 from .memory import Memory
@@ -27,19 +31,19 @@ def resolve_doubts(
                 gradients = memory.gradients()
                 stage.pull_back(memory, gradients, run, stage.evaluate(memory, run, point), seed)
                 driver.backward(stages[:number], memory, gradients, run, memos[:number])
-                gains[part] = _effect_of_rounding(memory, gradients, run, input_rows)
+                banks = [
+                    [x.bank(bank)[:rows].numpy(force=True) for x in (memory, gradients)]
+                    for bank, rows in input_rows.items()
+                ]
+                gains[part] = sum(effect_of_rounding(weights, slopes, run.native) for weights, slopes in banks)
             memos[number] = stage.solve(memory, run, gains)
         if gains:
             memos[number + 1 :] = driver.forward(stages[number + 1 :], memory, run)
     return memos
 
 
-def _effect_of_rounding(memory: Memory, gradients: Memory, run: Run, input_rows: Mapping[int, int]) -> float:
-    """The change, in last places, if each input is off by its last place. Zero, one and infinity are exact."""
-    semiring, effect = run.native, 0.0
-    for bank, count in input_rows.items():
-        weights, slopes = memory.bank(bank)[:count], gradients.bank(bank)[:count]
-        rounded = weights.isfinite() & (weights != semiring.one) & (weights != semiring.zero)
-        places = weights.abs().clamp(min=1) if semiring.logarithmic else weights.abs()
-        effect += float((places * slopes.abs())[rounded].sum())
-    return effect
+def effect_of_rounding(weights: Array, slopes: Array, semiring: BuiltinSemiring) -> float:
+    """The change, in last places, if each weight is off by its last place. Zero, one and infinity are exact."""
+    rounded = np.isfinite(weights) & (weights != semiring.one) & (weights != semiring.zero)
+    places = np.abs(weights).clip(1) if semiring.logarithmic else np.abs(weights)
+    return float((places * np.abs(slopes))[rounded].sum())

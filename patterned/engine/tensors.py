@@ -27,6 +27,15 @@ class Tensors(dict[Label, Tensor]):
         for name, gradient in gradients:
             self[name] = self[name] + gradient if name in self else gradient
 
+    def take_in(self, found: dict[Label, Tensor], constants: Iterable[Label], values: Tensors, run: Run) -> None:
+        """Add a stage's gradients, each on its tensor's device. The numbers of its constants are the stage's own."""
+        for label in constants:
+            found.pop(label, None)
+        if run.device.type != "cpu":
+            found = {label: x.to(values[label].device) for label, x in found.items()}
+        self.accumulate([(label, found.pop(label)) for label in self.keys() & found.keys()])
+        self.update(found)
+
 
 class TensorStage(Stage[Tensors]):
     """A stage that computes some nonterminals, in one of the ways of running."""

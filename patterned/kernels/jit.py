@@ -25,7 +25,8 @@ _LOCK = threading.Lock()  # LLVM's global context is not safe for threads
 class Library:
     """Functions that each take the address of a table of int64 arguments. They run without the GIL."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, vectorize: bool = False) -> None:
+        """Without `vectorize`, the source has its vectors and its remainders already."""
         with _LOCK:
             binding.initialize_native_target()
             binding.initialize_native_asmprinter()
@@ -34,7 +35,7 @@ class Library:
             target = binding.Target.from_triple(host[0])
             machine = target.create_target_machine(cpu=host[1], features=host[2], opt=2, jit=True)
             if (code := _stored(name)) is None:
-                _store(name, code := _compiled(source, machine))
+                _store(name, code := _compiled(source, machine, vectorize))
             self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
             self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
@@ -45,13 +46,13 @@ class Library:
             return _SIGNATURE(self._engine.get_function_address(name))
 
 
-def _compiled(source: str, machine: binding.TargetMachine) -> bytes:
+def _compiled(source: str, machine: binding.TargetMachine, vectorize: bool) -> bytes:
     module = binding.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    # The source has its vectors and its remainders already.
     tuning = binding.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
+    tuning.loop_vectorization = vectorize
+    tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
     builder = binding.create_pass_builder(machine, tuning)
     builder.getModulePassManager().run(module, builder)
     return machine.emit_object(module)

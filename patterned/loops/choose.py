@@ -13,6 +13,7 @@ from ..rules import RuleSet, Tables
 from ..util import CACHE
 from .compiled import Compiled
 from .expose import exposed_values, outline
+from .layout import lay_out
 from .order import Unordered
 from .plan import Variant, plan_nest
 from .stage import Loops
@@ -31,6 +32,8 @@ class Request(NamedTuple):
     #: Whether the semiring's matrix products are those of plain numbers, once they are scaled.
     has_matrices: bool
     for_gradients: bool
+    #: Tells whether the rules are no more than a list of edges.
+    lists_quickly: Callable[[], bool]
 
 
 def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
@@ -56,19 +59,22 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
     if variant.uses_matrices and max(blocks, default=0) < thresholds.LOOP_MATRIX_ENTRIES:
         variant = variant._replace(uses_matrices=False)
 
-    def stage(variant: Variant) -> Loops:
-        if isinstance(compiled := _compiled(rules, variant), str):
-            raise Unordered(compiled)
-        tasks = [order_tasks(own, compiled.nest.arrays, sizes, tables) for own in compiled.task_lists]
-        patterns = {
-            name: Pattern.dense(tuple([sizes[size] for size in rules.shapes[name]])) for name in request.outputs
-        }
-        return Loops(compiled, sizes, tables, tasks, patterns, request.for_gradients, traceable)
+    compiled = _required(rules, variant)
+    if not request.for_gradients:
+        elements = sum(lay_out(x, sizes, False).size for x in compiled.nest.arrays.values() if x.kind != "input")
+        if 16 * elements > min(thresholds.STREAMED_BYTES, memory_limit() / 2):
+            compiled = _required(rules, variant._replace(streams=True))
+    if any(not any(x.free for x in own.statements) for own in compiled.task_lists) and request.lists_quickly():
+        raise Unordered("the tables order its cells one by one, which listing does as quickly")
+    tasks = [order_tasks(own, compiled.nest.arrays, sizes, tables) for own in compiled.task_lists]
+    patterns = {name: Pattern.dense(tuple([sizes[size] for size in rules.shapes[name]])) for name in request.outputs}
+    return Loops(compiled, sizes, tables, tasks, patterns, request.for_gradients, traceable)
 
-    whole = stage(variant)
-    if not request.for_gradients and 16 * whole.cost.elements > min(thresholds.STREAMED_BYTES, memory_limit() / 2):
-        return stage(variant._replace(streams=True))
-    return whole
+
+def _required(rules: RuleSet, variant: Variant) -> Compiled:
+    if isinstance(compiled := _compiled(rules, variant), str):
+        raise Unordered(compiled)
+    return compiled
 
 
 def _compiled(rules: RuleSet, variant: Variant) -> Compiled | str:

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from .. import thresholds
 from ..errors import brief
+from ..kernels.graphs import Groups, strong_components
 from ..rules import Affine, variables_in
-from ..util import strong_components
 from .nest import Loop, Node, Tasks
 from .polyhedra import Polyhedron, has_lookup
 from .statements import Statement, at
@@ -137,7 +137,7 @@ def best_times(
 
 def _components(count: int, found: Sequence[Dependence]) -> list[list[int]]:
     needs = [[x.writer for x in found if x.reader == reader] for reader in range(count)]
-    return list(map(sorted, strong_components(count, needs.__getitem__, range(count))))
+    return list(map(sorted, strong_components(Groups.of(needs), range(count)).tolist()))
 
 
 def _open_axes(array: str, statements: Sequence[Statement], examples: Mapping[str, int]) -> list[int]:

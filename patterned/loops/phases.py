@@ -6,8 +6,8 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from ..kernels.graphs import Groups, strong_components
 from ..rules import Affine
-from ..util import strong_components
 from .matrices import as_matrix_product
 from .nest import EXAMPLE, FIRST, STOP, Clear, Loop, Node, Phase, Tasks, Window, statements_in, walk
 from .order import at_time, best_times, dependences, order
@@ -40,7 +40,7 @@ def find_phases(
         for name in arrays
     ]
     waiting, phases = list(statements), []
-    for members in strong_components(len(arrays), reads.__getitem__, range(len(arrays))):
+    for members in strong_components(Groups.of(reads), range(len(arrays))).tolist():
         own = [arrays[number] for number in sorted(members)]
         mine, waiting = [x for x in waiting if x.out.array in own], [x for x in waiting if x.out.array not in own]
         streamed = None if streamed_but is None else _streamed(own, mine, waiting, partials, streamed_but)

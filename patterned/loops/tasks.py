@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..kernels.graphs import graph_of, strong_components
 from ..limits import check_memory
 from ..pattern import Indices
 from ..rules import Affine, Condition, Tables, cells_where, value_of, variables_in
@@ -51,12 +52,9 @@ def _ranks(count: int, readers: Indices, read: Indices) -> Indices:
     for rank in np.arange(count), -np.arange(count):
         if (rank[readers] > rank[read]).all():
             return rank
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components
-
-    # Pearce's algorithm numbers each component after those that it reaches.
-    graph = csr_array((np.ones(len(read), bool), (readers, read)), (count, count))
-    rank = connected_components(graph, connection="strong")[1]
+    components = strong_components(graph_of(count, readers, read), np.arange(count))
+    rank = np.empty(count, np.int64)
+    rank[components.members] = components.numbers()
     if not (rank[readers] > rank[read]).all():
         raise Unordered("the tables lead round in a cycle")
     return rank

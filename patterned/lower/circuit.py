@@ -51,7 +51,7 @@ class Placement(NamedTuple):
 
     pattern: Pattern
     bank: int
-    cells: Sequence[int]
+    cells: Sequence[int] | Indices
 
 
 class Circuit(NamedTuple):
@@ -74,7 +74,7 @@ class Circuit(NamedTuple):
 
     @property
     def output_cells(self) -> Indices:
-        return np.array([cell for placement in self.outputs.values() for cell in placement.cells], np.int64)
+        return np.concatenate([np.zeros(0, np.int64), *(np.asarray(x.cells, np.int64) for x in self.outputs.values())])
 
     def edges(self) -> tuple[Indices, Indices]:
         """For each factor of each product: the cell that the product adds to, and the factor's cell."""

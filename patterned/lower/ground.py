@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,14 +14,14 @@ from .. import thresholds
 from ..contract import DenseProduct, Estimate, Problem, pair_up, private_sums
 from ..engine import SCALARS, Label
 from ..limits import check_memory
-from ..pattern import GrowingJoin, Indices, Pattern, Relation, listed, pack_rows, support, unpack_rows
-from ..solve import ONE, Monomials
+from ..pattern import Pattern, listed, pack_rows, support, unpack_rows
 from ..util import remembered
-from .circuit import Bank, Cells, Circuit, Placement, Signature
+from .circuit import Bank, Circuit, Placement, Signature
+from .compiled_joiner import CompiledJoiner
+from .joiners import Joiner, PythonJoiner, Support, Unsuited, check_products
 from .network import Network, Product, Result, Variables
 
-# Roughly what planning holds for one product of cells, with a share for the cells themselves.
-_BYTES_PER_PRODUCT = 300
+_ONE_ROW = np.zeros(1, np.int64)
 
 
 def ground(network: Network) -> Circuit:
@@ -30,147 +30,94 @@ def ground(network: Network) -> Circuit:
     Each product becomes a tree of joins, and those of a component run until no new cell appears. That is the least
     fixed point of the support.
     """
-    grounding = _Grounding(network)
-    for component in network.components:
-        grounding.add_component(component)
-    return grounding.circuit()
-
-
-@dataclass(slots=True, eq=False)
-class _Support:
-    """The cells of one tensor, each under its positions on the listed axes. The rest is as in `Cells`."""
-
-    cells: Relation
-    bank: int
-    height: int = 0
-    owner: int = 0
-    #: While it grows, the joins that must hear of new cells.
-    readers: list[_Join] = field(default_factory=list)
+    with suppress(Unsuited):
+        return _Grounding(network, PythonJoiner(thresholds.INTERPRETED_PRODUCTS)).circuit()
+    with suppress(Unsuited):
+        return _Grounding(network, CompiledJoiner()).circuit()
+    return _Grounding(network, PythonJoiner(math.inf)).circuit()
 
 
 class _Use(NamedTuple):
     """A tensor as it stands in a product: the variables on its listed axes, and those on its dense ones."""
 
-    support: _Support
+    support: Support
     listed: Variables
     dense: Variables
-
-
-@dataclass(slots=True, eq=False)
-class _Conjunction:
-    """A product without variables. It needs no joins: it is one monomial, once each factor has its one cell."""
-
-    result: Relation
-    factors: list[Relation]
-    #: Where to record the monomial: (target, degree), and the factors.
-    heads: list[int]
-    entries: list[int]
-
-    def advance(self, next_number: int, charge: Callable[[int], None]) -> None:
-        """As `GrowingJoin.advance`."""
-        cells = [factor.numbers[0] for factor in self.factors if factor.numbers]
-        if cells and len(cells) == len(self.factors):
-            charge(len(cells))
-            if (target := self.result.known.setdefault(0, next_number)) == next_number:
-                self.result.rows.append(0)
-                self.result.numbers.append(target)
-            self.heads += target, len(cells)
-            self.entries += cells
-            self.factors.clear()
-
-
-@dataclass(slots=True, eq=False)
-class _Join:
-    rows: GrowingJoin | _Conjunction
-    out: _Support
-    queued: bool = True
 
 
 class _Grounding:
     """A circuit under construction."""
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
+    def __init__(self, network: Network, joiner: Joiner) -> None:
+        self._network, self._joiner = network, joiner
         self._banks, self._names = {Bank((), False): SCALARS}, [""]
-        #: Cells come in runs that are alike. Each run adds its length, bank, height and owner.
-        self._cell_count, self._runs = 1, [1, SCALARS, 0, 0]
-        #: Each product adds (out, left, right), or to the second list of a signature (out, right, left).
-        self._scalar_products: list[int] = []
-        self._block_products: dict[Signature, tuple[list[int], list[int]]] = {}
-        self._conjunctions: tuple[list[int], list[int]] = [], []
-        self._product_count = 0
-        self._supports: dict[Label, _Support] = {}
+        self._supports: dict[Label, Support] = {}
         self._inputs: dict[Label, Placement] = {}
-        self._one = _Use(_Support(Relation(rows=[0], numbers=[ONE]), SCALARS), (), ())
-
-    def add_component(self, component: Sequence[str]) -> None:
-        for lhs in component:
-            self._names.append(lhs)
-            bank = self._bank(self._block_shape(lhs, self._network.shapes[lhs]))
-            self._supports[lhs] = _Support(Relation(growing=True), bank, owner=len(self._names) - 1)
-        joins: list[_Join] = []
-        for lhs in component:
-            for product in self._network.products[lhs]:
-                if product.out or any(variables for _, variables in product.factors):
-                    self._add_product(lhs, product, joins)
-                else:
-                    joins.append(self._conjunction(lhs, product))
-        self._saturate(joins)
-        for finished in *(join.out for join in joins), *(self._supports[lhs] for lhs in component):
-            finished.cells.growing = False
-            finished.readers.clear()
+        self._one = _Use(joiner.one, (), ())
+        #: Those of the current component that can still grow, and the joins that add to them.
+        self._growing: list[Support] = []
+        self._joins: list[Any] = []
 
     def circuit(self) -> Circuit:
+        for component in self._network.components:
+            self._add_component(component)
         outputs = {name: self._placement(result) for name, result in self._network.outputs.items()}
-        counts, *columns = _table(self._runs, 4).T
-        cells = Cells(*(column.repeat(counts) for column in columns))
-        scalars = _table(self._scalar_products, 3)
-        heads, entries = _table(self._conjunctions[0], 2), _table(self._conjunctions[1], 1)
-        monomials = Monomials(
-            np.concatenate([scalars[:, 0], heads[:, 0]]),
-            np.concatenate([np.full(len(scalars), 2), heads[:, 1]]),
-            np.concatenate([scalars[:, 1:].ravel(), entries.ravel()]),
-        )
-        blocks = {
-            signature: np.concatenate([_table(straight, 3), _table(swapped, 3)[:, [0, 2, 1]]])
-            for signature, (straight, swapped) in self._block_products.items()
-        }
-        return Circuit(self._network, list(self._banks), self._names, cells, monomials, blocks, self._inputs, outputs)
+        return Circuit(self._network, list(self._banks), self._names, *self._joiner.result(), self._inputs, outputs)
 
-    def _conjunction(self, lhs: str, product: Product) -> _Join:
+    def _add_component(self, component: Sequence[str]) -> None:
+        for lhs in component:
+            self._names.append(lhs)
+            bank = self._bank(self._block_shape(lhs, self._network.shapes[lhs])) if self._network.dense else SCALARS
+            self._supports[lhs] = self._new(Support(bank, 0, len(self._names) - 1, True))
+        for lhs in component:
+            for product in self._network.products[lhs]:
+                has_variables = product.out or any(variables for _, variables in product.factors)
+                if has_variables or not self._add_conjunction(lhs, product):
+                    self._add_product(lhs, product)
+        self._joiner.saturate(self._joins)
+        for finished in self._growing:
+            finished.growing = False
+            finished.readers.clear()
+        self._growing, self._joins = [], []
+
+    def _new(self, made: Support) -> Support:
+        self._joiner.add(made)
+        if made.growing:
+            self._growing.append(made)
+        return made
+
+    def _add_conjunction(self, lhs: str, product: Product) -> bool:
         factors = [self._support(label) for label, _ in product.factors] or [self._one.support]
-        out = self._supports[lhs]
-        join = _Join(_Conjunction(out.cells, [factor.cells for factor in factors], *self._conjunctions), out)
-        for factor in factors:
-            if factor.cells.growing:
-                factor.readers.append(join)
-        return join
+        if (join := self._joiner.conjunction(self._supports[lhs], factors)) is not None:
+            self._joins.append(join)
+        return join is not None
 
-    def _add_product(self, lhs: str, product: Product, joins: list[_Join]) -> None:
-        """Add the joins of a product that can still grow to `joins`, and run the others."""
+    def _add_product(self, lhs: str, product: Product) -> None:
+        """Keep the joins of a product that can still grow, and run the others."""
         uses = [self._use(label, variables) for label, variables in product.factors]
-        for use in uses:
-            if not (use.support.cells.rows or use.support.cells.growing):
-                return
+        counts = [None if use.support.growing else self._joiner.count(use.support) for use in uses]
+        if 0 in counts:
+            return
         out = self._use(lhs, product.out)
 
         def partial(left: _Use, right: _Use, kept: frozenset[int] | Variables) -> _Use:
             result = self._partial_product(left, right, kept, product.sizes, out.support.owner)
             join = self._join(result, left, right, product.sizes)
-            if result.support.cells.growing:
-                joins.append(join)
+            if result.support.growing:
+                self._joins.append(join)
             else:
-                self._advance(join)
+                self._joiner.saturate([join])
             return result
 
         if len(uses) > 1:
-            for number, kept in private_sums([variables for _, variables in product.factors], product.out).items():
-                uses[number] = partial(uses[number], self._one, kept)
+            for number, kept in _private_sums(tuple([x for _, x in product.factors]), product.out).items():
+                uses[number] = summed = partial(uses[number], self._one, kept)
+                counts[number] = None if summed.support.growing else self._joiner.count(summed.support)
         uses += [self._one] * (2 - len(uses))
-        *inner, (left, right, _) = _pairs(uses, product)
+        *inner, (left, right, _) = _pairs(uses, counts, product)
         for first, second, needed in inner:
             uses.append(partial(uses[first], uses[second], needed))
-        joins.append(self._join(out, uses[left], uses[right], product.sizes))
+        self._joins.append(self._join(out, uses[left], uses[right], product.sizes))
 
     def _partial_product(
         self, left: _Use, right: _Use, kept: frozenset[int] | Variables, sizes: Sequence[int], owner: int
@@ -181,53 +128,20 @@ class _Grounding:
         if left.dense or right.dense:  # in the order in which a matrix product gives them
             dense = DenseProduct(left.dense, right.dense, list(kept), dict(enumerate(sizes))).letters
             bank = self._bank(tuple([sizes[variable] for variable in dense]))
-        cells = Relation(left.support.cells.growing or right.support.cells.growing)
         height = 1 + max(left.support.height, right.support.height)
-        return _Use(_Support(cells, bank, height, owner), listed_variables, dense)
+        made = self._new(Support(bank, height, owner, left.support.growing or right.support.growing))
+        return _Use(made, listed_variables, dense)
 
-    def _join(self, out: _Use, left: _Use, right: _Use, sizes: Sequence[int]) -> _Join:
-        products = self._scalar_products, self._scalar_products
+    def _join(self, out: _Use, left: _Use, right: _Use, sizes: Sequence[int]) -> Any:
+        signature = None
         if left.dense or right.dense:
             letter = {variable: n for n, variable in enumerate(dict.fromkeys(left.dense + right.dense))}.__getitem__
             letters = tuple(map(letter, out.dense)), tuple(map(letter, left.dense)), tuple(map(letter, right.dense))
             signature = Signature(letters, (out.support.bank, left.support.bank, right.support.bank))
-            products = self._block_products.setdefault(signature, ([], []))
-        relations = out.support.cells, left.support.cells, right.support.cells
-        columns: Any = [tuple([(variable, sizes[variable]) for variable in use.listed]) for use in (out, left, right)]
-        join = _Join(GrowingJoin(relations, columns, products), out.support)
-        for operand in left.support, right.support:
-            if operand.cells.growing:
-                operand.readers.append(join)
-        return join
+        columns = [tuple([(variable, sizes[variable]) for variable in use.listed]) for use in (out, left, right)]
+        return self._joiner.join((out.support, left.support, right.support), columns, signature)
 
-    def _saturate(self, joins: Sequence[_Join]) -> None:
-        """Run joins until none has anything new."""
-        queue = deque(joins)
-        while queue:
-            join = queue.popleft()
-            join.queued = False
-            if self._advance(join):
-                for reader in join.out.readers:
-                    if not reader.queued:
-                        reader.queued = True
-                        queue.append(reader)
-
-    def _advance(self, join: _Join) -> int:
-        """Take one round of a join, and return the number of cells that it found."""
-        out = join.out
-        before = len(out.cells.rows)
-        join.rows.advance(self._cell_count, self._charge)
-        if found := len(out.cells.rows) - before:
-            self._runs += found, out.bank, out.height, out.owner
-            self._cell_count += found
-        return found
-
-    def _charge(self, products: int) -> None:
-        self._product_count += products
-        if self._product_count > thresholds.UNCHECKED_PRODUCTS:
-            _check_products(self._product_count)
-
-    def _support(self, label: Label) -> _Support:
+    def _support(self, label: Label) -> Support:
         return self._supports.get(label) or self._add_input(label)
 
     def _use(self, label: Label, variables: Variables) -> _Use:
@@ -237,7 +151,7 @@ class _Grounding:
         pairs = list(zip(variables, marks, strict=True))
         return _Use(known, tuple(x for x, dense in pairs if not dense), tuple(x for x, dense in pairs if dense))
 
-    def _add_input(self, label: Label) -> _Support:
+    def _add_input(self, label: Label) -> Support:
         pattern, bank = self._network.patterns[label], SCALARS
         dims = self._listed_dims(label, pattern.shape)
         lengths = [pattern.shape[dim] for dim in dims]
@@ -248,26 +162,23 @@ class _Grounding:
             rows = pack_rows(columns, lengths, len(columns[0]) if dims else 1)
             bank = self._bank(self._block_shape(label, pattern.shape), is_input=True)
         elif dims or not pattern.count:
-            _check_products(pattern.count)
+            check_products(pattern.count)
             rows = pack_rows(pattern.locate(dims), lengths, pattern.count)
         else:
-            rows = [0]
-        cells = range(self._cell_count, self._cell_count + len(rows))
-        self._runs += len(rows), bank, 0, 0
-        self._cell_count += len(rows)
-        self._inputs[label] = Placement(pattern, bank, cells)
-        self._supports[label] = known = _Support(Relation(rows=rows, numbers=list(cells)), bank)
+            rows = _ONE_ROW
+        self._supports[label] = known = Support(bank)
+        self._inputs[label] = Placement(pattern, bank, self._joiner.add(known, rows))
         return known
 
     def _placement(self, result: Result) -> Placement:
         label, shape = result
         known = self._support(label)
-        if not known.cells.rows:
+        if not self._joiner.count(known):
             return Placement(Pattern.empty(shape), SCALARS, [])
-        dims, cells = self._listed_dims(label, shape), dict(zip(known.cells.rows, known.cells.numbers, strict=True))
-        rows = sorted(cells)
-        columns = unpack_rows(rows, [shape[dim] for dim in dims])
-        return Placement(listed(shape, dims, columns), known.bank, [cells[row] for row in rows])
+        dims, (rows, cells) = self._listed_dims(label, shape), self._joiner.contents(known)
+        order = rows.argsort()
+        columns = unpack_rows(rows[order], [shape[dim] for dim in dims])
+        return Placement(listed(shape, dims, columns), known.bank, cells[order])
 
     def _listed_dims(self, label: Label, shape: tuple[int, ...]) -> list[int]:
         dims = [dim for dim, size in enumerate(shape) if size != 1]
@@ -282,11 +193,16 @@ class _Grounding:
         return self._banks.setdefault(Bank(shape, is_input), len(self._banks)) if shape else SCALARS
 
 
-def _pairs(uses: Sequence[_Use], product: Product) -> Sequence[tuple[int, int, frozenset[int]]]:
+_private_sums = remembered(private_sums)
+
+
+def _pairs(
+    uses: Sequence[_Use], counts: Sequence[int | None], product: Product
+) -> Sequence[tuple[int, int, frozenset[int]]]:
     """As `pair_up`. Many rules have just two factors, and leave it no choice."""
     if len(uses) == 2:
         return [(0, 1, frozenset())]
-    operands = [(x.listed, x.dense, None if x.support.cells.growing else len(x.support.cells.rows)) for x in uses]
+    operands = [(use.listed, use.dense, count) for use, count in zip(uses, counts, strict=True)]
     return _best_pairs(tuple(operands), product.out, tuple(product.sizes))
 
 
@@ -302,11 +218,3 @@ def _best_pairs(
         estimates.append(Estimate(frozenset(listed_variables + dense), density, cells is None))
     all_listed = {variable for listed_variables, _, _ in operands for variable in listed_variables}
     return pair_up(Problem(estimates, frozenset(out), sizes, all_listed))
-
-
-def _check_products(count: int) -> None:
-    check_memory(count * _BYTES_PER_PRODUCT, f"a plan that lists {count:,} or more products of cells")
-
-
-def _table(numbers: list[int], width: int) -> Indices:
-    return np.fromiter(numbers, np.int64, len(numbers)).reshape(-1, width)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine import SCALARS
-from ..pattern import Indices, run_starts
+from ..kernels.graphs import graph_of, levels_of, strong_components
+from ..pattern import Indices
 from ..solve import Array
-from ..util import strong_components, successor_lists
 from .circuit import Circuit
 
 
@@ -71,16 +71,9 @@ def _components(count: int, readers: Indices, read: Indices) -> tuple[Indices, I
     """The strong component and the level of each cell. One without products has −1 and 0."""
     computed = np.zeros(count, bool)
     computed[readers] = True
-    cells, number, inner = np.flatnonzero(computed), computed.cumsum() - 1, computed[read]
-    edges = np.sort(number[readers[inner]] * len(cells) + number[read[inner]])
-    successors = successor_lists(len(cells), *np.divmod(edges[run_starts(edges)], max(1, len(cells))))
-    levels, components = [0] * len(cells), [0] * len(cells)
-    level_of = levels.__getitem__
-    for index, members in enumerate(strong_components(len(cells), successors, range(len(cells)))):
-        below = successors(members[0]) if len(members) == 1 else [x for member in members for x in successors(member)]
-        height = 1 + max(map(level_of, below), default=0)
-        for member in members:
-            levels[member], components[member] = height, index
-    component, level = np.full(count, -1), np.zeros(count, np.int64)
-    component[cells], level[cells] = components, levels
-    return component, level
+    inner = computed[read]
+    graph = graph_of(count, readers[inner], read[inner])
+    components = strong_components(graph, np.flatnonzero(computed))
+    component = np.full(count, -1)
+    component[components.members] = components.numbers()
+    return component, levels_of(graph, components)

@@ -7,6 +7,7 @@ from functools import partial
 
 from ..engine import TensorStage
 from ..pattern import Pattern
+from .edges import is_edge_list
 from .ways import Job, Segment
 
 
@@ -19,7 +20,7 @@ def plan_loops(segment: Segment, plan_otherwise: Callable[[Segment], TensorStage
     from .. import loops
 
     job, charts = segment.job, [name for component in segment.components for name in component]
-    how = job.has_matrices, job.for_gradients
+    how = job.has_matrices, job.for_gradients, lambda: job.way is None and is_edge_list(segment)
     request = loops.Request(job.rules, charts, segment.outputs, job.sizes, job.tables, segment.patterns, *how)
     try:
         return loops.plan_loops(request, partial(plan_otherwise, segment._replace(way="listed")))
@@ -33,7 +34,7 @@ def obstacles(
     """For each recursive component that no loops can run by itself, under its first nonterminal, the reason."""
     rules, found = job.rules, {}
     whole = {name: Pattern.dense(tuple(job.sizes[size] for size in rules.shapes[name])) for name in rules.nonterminals}
-    for component in filter(rules.is_recursive, components):
+    for component in components:
         try:
             plan_loops(Segment(job, "loops", [component], component, {**whole, **job.patterns}), plan_otherwise)
         except NoLoops as error:

@@ -6,19 +6,23 @@ its `check` asserts what holds of every value of that form.
 
 from __future__ import annotations
 
+import copy
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ..engine import Program, TensorStage
 from ..util import CACHE
 from .contractions import plan_contractions
+from .edges import is_edge_list, list_edges
 from .ground import ground
 from .layout import choose_layout
 from .levels import order_by_dependence
 from .looped import NoLoops, obstacles, plan_loops
 from .normalize import bypass_aliases, normalize
+from .scalars import gather_sums, schedule
 from .simplify import drop_unneeded, fuse_chains
 from .slots import assign_slots
 from .stages import build_stages
@@ -32,7 +36,7 @@ DENSE: tuple[Pass, ...] = (
     normalize,
     plan_contractions,  # → Contraction
 )
-LISTED: tuple[Pass, ...] = (
+GROUNDING: tuple[Pass, ...] = (
     tabulate,  # Segment → Network
     normalize,
     bypass_aliases,
@@ -40,11 +44,37 @@ LISTED: tuple[Pass, ...] = (
     ground,  # → Circuit
     drop_unneeded,
     fuse_chains,
-    order_by_dependence,  # → Levels
+)
+BY_LEVELS: tuple[Pass, ...] = (
+    order_by_dependence,  # Circuit → Levels
     assign_slots,  # → Slots
     build_stages,  # → Listing
 )
-PASSES = {"dense": DENSE, "listed": LISTED, "cells": LISTED, "blocks": LISTED}
+
+
+def forms(segment: Segment) -> Iterator[tuple[str, Any]]:
+    """The name and the result of each pass on a segment. Those of the loops are in `loops.plan`."""
+    form: Any = segment
+
+    def run(*passes: Pass) -> Iterator[tuple[str, Any]]:
+        nonlocal form
+        for step in passes:
+            yield getattr(step, "func", step).__name__, (form := step(form))
+
+    if segment.way == "dense":
+        yield from run(*DENSE)
+    elif not segment.job.by_levels and is_edge_list(segment):
+        yield from run(list_edges, _scheduling(segment))  # Segment → Scalars → Schedule
+    else:
+        yield from run(*GROUNDING)
+        is_scalar = not segment.job.by_levels and len(form.banks) == 1
+        yield from run(gather_sums, _scheduling(segment)) if is_scalar else run(*BY_LEVELS)
+
+
+def _scheduling(segment: Segment) -> Pass:
+    """The stage is cached for as long as the rules live, so it may hold only a copy of them."""
+    job = segment.job._replace(rules=copy.copy(segment.job.rules), by_levels=True)
+    return partial(schedule, by_levels=partial(_last_form, segment._replace(job=job)))
 
 
 def lower(job: Job) -> Program:
@@ -55,14 +85,13 @@ def lower(job: Job) -> Program:
     components = job.rules.components(job.targets)
     if not wants_loops(job):
         return _program(job, components, looped=())
-    if (program := all_in_loops(job)) is not None:
-        return program
-    reasons = obstacles(job, components, plan_segment)
-    ordered = [
-        component for component in components if job.rules.is_recursive(component) and component[0] not in reasons
-    ]
+    try:
+        return _program(job, components, looped=job.rules.nonterminals)
+    except NoLoops as error:
+        recursive = list(filter(job.rules.is_recursive, components))
+        reasons = {recursive[0][0]: str(error)} if len(recursive) == 1 else obstacles(job, recursive, plan_segment)
     with suppress(NoLoops):
-        return _program(job, components, [name for component in ordered for name in component], reasons)
+        return _program(job, components, [name for own in recursive if own[0] not in reasons for name in own], reasons)
     return _program(job, components, (), reasons)
 
 
@@ -97,10 +126,3 @@ def _program(
 def _last_form(segment: Segment) -> TensorStage:
     ((_, stage),) = deque(forms(segment), maxlen=1)
     return stage
-
-
-def forms(segment: Segment) -> Iterator[tuple[str, Any]]:
-    """The name and the result of each pass on a segment. Those of the loops are in `loops.plan`."""
-    form: Any = segment
-    for step in PASSES[segment.way]:
-        yield step.__name__, (form := step(form))

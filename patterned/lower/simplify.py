@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..kernels.graphs import graph_of, group_by, reachable
 from ..solve import ONE, Monomials
-from ..util import reachable
 from .circuit import Circuit
 
 
@@ -13,7 +13,9 @@ def drop_unneeded(circuit: Circuit) -> Circuit:
     """The circuit with exactly the products on which an output depends."""
     readers, read = circuit.edges()
     inner = ~circuit.cells.is_input[read]
-    needed = reachable(circuit.size, readers[inner], read[inner], circuit.output_cells)
+    needed = reachable(graph_of(circuit.size, readers[inner], read[inner]), circuit.output_cells)
+    if (needed | circuit.cells.is_input).all():
+        return circuit._replace(blocks={signature: rows for signature, rows in circuit.blocks.items() if len(rows)})
     blocks = {signature: rows[needed[rows[:, 0]]] for signature, rows in circuit.blocks.items()}
     return circuit._replace(
         monomials=circuit.monomials.select(np.flatnonzero(needed[circuit.monomials.targets])),
@@ -41,13 +43,13 @@ def fuse_chains(circuit: Circuit) -> Circuit:
         top = further
 
     kept = np.flatnonzero(~passing[targets])
-    kept = kept[targets[kept].argsort(kind="stable")]
+    kept = kept[group_by(targets[kept], circuit.size).members]
     renumbered = np.empty(len(targets), np.int64)
     renumbered[kept] = np.arange(len(kept))
     entries = np.flatnonzero(~passing[factors] & (factors != ONE))
     new_owners = renumbered[top[owners[entries]]]
     degrees = np.bincount(new_owners, minlength=len(kept))
     bare = np.flatnonzero(degrees == 0)
-    order = np.concatenate([new_owners, bare]).argsort(kind="stable")
+    order = group_by(np.concatenate([new_owners, bare]), len(kept)).members
     new_factors = np.concatenate([factors[entries], np.full(len(bare), ONE)])[order]
     return circuit._replace(monomials=Monomials(targets[kept], degrees.clip(1), new_factors))

@@ -35,7 +35,7 @@ def build_stages(slots: Slots) -> Listing:
     """
     circuit = slots.levels.circuit
     outputs = {
-        name: Output(Rows.of(bank, slots.read[list(cells)]), pattern)
+        name: Output(Rows.of(bank, slots.read[np.asarray(cells, np.int64)]), pattern)
         for name, (pattern, bank, cells) in circuit.outputs.items()
     }
     constants = {label: constant for label, constant in circuit.network.constants.items() if label in circuit.inputs}
@@ -87,7 +87,7 @@ def _scalar_inputs(slots: Slots) -> list[ScalarInputs]:
     for shape, labels in by_shape.items():
         firsts = slots.read[[inputs[label].cells[0] for label in labels]]
         spread = firsts[:, None] + np.arange(len(inputs[labels[0]].cells))
-        found.append(ScalarInputs(labels, spread.reshape(-1, *shape)))
+        found.append(ScalarInputs(labels, spread.ravel(), shape))
     return found
 
 

@@ -32,13 +32,16 @@ class Job(NamedTuple):
     is_native: bool = True
     has_matrices: bool = True
     for_gradients: bool = True
+    #: Whether cells are computed a level at a time, as autograd and plain iteration need.
+    by_levels: bool = False
 
     @property
     def key(self) -> Hashable:
         """What a plan other than loops depends on, besides the rules."""
         tables = tuple([(name, Table(table)) for name, table in self.tables.items()])
         sizes, patterns = tuple(self.sizes.items()), self.patterns
-        return tuple(self.targets), self.way, self.is_native, sizes, tuple(patterns), tuple(patterns.values()), tables
+        how = self.way, self.is_native, self.has_matrices, self.by_levels
+        return tuple(self.targets), how, sizes, tuple(patterns), tuple(patterns.values()), tables
 
 
 class Segment(NamedTuple):

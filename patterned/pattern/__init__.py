@@ -14,7 +14,18 @@ from .axes import (
 )
 from .broadcast import broadcast, broadcast_shape, overlap, read, union
 from .intersect import intersect, restrict
-from .joins import GrowingJoin, Relation, SortedRows, match_rows, pack_rows, unpack_rows
+from .joins import (
+    Columns,
+    GrowingJoin,
+    Moves,
+    Relation,
+    SortedRows,
+    join_moves,
+    match_rows,
+    pack_rows,
+    row_bits,
+    unpack_rows,
+)
 from .listing import Collapse, collapse, listed, support, unite
 from .pattern import Coordinate, Pattern, Table
 from .pieces import concatenate, narrow, standardized, take
@@ -25,11 +36,13 @@ from .state import pattern_from_state, pattern_state
 __all__ = [
     "Axis",
     "Collapse",
+    "Columns",
     "Coordinate",
     "Gather",
     "GrowingJoin",
     "IndexAxis",
     "Indices",
+    "Moves",
     "Pattern",
     "PhysicalAxis",
     "ProductAxis",
@@ -44,6 +57,7 @@ __all__ = [
     "concatenate",
     "grouped",
     "intersect",
+    "join_moves",
     "listed",
     "match_rows",
     "narrow",
@@ -59,6 +73,7 @@ __all__ = [
     "read",
     "reshape",
     "restrict",
+    "row_bits",
     "run_starts",
     "standardized",
     "support",

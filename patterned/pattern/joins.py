@@ -8,14 +8,16 @@ from operator import add
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..limits import check_memory
+from ..util import remembered
 from .rows import Indices, ranges, row_keys
 
 #: A name and a length for each column of a relation. Columns of one name must agree in a join.
 Columns = tuple[tuple[int, int], ...]
 #: How to get one packed row from another: for each distance to the left, the mask of the bits that move so far.
-_Moves = dict[int, int]
+Moves = dict[int, int]
 
 
 class SortedRows:
@@ -45,30 +47,33 @@ def match_rows(left: Sequence[Indices], right: Sequence[Indices]) -> tuple[Indic
 
 @dataclass(slots=True, eq=False)
 class Relation:
-    """Distinct rows in their order of arrival, each with a number. While it is `growing`, more may come.
+    """Distinct rows in their order of arrival, each with a number.
 
     A row is packed into one Python integer, by `pack_rows`. Tuples would keep the cycle collector busy.
     """
 
-    growing: bool = False
-    rows: list[int] = field(default_factory=list)
-    numbers: list[int] = field(default_factory=list)
+    rows: list[int]
+    numbers: list[int]
     #: The number of each row that a join has added.
     known: dict[int, int] = field(default_factory=dict)
 
 
-def pack_rows(columns: Sequence[Indices], lengths: Sequence[int], count: int) -> list[int]:
+def pack_rows(columns: Sequence[Indices], lengths: Sequence[int], count: int) -> NDArray[Any]:
     """Rows with a field of bits for each column, the first highest, so that they sort as the rows do."""
     widths = [(length - 1).bit_length() for length in lengths]
     rows: Any = np.zeros(count, np.int64 if sum(widths) < 63 else object)
     for column, width in zip(columns, widths, strict=True):
         rows = rows << width | column.astype(rows.dtype, copy=False)
-    return rows.tolist()
+    return rows
 
 
-def unpack_rows(rows: Sequence[int], lengths: Sequence[int]) -> list[Indices]:
+def row_bits(columns: Columns) -> int:
+    return sum((length - 1).bit_length() for _, length in columns)
+
+
+def unpack_rows(rows: NDArray[Any], lengths: Sequence[int]) -> list[Indices]:
     fields = list(_fields(tuple(enumerate(lengths))).values())[::-1]
-    packed = np.array(rows, object if any(mask >= 2**62 for _, mask in fields) else np.int64)
+    packed = rows.astype(object) if any(mask >= 2**62 for _, mask in fields) else rows
     return [((packed & mask) >> start).astype(np.int64) for start, mask in fields]
 
 
@@ -76,8 +81,8 @@ def unpack_rows(rows: Sequence[int], lengths: Sequence[int]) -> list[Indices]:
 class _Side:
     relation: Relation
     #: A row's shared columns, and its part of the result's row. The two sides' parts add up to that row.
-    to_key: _Moves
-    to_part: _Moves
+    to_key: Moves
+    to_part: Moves
     #: Where to record (result, this side, other side) by number.
     matches: list[int]
     #: The part of each row that has been taken in, and by key the positions of those rows.
@@ -97,21 +102,22 @@ class GrowingJoin:
     def __init__(
         self,
         relations: tuple[Relation, Relation, Relation],
-        columns: tuple[Columns, Columns, Columns],
+        columns: Sequence[Columns],
         matches: tuple[list[int], list[int]],
+        growing: tuple[bool, bool],
     ) -> None:
-        """Both triples are (result, left, right).
+        """Both triples are (result, left, right), and `growing` says whether more rows may come to the last two.
 
         The numbers of a match go to the first list of `matches` in that order, or to the second with left and right
         exchanged.
         """
         self.result, left, right = relations
-        left_moves, right_moves = _join_moves(*columns)
+        left_moves, right_moves = join_moves(*columns)
         first, second = _Side(left, *left_moves, matches[0]), _Side(right, *right_moves, matches[1])
         # The side that goes first gets indexed, so let it be the one that is complete, or the smaller.
-        if (left.growing, len(left.rows)) > (right.growing, len(right.rows)):
+        if (growing[0], len(left.rows)) > (growing[1], len(right.rows)):
             first, second = second, first
-        self._turns = (first, second, True), (second, first, first.relation.growing)
+        self._turns = (first, second, True), (second, first, all(growing))
 
     def advance(self, next_number: int, charge: Callable[[int], None]) -> None:
         """Take in the operands' new rows. The result's new rows are numbered from `next_number`.
@@ -144,7 +150,7 @@ class GrowingJoin:
                     index.setdefault(key, []).append(position)
 
 
-def _moved(rows: list[int], moves: _Moves) -> list[int]:
+def _moved(rows: list[int], moves: Moves) -> list[int]:
     result = None
     for shift, mask in moves.items():
         bits = [(row & mask) << shift for row in rows] if shift >= 0 else [(row & mask) >> -shift for row in rows]
@@ -152,7 +158,8 @@ def _moved(rows: list[int], moves: _Moves) -> list[int]:
     return result or [0] * len(rows)
 
 
-def _join_moves(result: Columns, left: Columns, right: Columns) -> tuple[tuple[_Moves, _Moves], tuple[_Moves, _Moves]]:
+@remembered
+def join_moves(result: Columns, left: Columns, right: Columns) -> tuple[tuple[Moves, Moves], tuple[Moves, Moves]]:
     """`to_key` and `to_part` for each side. A key has the shared columns where the left side has them."""
     target, ours = _fields(result), _fields(left)
     shared, left_part, right_key, right_part = 0, dict[int, int](), dict[int, int](), dict[int, int]()
@@ -168,7 +175,7 @@ def _join_moves(result: Columns, left: Columns, right: Columns) -> tuple[tuple[_
     return ({0: shared} if shared else {}, left_part), (right_key, right_part)
 
 
-def _add_move(moves: _Moves, mask: int, shift: int) -> None:
+def _add_move(moves: Moves, mask: int, shift: int) -> None:
     moves[shift] = moves.get(shift, 0) | mask
 
 

@@ -69,11 +69,11 @@ def prepare(
     native = semiring if is_native(semiring) else None
     differentiated = torch.is_grad_enabled() and any(x.requires_grad for x in storage.values())
     how = way, native is not None, native is not None and not native.selective, differentiated or may_differentiate
-    job = Job(rules, sizes, tables, patterns, targets, *how)
-    program = _loops(job) if wants_loops(job) else None
+    job = Job(rules, sizes, tables, patterns, targets, *how, native is None or options.method == "fixed-point")
+    observed = {name: pattern for name, pattern in patterns.items() if pattern.has_runtime_table}
+    program = _loops(job) if observed and wants_loops(job) else None
     derived: Mapping[str, Derived] = {}
     if program is None:
-        observed = {name: pattern for name, pattern in patterns.items() if pattern.has_runtime_table}
         if observed and way != "dense":
             dims = {name: tuple(d for d, x in enumerate(own.axes) if x.is_runtime) for name, own in observed.items()}
             rules, derived = CACHE.get(("absorbed", *dims.items()), absorb_observations, rules, dims, owner=rules)
@@ -82,10 +82,7 @@ def prepare(
             job = job._replace(rules=rules, patterns=patterns)
         program = _compile(job) if wants_loops(job) else CACHE.get(job.key, _compile, job, owner=rules)
 
-    rounded = given_as or dtype
-    rounding = Rounding(
-        torch.finfo(rounded if rounded.is_floating_point else torch.float64).eps, program.cost.longest_sum
-    )
+    rounding = Rounding.of(given_as or dtype, program.cost.longest_sum)
     device = next((x.device for x in storage.values() if not x.is_cpu), torch.device(semiring.device))
     run = Run(semiring, options, rounding, program.working_dtype(dtype, semiring), device, program.weights)
     for name, (operands, _) in derived.items():  # so that an error names the user's own factor

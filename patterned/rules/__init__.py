@@ -1,6 +1,6 @@
 """The compiler's input. A `RuleSet` is immutable, hashable and printable, and keeps its index expressions."""
 
-from .cells import Cells, Tables, cells_where, value_of
+from .cells import Cells, Tables, cells_where, holds_where, value_of
 from .cost import count_terms, terms_formula
 from .indices import Affine, Atom, Condition, Index, Lookup, as_affine, lookups_in, show_index, variables_in
 from .rule import Reference, Rule
@@ -20,6 +20,7 @@ __all__ = [
     "as_affine",
     "cells_where",
     "count_terms",
+    "holds_where",
     "lookups_in",
     "show_index",
     "terms_formula",

@@ -52,11 +52,17 @@ def cells_where(
     check_memory(_BYTES_PER_CELL * prod(shape), f"listing the {prod(shape):,} cells of an index or a condition")
     known: dict[Any, Any] = {**sizes, **dict(zip(variables, np.indices(shape, sparse=True), strict=True))}
     values, holds = value_of(index, known, tables)
+    holds = np.broadcast_to(holds & holds_where(conditions, known, tables), shape)
+    return Cells(variables, shape, list(holds.nonzero()) if shape else [], np.broadcast_to(values, shape)[holds])
+
+
+def holds_where(conditions: Sequence[Condition], known: Mapping[Any, Any], tables: Tables) -> Any:
+    """Whether all of some conditions hold. `known` is as for `value_of`."""
+    holds: Any = True
     for difference, relation in conditions:
         value, defined = value_of(difference, known, tables)
         holds = holds & defined & _RELATIONS[relation](value, 0)
-    holds = np.broadcast_to(holds, shape)
-    return Cells(variables, shape, list(holds.nonzero()) if shape else [], np.broadcast_to(values, shape)[holds])
+    return holds
 
 
 def value_of(index: Index, known: Mapping[Any, Any], tables: Tables) -> tuple[Any, Any]:
@@ -74,10 +80,13 @@ def value_of(index: Index, known: Mapping[Any, Any], tables: Tables) -> tuple[An
             table, positions = tables[atom.table], []
             for inner, length in zip(atom.indices, table.shape, strict=True):
                 position, exists = value_of(inner, known, tables)
-                defined = defined & exists & (position >= 0) & (position < length)
-                positions.append(np.clip(position, 0, length - 1))
+                if not 0 <= np.min(position, initial=0) <= np.max(position, initial=0) < length:
+                    exists, position = exists & (position >= 0) & (position < length), np.clip(position, 0, length - 1)
+                defined = defined & exists
+                positions.append(position)
             value = table[tuple(positions)] if table.size else 0
         else:
             value = known[atom]
-        total = total + coefficient * value
+        value = value if coefficient == 1 else coefficient * value
+        total = value if isinstance(total, int) and not total else total + value
     return total, defined

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
 
-from ..util import strong_components
+from ..kernels.graphs import Groups, strong_components
 from .indices import Affine, lookups_in, show_index, variables_in
 from .rule import Rule
 
@@ -64,11 +64,12 @@ class RuleSet:
         """The distinct tensors in the rules of one nonterminal, in order of appearance."""
         return self._reads.get(nonterminal, ())
 
-    def components(self, targets: Iterable[str]) -> list[list[str]]:
+    def components(self, targets: Iterable[str]) -> Sequence[Sequence[str]]:
         """The nonterminals that the targets need, in strong components, dependencies first."""
-        roots = [self._numbers[target] for target in targets]
-        found = strong_components(len(self._numbers), self._successors.__getitem__, roots)
-        return [[self.nonterminals[number] for number in members] for members in found]
+        if (key := tuple(targets)) not in self._components:
+            found = strong_components(self._graph, map(self._numbers.__getitem__, key)).tolist()
+            self._components[key] = [[self.nonterminals[number] for number in members] for members in found]
+        return self._components[key]
 
     def is_recursive(self, component: Sequence[str]) -> bool:
         return len(component) > 1 or component[0] in self.reads(component[0])
@@ -129,6 +130,10 @@ class RuleSet:
         return {name: number for number, name in enumerate(self.nonterminals)}
 
     @cached_property
-    def _successors(self) -> list[list[int]]:
+    def _components(self) -> dict[tuple[str, ...], Sequence[Sequence[str]]]:
+        return {}
+
+    @cached_property
+    def _graph(self) -> Groups:
         numbers = self._numbers
-        return [[numbers[name] for name in self.reads(lhs) if name in numbers] for lhs in self.nonterminals]
+        return Groups.of([[numbers[name] for name in self.reads(x) if name in numbers] for x in self.nonterminals])

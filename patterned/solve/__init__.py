@@ -1,6 +1,8 @@
 """The least solution of x = F(x), and its adjoint. All that is known of F is the `System` protocol."""
 
-from .linear import Array, Matrix, Sparsity
+from .affine import Affine
+from .critical import widest_band
+from .matrix import Array, Matrix, Sparsity
 from .monomials import ONE, Monomials, products, times
 from .options import METHODS, Options, Rounding
 from .outcome import Doubt, Report, Solved
@@ -12,6 +14,7 @@ from .system import Copies, Point, System
 __all__ = [
     "METHODS",
     "ONE",
+    "Affine",
     "Array",
     "Copies",
     "Doubt",
@@ -31,4 +34,5 @@ __all__ = [
     "products",
     "solve",
     "times",
+    "widest_band",
 ]

@@ -14,7 +14,8 @@ import numpy as np
 from .. import tolerances
 from ..tolerances import EPSILON
 from .equations import Equations
-from .linear import Array, Matrix, Solver
+from .linear import factor
+from .matrix import Array, Matrix, Solver
 from .options import Rounding
 
 
@@ -28,7 +29,8 @@ class Margin(NamedTuple):
 
 def critical_band(equations: Equations, rounding: Rounding, shares: Array | None = None) -> float:
     """The band that rounding in this system alone explains. `shares` says which equations matter."""
-    return tolerances.CRITICAL_ULPS * max(rounding.unit, EPSILON * equations.magnitude(shares))
+    magnitude = equations.weight_magnitude(shares) if equations.system.linear else equations.magnitude(shares)
+    return tolerances.CRITICAL_ULPS * max(rounding.unit, EPSILON * magnitude)
 
 
 def widest_band(band: float) -> float:
@@ -57,7 +59,10 @@ def linear_margin(equations: Equations, band: float) -> Margin:
     if not math.isfinite(equations.residual(point, ones).sum()):
         return Margin(math.inf)
     jacobian = equations.jacobian(point, wide=True)
-    solver = jacobian.factor(max(tolerances.LEAST_SHIFT, tolerances.SHIFT_IN_BANDS * band))
+    sums = jacobian.times(ones)  # the spectral radius lies between the least and the greatest
+    if sums.min() - 1 > widest_band(band) or np.abs(sums - 1).max() <= band:
+        return Margin(float(sums.min() - 1))
+    solver = factor(jacobian, max(tolerances.LEAST_SHIFT, tolerances.SHIFT_IN_BANDS * band))
     if solver is None:
         return Margin(math.inf)
     left, right = _perron_vectors(solver, ones)
@@ -76,7 +81,7 @@ def turning_point(equations: Equations, x: Array, band: float) -> Margin:
     for _ in range(tolerances.MOST_EDGE_STEPS):
         point = equations.at(x)
         residual, jacobian = equations.residual(point, x), equations.jacobian(point, wide=True)
-        if (solver := next(filter(None, map(jacobian.factor, shifts)), None)) is None:
+        if (solver := next(filter(None, (factor(jacobian, shift) for shift in shifts)), None)) is None:
             return Margin(math.inf)
         left, right = _perron_vectors(solver, x)
         margin, gap = float(left @ residual / (left @ x)), _gap(jacobian, left, right)
@@ -117,7 +122,8 @@ def _perron_vectors(solver: Solver, scale: Array) -> tuple[Array, Array]:
 
 def _gap(jacobian: Matrix, left: Array, right: Array) -> float:
     """1 less the spectral radius. Errors in the two vectors enter only as their product."""
-    return float(left @ (right - jacobian.times(right)))
+    wide = Matrix(jacobian.sparsity, jacobian.values.astype(np.longdouble, copy=False))
+    return float(left @ (right - wide.times(right)))
 
 
 def _gap_at(equations: Equations, x: Array, left: Array, right: Array) -> float:

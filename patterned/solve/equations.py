@@ -5,14 +5,17 @@ Newton's method and the tests for divergence work on this view alone, so they se
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from .. import thresholds, tolerances
+from .. import tolerances
 from ..tolerances import EPSILON
-from .linear import Array, Krylov, Matrix, Repeated, Solver
+from .krylov import Krylov, Sweeps
+from .linear import Repeated, eliminate_within, factor
+from .matrix import Array, Matrix, Solver
 from .options import Options
 from .system import Point, System
 
@@ -30,14 +33,6 @@ class Equations:
             return Equations(system), stored
         equations = LogEquations(system, np.where(np.isfinite(stored), stored, 0))
         return equations, equations.decode(stored)
-
-    @staticmethod
-    def from_below(system: System) -> tuple[Equations, Array]:
-        """A lower bound on the solution from which to start, in coordinates that suit it."""
-        if system.semiring.logarithmic:
-            return Equations.around(system, _rough_logs(system))
-        # From zero, Newton's first step would mostly just find the constant term, at the cost of a Jacobian.
-        return Equations(system), system.zeros() if system.linear else system.constant_term()
 
     def encode(self, x: Array) -> Array:
         """The numbers that the semiring stores for x."""
@@ -63,19 +58,24 @@ class Equations:
         """A solver for (1 + shift) I − J by the cheapest means, or None if the series in J diverges."""
         # In logarithms each copy has units of its own, so they are copies no more.
         copies = None if self.system.semiring.logarithmic else point.copies()
-        if copies is not None and len(copies.unknowns) <= options.matrix_free_above:
-            one = copies.matrix.factor(shift)
-            return None if one is None else Repeated(one, copies.unknowns)
-        if self.system.size <= options.matrix_free_above or shift:
-            return self.jacobian(point).factor(shift)
-        times = self._multiplier(point) if self.system.matrix_free else self.jacobian(point).multiplier()
-        return Krylov.of(self.system.size, times, lambda: self.jacobian(point).factor())
+        size, iterate_above = self.system.size, options.matrix_free_above
+        if copies is not None and len(copies.unknowns) <= iterate_above:
+            one = factor(copies.matrix, shift, iterate_above)
+            return one and Repeated(one, copies.unknowns)
+        if size <= iterate_above or shift or not self.system.matrix_free:
+            return factor(self.jacobian(point), shift, iterate_above)
+        sweeps = Sweeps(size, size**2, self._multiplier(point))
+        return Krylov.of(sweeps, lambda _: eliminate_within(self.jacobian(point), math.inf))
 
     def _multiplier(self, point: Point) -> Callable[[Array, bool], Array]:
         return point.times
 
     def magnitude(self, shares: Array | None = None) -> float:
         """By how much rounding errors exceed the unit in the last place: at most, or on a weighted average."""
+        return 1.0
+
+    def weight_magnitude(self, shares: Array | None = None) -> float:
+        """The same for the Jacobian of a linear system, which the sizes of the unknowns do not enter."""
         return 1.0
 
     def is_rounding(self, residual: Array, x: Array) -> bool:
@@ -117,16 +117,22 @@ class LogEquations(Equations):
 
     def _multiplier(self, point: Point) -> Callable[[Array, bool], Array]:
         def times(vector: Array, transposed: bool) -> Array:
-            # Logarithms have no sign, so the two signs go through separately.
             units = -self.units if transposed else self.units
-            above, below = (point.times(np.log(part.clip(0)) + units, transposed) for part in (vector, -vector))
-            return np.exp(above - units) - np.exp(below - units)
+            return through_logs(lambda logs: point.times(logs, transposed), vector, units)
 
         return times
 
     def magnitude(self, shares: Array | None = None) -> float:
         sizes = np.where(self.units < tolerances.MASKED_LOG, 1, np.abs(self.units).clip(1))
         return float(sizes.max() if shares is None else shares @ sizes / shares.sum())
+
+    def weight_magnitude(self, shares: Array | None = None) -> float:
+        if shares is None:
+            return min(self.magnitude(), tolerances.LARGEST_LOG)
+        point = self.system.at(self.units)
+        sparsity, weights = self.jacobian(point)
+        sizes = np.where(weights > 0, np.abs(point.jacobian().values), 0)
+        return max(1.0, float(shares[sparsity.rows] @ (weights * sizes) / shares.sum()))
 
     def is_rounding(self, residual: Array, x: Array) -> bool:
         return bool((np.abs(residual) <= 2 * EPSILON * np.abs(self.units).clip(1) * x).all())
@@ -138,27 +144,7 @@ class LogEquations(Equations):
         return np.where(np.isinf(x), 1, x)
 
 
-def _rough_logs(system: System) -> Array:
-    """Iterate until each logarithm has about the right size, or some are seen to run away."""
-    stored = system.zeros()
-    for step in range(1, system.size + 1):
-        before, stored = stored, np.maximum(stored, system.apply(stored))
-        if not (stored > before + 1).any():
-            break
-        if ((before > -np.inf) == (stored > -np.inf)).all():
-            worth_checking = step >= thresholds.DIVERGENCE_CHECK_STEPS and step.bit_count() == 1
-            if stored.max() > tolerances.RUNAWAY_LOG or (worth_checking and _diverges(system, before, stored)):
-                break
-    return stored
-
-
-def _diverges(system: System, before: Array, after: Array) -> bool:
-    """Whether some of a step's gains, passed through the Jacobian, return at least themselves."""
-    equations, x = Equations.around(system, after)
-    gains = np.nan_to_num(x - equations.decode(before))
-    jacobian = equations.jacobian(system.at(before))
-    for _ in range(thresholds.DIVERGENCE_CHECK_STEPS):
-        if not (lost := (gains > 0) & ~(jacobian.times(gains) >= gains)).any():
-            return bool(gains.any())
-        gains[lost] = 0
-    return False
+def through_logs(apply: Callable[[Array], Array], vector: Array, units: Array) -> Array:
+    """A linear map of the log semiring on a signed vector in some units. The two signs go through separately."""
+    parts = [(sign, part) for sign in (1, -1) if (part := (sign * vector).clip(0)).any()]
+    return sum((sign * np.exp(apply(np.log(part) + units) - units) for sign, part in parts), np.zeros(len(vector)))

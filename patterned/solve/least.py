@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import tolerances
+from ..kernels.graphs import graph_of, reachable, strong_components
 from ..pattern import Indices
-from ..util import reachable, strong_components, successor_lists
+from .chains import is_stiff, solve_chain
 from .critical import Margin, critical_band, is_linear, linear_margin, turning_point, widest_band
-from .linear import Array
+from .matrix import Array
 from .newton import Attempt, newton
 from .options import Options, Rounding
 from .outcome import Change, Doubt, Factored, Outcome
@@ -37,8 +38,8 @@ def least_solution(system: System, options: Options, rounding: Rounding, gains: 
     irreducible part is wholly finite or wholly infinite. `gains` answers the doubts of an earlier outcome.
     """
     attempt = newton(system, options, rounding)
-    if attempt.is_final:
-        return _as_it_stands(attempt)
+    if (outcome := _without_splitting(attempt, rounding)) is not None:
+        return outcome
     task, parts = _Task(system, np.arange(system.size), options, rounding, gains), _irreducible_parts(system)
     if len(parts) == 1 and len(parts[0]) == system.size:
         return _decide(task, attempt)
@@ -46,11 +47,19 @@ def least_solution(system: System, options: Options, rounding: Rounding, gains: 
     return outcome._replace(steps=max(outcome.steps, attempt.steps))
 
 
+def _without_splitting(attempt: Attempt, rounding: Rounding) -> Outcome | None:
+    system = attempt.equations.system
+    if system.linear and is_stiff(attempt) and (outcome := solve_chain(system, rounding)) is not None:
+        return outcome
+    return _as_it_stands(attempt) if attempt.is_final else None
+
+
 def _as_it_stands(attempt: Attempt) -> Outcome:
     equations, solver = attempt.equations, attempt.solver
     factored = Factored(equations, solver) if attempt.unconverged is None else None
     kind = "dense" if solver is None else solver.kind
-    return Outcome(equations.encode(attempt.x), attempt.steps, kind, attempt.unconverged, factored=factored)
+    x = equations.encode(attempt.x)
+    return Outcome(x, attempt.steps, kind, attempt.unconverged, factored=factored, error=attempt.error)
 
 
 def _irreducible_parts(system: System) -> list[Indices]:
@@ -60,12 +69,13 @@ def _irreducible_parts(system: System) -> list[Indices]:
         point = system.at(np.where(alive, float(system.semiring.one), zero))
         sparsity, values = point.jacobian()
         rows, columns = sparsity.rows[values != zero], sparsity.columns[values != zero]
-        wider = reachable(system.size, columns, rows, np.flatnonzero((point.value != zero) | alive))
+        wider = reachable(graph_of(system.size, columns, rows), np.flatnonzero((point.value != zero) | alive))
         if np.array_equal(wider, alive):
             break
         alive = wider
-    successors = successor_lists(system.size, rows[alive[columns]], columns[alive[columns]])
-    return [np.array(members) for members in strong_components(system.size, successors, np.flatnonzero(alive).tolist())]
+    graph = graph_of(system.size, rows[alive[columns]], columns[alive[columns]])
+    starts, members = strong_components(graph, np.flatnonzero(alive))
+    return np.split(members, starts[1:-1]) if len(members) else []
 
 
 def _solve_parts(task: _Task, parts: list[Indices]) -> Outcome:
@@ -76,9 +86,7 @@ def _solve_parts(task: _Task, parts: list[Indices]) -> Outcome:
         places = task.numbers.searchsorted(numbers)
         inner = task._replace(system=task.system.restrict(places, outcome.x), numbers=numbers)
         attempt = newton(inner.system, task.options, task.rounding)
-        if attempt.is_final:
-            found = _as_it_stands(attempt)
-        else:
+        if (found := _without_splitting(attempt, task.rounding)) is None:
             found = _decide(inner, attempt) if len(half) == 1 else _solve_parts(inner, half)
         outcome = _including(outcome, found, places)
     return outcome
@@ -92,16 +100,19 @@ def _including(outcome: Outcome, part: Outcome, places: Indices) -> Outcome:
         whole[places] = values
         return whole
 
-    unconverged = part.unconverged and Change(part.unconverged.size, int(places[part.unconverged.unknown]))
+    def worse(whole: Change | None, own: Change | None) -> Change | None:
+        return max(filter(None, (whole, own and Change(own.size, int(places[own.unknown])))), default=None)
+
     nothing = np.zeros(len(outcome.x))
     doubts = [Doubt(key, placed(point, outcome.x), placed(seed, nothing)) for key, point, seed in part.doubts]
     return Outcome(
         placed(part.x, outcome.x),
         max(outcome.steps, part.steps),
         part.kind,
-        max(filter(None, (outcome.unconverged, unconverged)), default=None),
+        worse(outcome.unconverged, part.unconverged),
         [*outcome.critical, *places[list(part.critical)].tolist()],
         [*outcome.doubts, *doubts],
+        error=worse(outcome.error, part.error),
     )
 
 
@@ -122,7 +133,7 @@ def _decide(task: _Task, attempt: Attempt) -> Outcome:
         return outcome
     critical = -math.inf < margin <= band
     x = root if critical and root is not None else np.full(task.system.size, math.inf)
-    return outcome._replace(x=equations.encode(x), critical=range(len(x)) if critical else (), factored=None)
+    return outcome._replace(x=equations.encode(x), critical=range(len(x) * critical), factored=None, error=None)
 
 
 def _margin(attempt: Attempt, band: float) -> Margin:

@@ -11,7 +11,7 @@ import numpy as np
 from .. import thresholds
 from ..pattern import Indices, ranges, run_starts
 from ..semiring import BuiltinSemiring
-from .linear import Array
+from .matrix import Array
 
 #: The number of the value that is the semiring's one.
 ONE = 0

@@ -11,12 +11,13 @@ from .. import tolerances
 from ..tolerances import EPSILON
 from .critical import critical_band, widest_band
 from .equations import Equations
-from .linear import Array, Solver
+from .matrix import Array, Solver
 from .options import Options, Rounding
 from .outcome import Change
+from .rough import from_below
 from .system import Point, System
 
-_TINIEST = 5e-324
+_TINIEST, _WIDE_EPSILON = 5e-324, float(np.finfo(np.longdouble).eps)
 
 
 class Iterate(NamedTuple):
@@ -40,6 +41,9 @@ class Attempt(NamedTuple):
     unconverged: Change | None = None
     #: Whether x is so ill-conditioned that the system may be critical.
     doubtful: bool = False
+    #: By how much x magnifies a relative error in the equations, and the relative error that is left in it.
+    amplification: float = math.inf
+    error: Change | None = None
 
     @property
     def is_final(self) -> bool:
@@ -52,16 +56,28 @@ def newton(system: System, options: Options, rounding: Rounding) -> Attempt:
     equations, x, solver = attempt.equations, attempt.x, attempt.solver
     if solver is None or attempt.unconverged is not None:
         return attempt
-    amplification = _relative(solver.solve(x), x).size
+    amplification, worst = _relative(solver.estimate(x), x)
+    unit = tolerances.KRYLOV_ACCURACY if solver.is_iterative else _WIDE_EPSILON if system.wide_residuals else EPSILON
+    error = amplification * unit
     if amplification > tolerances.ILL_CONDITIONED:
-        x, solver = _polished(equations, x, solver, options)
+        x, solver, error = _polished(equations, x, error, solver, options)
     band = widest_band(critical_band(equations, rounding))
     safe = tolerances.DOUBTFUL_LINEAR / band if system.linear else tolerances.DOUBTFUL_NONLINEAR / math.sqrt(band)
-    return attempt._replace(x=x, solver=solver, doubtful=not amplification < safe)
+    return Attempt(
+        equations,
+        x,
+        attempt.steps,
+        attempt.closest,
+        solver,
+        None,
+        not amplification < safe,
+        amplification,
+        Change(error, worst),
+    )
 
 
 def _iterate(system: System, options: Options) -> Attempt:
-    equations, x = Equations.from_below(system)
+    equations, x = from_below(system)
     limit = tolerances.MOST_REFINEMENTS if system.linear else options.kmax
     if not limit:
         x = np.zeros_like(x)
@@ -94,7 +110,12 @@ def _iterate(system: System, options: Options) -> Attempt:
             solver = closest = None
             if system.linear and limit < tolerances.MOST_RESCALINGS:
                 limit += 1
-        elif _is_last(change.size, last_change, steps, options) or _is_noise(equations, change, last_change, misfit):
+        elif (
+            system.linear
+            and solver.is_iterative
+            or _is_last(change.size, last_change, steps, options)
+            or _is_noise(equations, change, last_change, misfit)
+        ):
             break
         last_change = change.size
     return Attempt(equations, x, steps, closest, solver)
@@ -111,17 +132,19 @@ def _is_noise(equations: Equations, change: Change, last_change: float, misfit: 
     return stalled and misfit <= tolerances.STALLED_ULPS * EPSILON * equations.magnitude()
 
 
-def _polished(equations: Equations, x: Array, solver: Solver, options: Options) -> tuple[Array, Solver]:
-    """Win back with exact residuals the digits that ill-conditioning cost."""
+def _polished(
+    equations: Equations, x: Array, error: float, solver: Solver, options: Options
+) -> tuple[Array, Solver, float]:
+    """Win back with exact residuals the digits that ill-conditioning cost. Each step measures the error anew."""
     last_change = tolerances.LARGEST_POLISH
     while (residual := equations.exact_residual(x)) is not None:
         step = solver.solve(residual)
-        if not EPSILON / 2 < (change := _relative(step, x).size) < last_change / tolerances.FAST_DECLINE:
+        if not EPSILON / 2 < (error := _relative(step, x).size) < last_change / tolerances.FAST_DECLINE:
             break
-        x, last_change = x + step, change
+        x, last_change = x + step, error
         if not equations.system.linear:
             solver = equations.solver(equations.at(x), options) or solver
-    return x, solver
+    return x, solver, error
 
 
 def _damped_step(equations: Equations, point: Point, residual: Array, options: Options) -> Any:

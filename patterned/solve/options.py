@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import NamedTuple
 
+import torch
+
 from .. import thresholds, tolerances
 from ..errors import PatternedError
 
@@ -24,7 +26,7 @@ class Options:
     kmax: int = 1000
     #: Called at each step with the name of an unknown and its relative change.
     progress: Callable[[str, float], None] | None = None
-    #: Systems of more unknowns try GMRES before elimination.
+    #: Systems of more unknowns try iteration before elimination.
     matrix_free_above: int = thresholds.KRYLOV_UNKNOWNS
 
     def __post_init__(self) -> None:
@@ -43,6 +45,12 @@ class Rounding(NamedTuple):
     weights: float = tolerances.EPSILON
     #: The most terms in any sum of the whole computation.
     longest_sum: int = 0
+
+    @staticmethod
+    def of(dtype: torch.dtype, longest_sum: int) -> Rounding:
+        info = torch.finfo(dtype if dtype.is_floating_point else torch.float64)
+        share = tolerances.NARROW_BAND / tolerances.CRITICAL_ULPS if info.bits <= 16 else 1
+        return Rounding(share * info.eps, longest_sum)
 
     @property
     def unit(self) -> float:

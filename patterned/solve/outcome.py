@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from ..errors import ConvergenceWarning, CriticalWarning, brief
 from ..pattern import Indices
+from ..semiring import BuiltinSemiring
 from .equations import Equations
-from .linear import Array, Solver
+from .matrix import Array, Solver
 
 
 class Change(NamedTuple):
@@ -61,6 +64,10 @@ class Outcome(NamedTuple):
     factored: Factored | None = None
     #: In a selective semiring, the order in which the values were found.
     rounds: Sequence[Round] = ()
+    #: And whether a cycle gains, so that the best derivation uses it without end.
+    is_unbounded: bool = False
+    #: An estimate of the largest relative error that rounding in the solver has left.
+    error: Change | None = None
 
 
 class Report(NamedTuple):
@@ -74,6 +81,25 @@ class Report(NamedTuple):
     converged: bool = True
     critical: bool = False
     infinite: int = 0
+    error: float = 0.0  # the relative error that is left, where that is more than half the digits
+
+    @staticmethod
+    def of(
+        x: Array,
+        after: Array,
+        semiring: BuiltinSemiring,
+        name: Callable[[int], str],
+        method: str,
+        steps: int,
+        critical: bool,
+    ) -> Report:
+        """That of a solution x, which one more step would take to `after`."""
+        with np.errstate(all="ignore"):
+            changes = np.where(x == after, 0, np.abs(after - x) / (1 if semiring.logarithmic else np.abs(after)))
+        infinite = int((np.isinf(x) & (x != semiring.zero)).sum())
+        return Report(
+            name(int(changes.argmax())), len(x), method, steps, float(changes.max()), True, critical, infinite
+        )
 
     def __str__(self) -> str:
         figures = [f"{self.unknowns} unknowns", self.method, f"{self.steps} steps", f"residual {self.residual:.1e}"]
@@ -93,6 +119,12 @@ class Report(NamedTuple):
             message = (
                 f"{brief(self.name)} is within rounding error of critical (the edge of divergence), "
                 "and was solved as exactly critical"
+            )
+            warnings.warn(CriticalWarning(message), stacklevel=2)
+        if self.error:
+            message = (
+                f"{brief(self.name)} is so near the edge of divergence that it may be off by {self.error:.0e} of its "
+                "size; if it is a Markov chain, make each row sum to 1, with a state for each way of ending"
             )
             warnings.warn(CriticalWarning(message), stacklevel=2)
 

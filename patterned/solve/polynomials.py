@@ -12,7 +12,7 @@ import numpy as np
 from .. import tolerances
 from ..pattern import Indices
 from ..semiring import BuiltinSemiring
-from .linear import Array, Matrix, Sparsity
+from .matrix import Array, Matrix, Sparsity
 from .monomials import Monomials
 from .system import Point, System
 
@@ -48,19 +48,6 @@ class Polynomials(System):
         self.size, self.linear, self.wide_residuals = terms.sparsity.size, terms.linear, semiring.is_real
         self._values = np.empty(1 + self.size + len(coefficients), coefficients.dtype)
         self._values[: 1 + self.size], self._values[1 + self.size :] = semiring.one, coefficients
-
-    @staticmethod
-    def affine(matrix: Matrix, constant: Array, semiring: BuiltinSemiring) -> Polynomials:
-        """y = constant + matrix · y."""
-        size, rows, columns = len(constant), matrix.sparsity.rows, matrix.sparsity.columns
-        equations = np.concatenate([np.arange(size), rows])
-        order = equations.argsort(kind="stable")
-        # Each monomial is a coefficient times an unknown, or for the constant, times a coefficient of one.
-        unknowns = np.column_stack([np.full(len(order), -1), np.concatenate([np.full(size, -1), columns])[order]])
-        weights = np.concatenate([constant, matrix.values])[order]
-        coefficients = np.column_stack([weights, np.full(len(order), semiring.one)])[unknowns < 0]
-        terms = Terms.of(size, equations[order], np.full(len(order), 2), unknowns.ravel())
-        return Polynomials(terms, coefficients, semiring)
 
     def at(self, x: Array) -> Point:
         return _PolynomialPoint(self, x, self._values_at(x))

@@ -9,15 +9,16 @@ from functools import cached_property
 
 import numpy as np
 
+from .. import tolerances
 from ..semiring import RealSemiring
+from .affine import Affine
 from .equations import Equations
 from .iterate import fixed_point
 from .least import least_solution
-from .linear import Array, Matrix, Sparsity
+from .matrix import Array, Matrix, Sparsity
 from .monomials import times
 from .options import Options, Rounding
-from .outcome import Factored, Outcome, Report
-from .polynomials import Polynomials
+from .outcome import Change, Factored, Outcome, Report
 from .selective import best_values
 from .system import System
 
@@ -45,22 +46,21 @@ class Solution:
 
     @property
     def calls_for_warning(self) -> bool:
-        return bool(self.outcome.unconverged or self.outcome.critical)
+        return bool(self.outcome.unconverged or self.outcome.critical or self._lost_digits)
 
-    def report(self, after: Array) -> Report:
-        """`after` is F at the solution."""
-        system, outcome, x = self.system, self.outcome, self.outcome.x
-        with np.errstate(all="ignore"):
-            changes = np.where(x == after, 0, np.abs(after - x) / (1 if system.semiring.logarithmic else np.abs(after)))
-        residual, worst = outcome.unconverged or (float(changes.max()), int(changes.argmax()))
-        if outcome.critical and not outcome.unconverged:
-            worst = outcome.critical[0]
-        method = "fixed-point"
+    def report(self, after: Array | None = None) -> Report:
+        """`after` is F at the solution, if that is at hand."""
+        system, outcome, method = self.system, self.outcome, "fixed-point"
         if not system.semiring.selective and self.options.method != method:
             method = f"{'linear' if system.linear else 'newton'} ({outcome.kind})"
-        infinite = int((np.isinf(x) & (x != system.semiring.zero)).sum())
-        converged, critical = outcome.unconverged is None, bool(outcome.critical)
-        return Report(system.name(worst), system.size, method, outcome.steps, residual, converged, critical, infinite)
+        with np.errstate(all="ignore"):
+            after = system.apply(outcome.x) if after is None else after
+        made = Report.of(outcome.x, after, system.semiring, system.name, method, outcome.steps, bool(outcome.critical))
+        if change := outcome.unconverged:
+            return made._replace(name=system.name(change.unknown), residual=change.size, converged=False)
+        if error := self._lost_digits:
+            return made._replace(name=system.name(error.unknown), error=error.size)
+        return made._replace(name=system.name(outcome.critical[0])) if outcome.critical else made
 
     def propagate(self, vector: Array, transposed: bool) -> Array:
         """(I − J)⁻¹ or its transpose times a vector, where J is taken between the numbers as stored."""
@@ -71,9 +71,15 @@ class Solution:
             before, after = (inverse, before) if transposed else (before, inverse)
             vector = times(vector, before)
         result = None if solver is None else solver.solve(vector, transposed)
-        if result is None or not math.isfinite(result.sum()):
+        if result is None or not (math.isfinite(result.sum()) or (solver and solver.is_total)):
             result = self._series(vector.clip(0), transposed) - self._series((-vector).clip(0), transposed)
         return result if after is None else times(result, after)
+
+    @property
+    def _lost_digits(self) -> Change | None:
+        """The error, if it takes more than half the digits that the weights have."""
+        error = self.outcome.error
+        return error if error and error.size > math.sqrt(max(self.rounding.weights, tolerances.EPSILON)) else None
 
     @cached_property
     def _factored(self) -> Factored:
@@ -92,4 +98,4 @@ class Solution:
         rows, columns = (np.concatenate([cells, critical]) for cells in (sparsity.rows, sparsity.columns))
         cells = Sparsity(len(vector), columns, rows) if transposed else Sparsity(len(vector), rows, columns)
         matrix = Matrix(cells, np.concatenate([values, np.full(len(critical), math.inf)]))
-        return least_solution(Polynomials.affine(matrix, vector, RealSemiring()), Options(), self.rounding, {}).x
+        return least_solution(Affine(matrix, vector, RealSemiring()), Options(), self.rounding, {}).x

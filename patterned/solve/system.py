@@ -12,7 +12,7 @@ import numpy as np
 
 from ..pattern import Indices
 from ..semiring import BuiltinSemiring
-from .linear import Array, Matrix, Sparsity
+from .matrix import Array, Matrix, Sparsity
 
 
 class Copies(NamedTuple):
@@ -63,6 +63,12 @@ class System(ABC):
     matrix_free = False
     #: Whether `Point.residual` is summed with extra digits, so that ill-conditioning costs none.
     wide_residuals = False
+    #: Whether the structure is known to be one strong component.
+    is_irreducible = False
+    #: Whether the Jacobian of a linear system is known to be made of given weights alone.
+    has_given_weights = False
+    #: For each equation of a linear system, the weights with which it reads unknowns that were solved before.
+    ways_out: Array | None = None
 
     @abstractmethod
     def at(self, x: Array) -> Point: ...

@@ -1,8 +1,8 @@
-"""The one bounded cache, graph algorithms, and opening and replacing files."""
+"""The one bounded cache, disjoint sets, and opening and replacing files."""
 
 from .cache import CACHE, clear_caches, remembered
+from .disjoint import DisjointSets
 from .files import open_text, replace_file, sync
-from .graphs import DisjointSets, reachable, strong_components, successor_lists
 from .names import FreshNames
 
 __all__ = [
@@ -11,10 +11,7 @@ __all__ = [
     "FreshNames",
     "clear_caches",
     "open_text",
-    "reachable",
     "remembered",
     "replace_file",
-    "strong_components",
-    "successor_lists",
     "sync",
 ]

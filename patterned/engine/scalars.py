@@ -1,0 +1,78 @@
+"""Where tensors lie in a vector of scalar cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..kernels.sums import Sums
+from ..kernels.tiers import Ints
+from ..pattern import Indices, Pattern
+from ..solve import Array
+from .tensors import Constant, Label
+
+
+class ScalarInputs(NamedTuple):
+    """Inputs of one physical shape whose elements are all scalar cells. They move in one call."""
+
+    labels: list[Label]
+    #: The cells of the inputs' stacked storage.
+    slots: Indices | slice
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.labels) * prod(self.shape)
+
+    def stacked(self, known: Mapping[Label, Tensor]) -> Tensor:
+        labels = self.labels
+        return torch.stack(list(map(known.__getitem__, labels))) if len(labels) > 1 else known[labels[0]]
+
+    def load(self, known: Mapping[Label, Tensor], scalars: Array) -> None:
+        values = self.stacked(known)
+        scalars[self.slots] = (values.float() if values.dtype is torch.bfloat16 else values).numpy(force=True).ravel()
+
+    def gradients(self, scalars: Array) -> Iterator[tuple[Label, Tensor]]:
+        if len(self.labels) == 1:
+            return iter([(self.labels[0], torch.from_numpy(scalars[self.slots].reshape(self.shape)))])
+        return zip(self.labels, torch.from_numpy(scalars[self.slots].reshape(-1, *self.shape)).unbind(), strict=True)
+
+
+class ScalarOutput(NamedTuple):
+    """The storage of `pattern` is these cells."""
+
+    cells: Ints
+    pattern: Pattern
+
+
+class ScalarLayout(NamedTuple):
+    """The computed cells come first. The inputs come last, and just before them is a cell that holds one."""
+
+    size: int
+    #: For each computed cell, the number in `names` of its nonterminal.
+    owners: Ints
+    names: Sequence[str]
+    inputs: Sequence[ScalarInputs]
+    constants: Mapping[Label, Constant]
+    outputs: Mapping[str, ScalarOutput]
+
+    @property
+    def one(self) -> int:
+        first = self.inputs[0].slots if self.inputs else slice(self.size, None)
+        assert isinstance(first, slice)
+        return first.start - 1
+
+    def name(self, cell: int) -> str:
+        return self.names[self.owners[cell]]
+
+    def check(self, sums: Sums) -> None:
+        """Assert that there is a sum for each computed cell, and that sums and outputs hold only cells with values."""
+        assert len(sums.terms) == len(self.owners) + 1 and sums.terms[-1] == len(sums.starts) - 1
+        assert (np.diff(sums.starts) > 0).all() and sums.starts[-1] == len(sums.factors)
+        for cells in sums.factors, *(output.cells for output in self.outputs.values()):
+            assert (((cells >= 0) & (cells < len(self.owners))) | ((cells >= self.one) & (cells < self.size))).all()

@@ -1,0 +1,280 @@
+"""Both passes over ordered sums in the Viterbi semiring, where each cell *picks* its best term.
+
+A cycle is first given to Knuth's generalisation of Dijkstra's algorithm, which is right unless a weight improves a
+path, and notices if one does. It is then given to Bellman and Ford's work list. There, picks that lead round in a
+circle prove that the circle gains, so all that rests on it is unbounded.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import tolerances
+from .sums import Cycles, Sums, product
+from .tiers import Floats, Ints, Kernel, ints
+
+#: The fate of a cell. A critical one rests on a circle that gains only rounding error, which counts as no gain.
+BOUNDED, UNBOUNDED, CRITICAL = range(3)
+_NO_PICK = -1
+
+
+class Readers(NamedTuple):
+    """For each cell, from `starts`, the terms of its own cycle that read it, and the cells that they add to."""
+
+    starts: Ints
+    terms: Ints
+    cells: Ints
+
+
+class Picks(NamedTuple):
+    terms: Ints
+    fates: Ints
+    #: The cells of each cycle, each after those that its pick reads. Unbounded ones come last.
+    order: Ints
+
+    @staticmethod
+    def with_room(cells: int) -> "Picks":
+        return Picks(ints(cells), np.zeros(cells, np.int8), ints(cells))
+
+
+class Room(NamedTuple):
+    """Scratch space. The first three are by cell, and the others are a heap or a queue."""
+
+    offers: Floats
+    is_queued: Ints
+    waiting: Ints
+    keys: Floats
+    queue: Ints
+
+    @staticmethod
+    def of(cells: int, entries: int) -> "Room":
+        return Room(
+            np.empty(cells), np.zeros(cells, np.int8), ints(cells), np.empty(cells + entries), ints(cells + entries)
+        )
+
+
+class Pass(NamedTuple):
+    sums: Sums
+    cycles: Cycles
+    readers: Readers
+    values: Floats
+    picks: Picks
+    room: Room
+
+
+def find_readers(sums: Sums, cycles: Cycles) -> Readers:
+    entries = int(cycles.entries.sum())
+    readers = Readers(ints(len(sums.terms) + 1, 0), ints(entries), ints(entries))
+    _list_readers(4 * entries, sums, cycles, readers)
+    return readers
+
+
+@Kernel
+def _list_readers(sums: Sums, cycles: Cycles, readers: Readers) -> None:
+    """A counting sort. The counts stand two places on, so that filling moves each start to its own place."""
+    terms, starts, factors = sums
+    for is_filling in range(2):
+        for cycle in range(len(cycles.starts)):
+            first, stop = cycles.starts[cycle], cycles.stops[cycle]
+            for cell in range(first, stop):
+                for term in range(terms[cell], terms[cell + 1]):
+                    for entry in range(starts[term], starts[term + 1]):
+                        factor = factors[entry]
+                        if first <= factor < stop:
+                            if is_filling:
+                                place = readers.starts[factor + 1]
+                                readers.terms[place], readers.cells[place] = term, cell
+                            readers.starts[factor + 2 - is_filling] += 1
+        for cell in range(1, 0 if is_filling else len(readers.starts)):
+            readers.starts[cell] += readers.starts[cell - 1]
+
+
+@Kernel
+def forward(run: Pass, band: float) -> None:
+    """`band` is the share of a weight that counts as rounding."""
+    cycles, count = run.cycles, len(run.picks.terms)
+    for cycle in range(len(cycles.starts) + 1):
+        first = cycles.starts[cycle] if cycle < len(cycles.starts) else count
+        for cell in range(cycles.stops[cycle - 1] if cycle else 0, first):
+            run.values[cell], run.picks.order[cell] = _pick(run, cell), cell
+        if cycle < len(cycles.starts) and not _best_first(run, first, cycles.stops[cycle]):
+            _correct_labels(run, first, cycles.stops[cycle], band)
+
+
+@Kernel
+def backward(sums: Sums, picks: Picks, gradients: Floats, stack: Ints) -> None:
+    for place in range(len(picks.order) - 1, -1, -1):
+        stack[0], height = picks.order[place], 1
+        while height:  # only unbounded cells can come again, and each does so at most once for each sign
+            height -= 1
+            cell = stack[height]
+            term, gradient = picks.terms[cell], gradients[cell]
+            if term == _NO_PICK or not gradient:
+                continue
+            is_unbounded = picks.fates[cell] == UNBOUNDED
+            for entry in range(sums.starts[term], sums.starts[term + 1]):
+                factor = sums.factors[entry]
+                was_finite = abs(gradients[factor]) < math.inf
+                gradients[factor] += gradient * math.inf if is_unbounded else gradient
+                if is_unbounded and was_finite and factor < len(stack) and picks.fates[factor] == UNBOUNDED:
+                    stack[height] = factor
+                    height += 1
+
+
+def _pick(run: Pass, cell: int) -> float:
+    """Of terms that tie, the first."""
+    best, picked = -math.inf, _NO_PICK
+    for term in range(run.sums.terms[cell], run.sums.terms[cell + 1]):
+        value = product(run.sums, term, -1, run.values, True)
+        if value > best:
+            best, picked = value, term
+    run.picks.terms[cell] = picked
+    return best
+
+
+def _best_first(run: Pass, first: int, stop: int) -> bool:
+    """A cell has a value only once its best offer is final. Fails if a better one comes after that."""
+    values, room, readers = run.values, run.room, run.readers
+    for cell in range(first, stop):
+        values[cell] = -math.inf
+    size, done = 0, first
+    for cell in range(first, stop):
+        room.offers[cell] = _pick(run, cell)
+        if room.offers[cell] > -math.inf:
+            _sift_up(room, size, room.offers[cell], cell)
+            size += 1
+    while size:
+        cell, size = room.queue[0], size - 1
+        _remove_top(room, size)
+        if values[cell] > -math.inf:
+            continue
+        values[cell], run.picks.order[done] = room.offers[cell], cell
+        done += 1
+        for place in range(readers.starts[cell], readers.starts[cell + 1]):
+            reader, offer = readers.cells[place], product(run.sums, readers.terms[place], -1, values, True)
+            if offer > room.offers[reader]:
+                if values[reader] > -math.inf:
+                    return False
+                room.offers[reader], run.picks.terms[reader] = offer, readers.terms[place]
+                _sift_up(room, size, offer, reader)
+                size += 1
+    for cell in range(first, stop):
+        if values[cell] == -math.inf:
+            run.picks.order[done] = cell
+            done += 1
+    return True
+
+
+def _sift_up(heap: Room, hole: int, key: float, cell: int) -> None:
+    while hole and heap.keys[(hole - 1) // 2] < key:
+        parent = (hole - 1) // 2
+        heap.keys[hole], heap.queue[hole], hole = heap.keys[parent], heap.queue[parent], parent
+    heap.keys[hole], heap.queue[hole] = key, cell
+
+
+def _remove_top(heap: Room, size: int) -> None:
+    """The hole sinks to the bottom, with no branch to guess, and the last entry rises from there."""
+    hole = 0
+    while 2 * hole + 2 < size:
+        child = 2 * hole + 1 + (heap.keys[2 * hole + 2] > heap.keys[2 * hole + 1])
+        heap.keys[hole], heap.queue[hole], hole = heap.keys[child], heap.queue[child], child
+    if 2 * hole + 1 < size:
+        heap.keys[hole], heap.queue[hole], hole = heap.keys[size - 1], heap.queue[size - 1], size - 1
+    _sift_up(heap, hole, heap.keys[size], heap.queue[size])
+
+
+def _correct_labels(run: Pass, first: int, stop: int, band: float) -> None:
+    """Solve exactly. Then solve the unbounded cells again, with each weight made worse by its rounding error."""
+    values, picks = run.values, run.picks
+    for is_second in range(2):
+        unbounded = 0
+        for cell in range(first, stop):
+            if not is_second or picks.fates[cell] == UNBOUNDED:
+                values[cell], picks.fates[cell] = -math.inf, CRITICAL if is_second else BOUNDED
+                unbounded += 1
+        if not unbounded:
+            return
+        for cell in range(first, stop):
+            if values[cell] == -math.inf:
+                run.room.offers[cell] = _pick(run, cell)
+        for cell in range(first, stop):
+            if values[cell] == -math.inf:
+                values[cell] = run.room.offers[cell]
+        _work_list(run, first, stop, band if is_second else 0.0)
+    for place in range(first, stop):
+        cell = picks.order[place]
+        if picks.fates[cell] == CRITICAL:
+            values[cell] = product(run.sums, picks.terms[cell], -1, values, True)
+
+
+def _work_list(run: Pass, first: int, stop: int, band: float) -> None:
+    """The picks are searched for circles whenever as much work has been done as that search takes."""
+    values, room, readers, size = run.values, run.room, run.readers, stop - first
+    head, queued, is_searched = 0, 0, False
+    while True:
+        for cell in range(first, stop):
+            is_due = run.picks.fates[cell] == UNBOUNDED if is_searched else values[cell] > -math.inf
+            if is_due and not room.is_queued[cell] and not (is_searched and values[cell] == math.inf):
+                room.queue[(head + queued) % size], room.is_queued[cell] = cell, 1
+                queued += 1
+            if run.picks.fates[cell] == UNBOUNDED:
+                values[cell] = math.inf
+        if is_searched and not queued:
+            return
+        allowance = 2 * (size + readers.starts[stop] - readers.starts[first])
+        while queued and allowance > 0:
+            cell, head, queued = room.queue[head], (head + 1) % size, queued - 1
+            room.is_queued[cell] = 0
+            allowance -= 1 + readers.starts[cell + 1] - readers.starts[cell]
+            for place in range(readers.starts[cell], readers.starts[cell + 1]):
+                reader = readers.cells[place]
+                if _improve(run, readers.terms[place], reader, first, stop, band) and not room.is_queued[reader]:
+                    room.queue[(head + queued) % size], room.is_queued[reader] = reader, 1
+                    queued += 1
+        _order_by_picks(run, first, stop)
+        is_searched = True
+
+
+def _improve(run: Pass, term: int, cell: int, first: int, stop: int, band: float) -> bool:
+    """Take a term if it gains more than the error of adding it up."""
+    offer, largest, error = 0.0, 0.0, 0.0
+    for entry in range(run.sums.starts[term], run.sums.starts[term + 1]):
+        factor = run.sums.factors[entry]
+        offer, largest = offer + run.values[factor], max(largest, abs(run.values[factor]))
+        if band and not first <= factor < stop:
+            error += band * max(1.0, abs(run.values[factor]))
+    least = run.values[cell]
+    if abs(offer) < math.inf:
+        offer, least = offer - error, least + tolerances.CRITICAL_ULPS * tolerances.EPSILON * largest
+    if not offer > least:
+        return False
+    run.values[cell], run.picks.terms[cell] = offer, term
+    return True
+
+
+def _order_by_picks(run: Pass, first: int, stop: int) -> None:
+    """Kahn's topological sort. The cells that it cannot reach are unbounded."""
+    picks, readers, waiting, found = run.picks, run.readers, run.room.waiting, first
+    for cell in range(first, stop):
+        waiting[cell], term = 0, picks.terms[cell]
+        if term != _NO_PICK:
+            for entry in range(run.sums.starts[term], run.sums.starts[term + 1]):
+                waiting[cell] += first <= run.sums.factors[entry] < stop
+        if not waiting[cell]:
+            picks.order[found] = cell
+            found += 1
+    done = first
+    while done < found:
+        cell, done = picks.order[done], done + 1
+        for place in range(readers.starts[cell], readers.starts[cell + 1]):
+            reader = readers.cells[place]
+            if picks.terms[reader] == readers.terms[place]:
+                waiting[reader] -= 1
+                if not waiting[reader]:
+                    picks.order[found] = reader
+                    found += 1
+    for cell in range(first, stop):
+        if waiting[cell]:
+            picks.order[found], picks.fates[cell] = cell, UNBOUNDED
+            found += 1

@@ -1,0 +1,169 @@
+"""Algorithms on graphs whose nodes are the integers from 0."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from .tiers import Ints, Kernel, ints, is_worth_compiling
+
+_FINISHED = 2**31 - 1
+
+
+class Groups(NamedTuple):
+    """Lists end to end: list k is `members[starts[k] : starts[k + 1]]`.
+
+    As a graph, list k holds the successors of node k. A successor without a list of its own is passed over.
+    """
+
+    starts: Ints
+    members: Ints
+
+    @staticmethod
+    def of(lists: Sequence[Sequence[int]]) -> Groups:
+        starts = np.fromiter(accumulate(map(len, lists), initial=0), np.int32, len(lists) + 1)
+        return Groups(starts, np.fromiter(chain.from_iterable(lists), np.int32))
+
+    def tolist(self) -> list[list[int]]:
+        members = self.members.tolist()
+        return [members[start:stop] for start, stop in pairwise(self.starts.tolist())]
+
+    def numbers(self) -> Ints:
+        """For each member, the number of its list."""
+        return np.arange(len(self.starts) - 1, dtype=np.int32).repeat(np.diff(self.starts))
+
+
+def group_by(keys: Ints, count: int) -> Groups:
+    """For each key below `count`, its places in rising order."""
+    starts = ints(count + 1, 0)
+    np.cumsum(np.bincount(keys, minlength=count), out=starts[1:])
+    if not is_worth_compiling(len(keys) // 8):
+        return Groups(starts, keys.argsort(kind="stable").astype(np.int32))
+    _place(len(keys), np.ascontiguousarray(keys, np.int32), starts.copy(), places := ints(len(keys)))
+    return Groups(starts, places)
+
+
+@Kernel
+def _place(keys: Ints, free: Ints, places: Ints) -> None:
+    for place in range(len(keys)):
+        key = keys[place]
+        places[free[key]] = place
+        free[key] += 1
+
+
+def graph_of(count: int, sources: Ints, targets: Ints) -> Groups:
+    starts, edges = group_by(sources, count)
+    return Groups(starts, targets.astype(np.int32, copy=False).take(edges))
+
+
+def breadth_first(graph: Groups, roots: Ints) -> Ints:
+    """The nodes that the roots reach, the nearest first."""
+    count = len(graph.starts) - 1
+    steps, order = len(roots) + len(graph.members), ints(count)
+    return order[: _spread(steps, graph, roots.astype(np.int32), np.zeros(count, np.int8), order)]
+
+
+def reachable(graph: Groups, roots: Ints) -> Ints:
+    """The same as a mask."""
+    mask = np.zeros(len(graph.starts) - 1, bool)
+    mask[breadth_first(graph, roots)] = True
+    return mask
+
+
+@Kernel
+def _spread(graph: Groups, roots: Ints, seen: Ints, order: Ints) -> int:
+    starts, members = graph
+    done, found = 0, _admit(roots, seen, order, 0)
+    while done < found:
+        node = order[done]
+        found = _admit(members[starts[node] : starts[node + 1]], seen, order, found)
+        done += 1
+    return found
+
+
+def _admit(nodes: Ints, seen: Ints, order: Ints, found: int) -> int:
+    count = len(seen)
+    for place in range(len(nodes)):
+        node = nodes[place]
+        if node < count and not seen[node]:
+            seen[node], order[found] = 1, node
+            found += 1
+    return found
+
+
+class _Search(NamedTuple):
+    #: For each node, the lowest height on `open_nodes` that it is known to reach, from 1. It is 0 before the visit.
+    low: Ints
+    open_nodes: Ints
+    #: For each node of the current path, its height and its next edge.
+    heights: Ints
+    edges: Ints
+
+
+def strong_components(graph: Groups, roots: Iterable[int] | Ints) -> Groups:
+    """Tarjan's components of what the roots reach, each after those it depends on, with the last node found first."""
+    count = len(graph.starts) - 1
+    roots = roots.astype(np.int32, copy=False) if isinstance(roots, np.ndarray) else np.fromiter(roots, np.int32)
+    search, found = _Search(ints(count, 0), ints(count), ints(count), ints(count)), Groups(ints(count + 1), ints(count))
+    number = _tarjan(4 * count + len(graph.members), graph, roots, search, found)
+    return Groups(found.starts[: number + 1], found.members[: found.starts[number]])
+
+
+@Kernel
+def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups) -> int:
+    starts, members = graph
+    low, open_nodes, heights, edges = search
+    count, number, found.starts[0] = len(low), 0, 0
+    for place in range(len(roots)):
+        node = roots[place]
+        if node >= count or low[node]:
+            continue
+        depth, height = 0, 1
+        low[node], open_nodes[0], heights[0], edges[0] = 1, node, 1, starts[node]
+        while depth >= 0:
+            own_height = heights[depth]
+            node, unvisited = open_nodes[own_height - 1], -1
+            least = low[node]
+            for edge in range(edges[depth], starts[node + 1]):
+                successor = members[edge]
+                if successor < count and low[successor] < least:
+                    if not low[successor]:
+                        unvisited, edges[depth] = successor, edge  # the edge is taken again, to learn what it reached
+                        break
+                    least = low[successor]
+            low[node] = least
+            if unvisited >= 0:
+                open_nodes[height] = unvisited
+                depth, height = depth + 1, height + 1
+                low[unvisited], heights[depth], edges[depth] = height, height, starts[unvisited]
+                continue
+            depth -= 1
+            if least == own_height:
+                end = found.starts[number]
+                while height >= own_height:
+                    height -= 1
+                    found.members[end], low[open_nodes[height]] = open_nodes[height], _FINISHED
+                    end += 1
+                number += 1
+                found.starts[number] = end
+    return number
+
+
+def levels_of(graph: Groups, components: Groups) -> Ints:
+    """For each node, the most components on a path from it, counting its own. It is 0 if the node is in none."""
+    _climb(len(graph.members) + len(components.members), graph, components, levels := ints(len(graph.starts) - 1, 0))
+    return levels
+
+
+@Kernel
+def _climb(graph: Groups, components: Groups, levels: Ints) -> None:
+    for number in range(len(components.starts) - 1):
+        own, below = components.members[components.starts[number] : components.starts[number + 1]], 0
+        for place in range(len(own)):
+            for edge in range(graph.starts[own[place]], graph.starts[own[place] + 1]):
+                below = max(below, levels[graph.members[edge]])
+        for place in range(len(own)):
+            levels[own[place]] = below + 1

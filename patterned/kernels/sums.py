@@ -1,0 +1,191 @@
+"""Cells that are sums of products of cells, one after another, in the real or the log semiring.
+
+The cells that are computed come first in `values`, each after all that it reads but its own cycle. The inputs follow.
+"""
+
+import math
+from typing import NamedTuple
+
+from .arithmetic import one, plus, times, zero
+from .graphs import Groups
+from .tiers import Floats, Ints, Kernel, ints
+
+
+class Sums(NamedTuple):
+    """Cell c has the terms from `terms[c]` to `terms[c + 1]`, and term t the `factors` from `starts[t]` likewise."""
+
+    terms: Ints
+    starts: Ints
+    factors: Ints
+
+    @staticmethod
+    def with_room(cells: int, terms: int, factors: int) -> "Sums":
+        return Sums(ints(cells + 1), ints(terms + 1), ints(factors))
+
+    @property
+    def graph(self) -> Groups:
+        """From each cell to those that it reads."""
+        return Groups(self.starts[self.terms], self.factors)
+
+
+class Cycles(NamedTuple):
+    """Runs of cells that depend on each other."""
+
+    starts: Ints
+    stops: Ints
+    #: The number of factors in a cycle's terms that are its own cells, and whether no term has two of them.
+    entries: Ints
+    linear: Ints
+
+
+@Kernel
+def place_terms(targets: Ints, factors: Ints, degree: int, next_term: Ints, next_factor: Ints, sums: Sums) -> None:
+    """Put terms of one degree where their cells have room. Factor k of each is in part k of `factors`."""
+    count = len(targets)
+    for term in range(count):
+        cell = targets[term]
+        sums.starts[next_term[cell]] = start = next_factor[cell]
+        for k in range(degree):
+            sums.factors[start + k] = factors[k * count + term]
+        next_term[cell] += 1
+        next_factor[cell] += degree
+
+
+@Kernel
+def reorder(sums: Sums, components: Groups, numbers: Ints, ordered: Sums, cycles: Cycles) -> int:
+    """Copy the sums in the order of their strong components, under new `numbers`. Returns the number of cycles."""
+    terms, starts, factors = sums
+    count, found, next_term, next_factor = len(numbers), 0, 0, 0
+    for component in range(len(components.starts) - 1):
+        first, stop, entries, linear = components.starts[component], components.starts[component + 1], 0, True
+        for cell in range(first, stop):
+            ordered.terms[cell], old = next_term, components.members[cell]
+            for term in range(terms[old], terms[old + 1]):
+                ordered.starts[next_term], before = next_factor, entries
+                for entry in range(starts[term], starts[term + 1]):
+                    factor = factors[entry]
+                    if factor < count:
+                        factor = numbers[factor]
+                        entries += factor >= first
+                    ordered.factors[next_factor] = factor
+                    next_factor += 1
+                next_term += 1
+                if entries > before + 1:
+                    linear = False
+        if entries:
+            cycles.starts[found], cycles.stops[found] = first, stop
+            cycles.entries[found], cycles.linear[found] = entries, linear
+            found += 1
+    ordered.terms[len(components.members)], ordered.starts[next_term] = next_term, next_factor
+    return found
+
+
+def product(sums: Sums, term: int, skipped: int, values: Floats, logs: bool) -> float:
+    """That of a term's factors, but for the one whose place in `factors` is `skipped`."""
+    _, starts, factors = sums
+    result = one(logs)
+    for entry in range(starts[term], starts[term + 1]):
+        if entry != skipped:
+            result = result + values[factors[entry]] if logs else result * values[factors[entry]]
+    if result != result:
+        for entry in range(starts[term], starts[term + 1]):
+            if entry != skipped and values[factors[entry]] == zero(logs):
+                return zero(logs)
+    return result
+
+
+def evaluate(sums: Sums, first: int, stop: int, values: Floats, logs: bool) -> None:
+    terms = sums.terms
+    for cell in range(first, stop):
+        total, largest = 0.0, -math.inf  # in logarithms, the total is counted in units of the largest term so far
+        for term in range(terms[cell], terms[cell + 1]):
+            value = product(sums, term, -1, values, logs)
+            if not logs:
+                total += value
+            elif value > largest:
+                total, largest = 1 + total * math.exp(largest - value) if total else 1.0, value
+            elif abs(value) < math.inf:
+                total += math.exp(value - largest)
+        values[cell] = total if not logs else largest + math.log(total) if total > 1 else largest
+
+
+def pass_down(
+    sums: Sums, cell: int, gradient: float, values: Floats, gradients: Floats, room: Floats, logs: bool
+) -> None:
+    """Add a cell's share to the gradient of each of its factors. `room` is as long as the longest term."""
+    terms, starts, factors = sums
+    if not gradient:
+        return
+    for term in range(terms[cell], terms[cell + 1]):
+        first, stop = starts[term], starts[term + 1]
+        if logs:
+            flow = _share(product(sums, term, -1, values, logs), values[cell], gradient)
+            for entry in range(first, stop):
+                gradients[factors[entry]] += flow
+        elif stop == first + 2 and not (values[factors[first]] * values[factors[first + 1]] * gradient) * 0:
+            left, right = factors[first], factors[first + 1]  # all three numbers are finite
+            gradients[left] += gradient * values[right]
+            gradients[right] += gradient * values[left]
+        else:
+            after = 1.0
+            for entry in range(stop - 1, first - 1, -1):
+                room[entry - first], after = after, times(after, values[factors[entry]], False)
+            before = 1.0
+            for entry in range(first, stop):
+                gradients[factors[entry]] += times(gradient, times(before, room[entry - first], False), False)
+                before = times(before, values[factors[entry]], False)
+
+
+def _share(term: float, total: float, gradient: float) -> float:
+    """The gradient of one term of a sum of logarithms. In a divergent cycle, each term is used without end."""
+    if term == -math.inf:
+        return 0.0
+    if total == math.inf:
+        return gradient if term == math.inf or abs(gradient) == math.inf else 0.0
+    return times(gradient, math.exp(min(term - total, 0.0)), False)
+
+
+def way_out(sums: Sums, term: int, owner: int, owners: Ints, values: Floats, logs: bool) -> float:
+    """The weight with which a term outside a cycle reads an earlier cell of the nonterminal `owner`."""
+    for entry in range(sums.starts[term], sums.starts[term + 1]):
+        factor = sums.factors[entry]
+        if factor < len(owners) and owners[factor] == owner:
+            return product(sums, term, entry, values, logs)
+    return zero(logs)
+
+
+class Linear(NamedTuple):
+    """A linear cycle as x = constant + matrix · x, with the matrix by rows."""
+
+    starts: Ints
+    columns: Ints
+    weights: Floats
+    constant: Floats
+    ways_out: Floats
+
+
+@Kernel
+def as_linear(sums: Sums, first: int, owners: Ints, values: Floats, linear: Linear, logs: bool) -> int:
+    """Fill in the cycle that begins at the cell `first`. Returns whether any weight is made of computed cells."""
+    terms, starts, factors = sums
+    size, found, is_computed = len(linear.constant), 0, False
+    for row in range(size):
+        linear.starts[row], constant, out = found, zero(logs), zero(logs)
+        for term in range(terms[first + row], terms[first + row + 1]):
+            own, earlier = -1, False
+            for entry in range(starts[term], starts[term + 1]):
+                if factors[entry] < first:
+                    earlier = True
+                elif factors[entry] < first + size:
+                    own = entry
+            weight = product(sums, term, own, values, logs)
+            if own >= 0:
+                linear.columns[found], linear.weights[found] = factors[own] - first, weight
+                found, is_computed = found + 1, is_computed or earlier
+            else:
+                constant = plus(constant, weight, logs)
+                if earlier:
+                    out = plus(out, way_out(sums, term, owners[first + row], owners, values, logs), logs)
+        linear.constant[row], linear.ways_out[row] = constant, out
+    linear.starts[size] = found
+    return is_computed

@@ -1,0 +1,172 @@
+"""Listing rules without joins, where each term is one edge of a graph that a table or a sparse factor gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import thresholds
+from ..engine import Label, ScalarLayout, ScalarOutput
+from ..kernels.sums import Sums, place_terms
+from ..kernels.tiers import Ints, ints
+from ..pattern import Pattern
+from ..rules import Affine, Index, Reference, Rule, holds_where, value_of, variables_in
+from .joiners import check_products
+from .scalars import Scalars, place_inputs
+from .ways import Segment
+
+# What listing and running hold at the peak for each two factors or cells.
+_PRODUCT_BYTES = 48
+
+
+class _Terms(NamedTuple):
+    targets: Ints
+    #: A row for each factor.
+    factors: Ints
+
+
+def is_edge_list(segment: Segment) -> bool:
+    """Whether a large recursion has hardly more assignments of its variables than joins would have to start from."""
+    job, charts = segment.job, _charts(segment)
+    if segment.way == "blocks" or len(job.rules.rules) > thresholds.LOOP_RULES:
+        return False
+    rules = [rule for lhs in charts for rule in job.rules.of(lhs)]
+    terms = sum(prod(_grid(rule, segment)[1]) for rule in rules)
+    if terms < thresholds.EDGE_LIST_TERMS:
+        return False
+    recursive = [
+        rule
+        for component in segment.components
+        for lhs in component
+        for rule in job.rules.of(lhs)
+        if any(name in component for name, _ in rule.factors)
+    ]
+    if all(job.has_matrices and _block(rule, segment) >= thresholds.MATRIX_AXIS for rule in recursive):
+        return False
+    patterns = _inputs(segment).values()
+    given = sum(pattern.count for pattern in patterns) + sum(
+        prod(job.sizes[rule.variables[variable]] for variable in variables_in([index]))
+        for rule in rules
+        for index in rule.indices
+        if isinstance(index, Affine)
+    )
+    fits = all(not pattern.has_runtime_table and prod(pattern.shape) < 2**62 for pattern in patterns)
+    return fits and max(terms, sum(map(prod, charts.values()))) <= thresholds.EDGE_LIST_GROWTH * given
+
+
+def list_edges(segment: Segment) -> Scalars:
+    """One term for each assignment under which a rule's indices lie on stored cells. Nonterminals are dense."""
+    job, charts = segment.job, _charts(segment)
+    rules = [rule for lhs in charts for rule in job.rules.of(lhs)]
+    counts = list(map(prod, charts.values()))
+    inputs, firsts, size = place_inputs(_inputs(segment), computed := sum(counts))
+    firsts |= zip(charts, np.cumsum([0, *counts]).tolist(), strict=False)
+    most = size + sum(prod(_grid(rule, segment)[1]) * max(1, len(rule.factors)) for rule in rules)
+    check_products(most // 2, _PRODUCT_BYTES)
+    live = [rule for rule in rules if all(name in firsts for name, _ in rule.factors)]
+    sums = _by_cell([_terms(rule, segment, firsts, computed) for rule in live], computed)
+    outputs = {
+        name: ScalarOutput(np.arange(prod(charts[name]), dtype=np.int32) + firsts[name], Pattern.dense(charts[name]))
+        for name in segment.outputs
+    }
+    owners = np.arange(len(charts), dtype=np.int32).repeat(counts)
+    return Scalars(sums, ScalarLayout(size, owners, list(charts), inputs, {}, outputs))
+
+
+def _charts(segment: Segment) -> dict[str, tuple[int, ...]]:
+    shapes, sizes = segment.job.rules.shapes, segment.job.sizes
+    return {name: tuple([sizes[size] for size in shapes[name]]) for own in segment.components for name in own}
+
+
+def _inputs(segment: Segment) -> dict[Label, Pattern]:
+    read = (name for own in segment.components for lhs in own for name in segment.job.rules.reads(lhs))
+    return {name: segment.patterns[name] for name in read if name in segment.patterns}
+
+
+def _is_sparse(factor: Reference, segment: Segment) -> bool:
+    return factor.name in segment.patterns and not segment.patterns[factor.name].is_dense
+
+
+def _grid(rule: Rule, segment: Segment) -> tuple[Reference | None, list[int]]:
+    """The sparse factor whose stored cells give its variables their values, if any, and the shape of all assignments.
+
+    That shape has an axis for those cells, and then one for each variable, of length 1 if the factor gives it.
+    """
+    lengths = [segment.job.sizes[size] for size in rule.variables]
+    grids: list[tuple[Reference | None, list[int]]] = [(None, [1, *lengths])]
+    for factor in rule.factors:
+        if _is_sparse(factor, segment) and len({x for x in factor.indices if isinstance(x, int)}) == len(
+            factor.indices
+        ):
+            others = [1 if variable in factor.indices else length for variable, length in enumerate(lengths)]
+            grids.append((factor, [segment.patterns[factor.name].count, *others]))
+    return min(grids[::-1], key=lambda grid: prod(grid[1]))
+
+
+def _block(rule: Rule, segment: Segment) -> int:
+    """The number of terms on the variables that have no structure, which would make one product of blocks."""
+    structured: list[Index] = [index for index in rule.indices if isinstance(index, Affine)]
+    for name, indices in rule.factors:
+        if name in segment.patterns:
+            structured += [x for dim, x in enumerate(indices) if dim not in segment.patterns[name].plain_dims]
+    plain = set(range(len(rule.variables))).difference(variables_in(structured))
+    return prod(segment.job.sizes[rule.variables[variable]] for variable in plain)
+
+
+def _terms(rule: Rule, segment: Segment, firsts: Mapping[Label, int], one: int) -> _Terms:
+    job, (leader, shape) = segment.job, _grid(rule, segment)
+    stored, *positions = np.indices(shape, sparse=True)
+    known: dict[Any, Any] = {**job.sizes, **dict(enumerate(positions))}
+    if leader is not None:
+        columns = segment.patterns[leader.name].locate()
+        known |= {variable: own.reshape(stored.shape) for variable, own in zip(leader.indices, columns, strict=True)}
+    cells, holds = (
+        np.full((1 + max(1, len(rule.factors)), *shape), one, np.int32),
+        holds_where(rule.conditions, known, job.tables),
+    )
+    for row, reference in enumerate((rule.lhs, *rule.factors)):
+        place, exists = (stored, True) if reference is leader and row else _place(reference, segment, known)
+        np.add(place, firsts[reference.name], out=cells[row, ...], casting="unsafe")
+        holds = holds & exists
+    table = cells.reshape(len(cells), -1)
+    if not np.all(holds):
+        table = table.compress(np.broadcast_to(holds, shape).ravel(), axis=1)
+    return _Terms(table[0], table[1:])
+
+
+def _place(reference: Reference, segment: Segment, known: Mapping[Any, Any]) -> tuple[Any, Any]:
+    """Where in its tensor's storage a reference points, and whether that cell is stored."""
+    job, exists = segment.job, True
+    place: Any = None
+    for index, size in zip(reference.indices, job.rules.shapes[reference.name], strict=True):
+        position, defined = value_of(index, known, job.tables)
+        if (
+            isinstance(index, Affine)
+            and not 0 <= np.min(position, initial=0) <= np.max(position, initial=0) < job.sizes[size]
+        ):
+            defined = defined & (position >= 0) & (position < job.sizes[size])
+        place, exists = position if place is None else place * job.sizes[size] + position, exists & defined
+    if not _is_sparse(reference, segment):
+        return 0 if place is None else place, exists
+    pattern = segment.patterns[reference.name]
+    keys = np.ravel_multi_index(tuple(pattern.locate()), pattern.shape)
+    order = keys.argsort()
+    found = order[keys[order].searchsorted(place).clip(max=len(keys) - 1)]
+    return found, exists & (keys[found] == place)
+
+
+def _by_cell(groups: Sequence[_Terms], count: int) -> Sums:
+    terms, factors = ints(count + 1, 0), ints(count + 1, 0)
+    for targets, own in groups:
+        counts = np.bincount(targets, minlength=count).astype(np.int32)
+        terms[1:] += counts
+        factors[1:] += len(own) * counts
+    terms, factors = terms.cumsum(dtype=np.int32), factors.cumsum(dtype=np.int32)
+    sums, next_term = Sums(terms, ints(terms[-1] + 1), ints(factors[-1])), terms.copy()
+    sums.starts[-1] = len(sums.factors)
+    for targets, own in groups:
+        place_terms(2 * own.size, targets, own.ravel(), len(own), next_term, factors, sums)
+    return sums

@@ -1,0 +1,63 @@
+"""A linear system in the real or the log semiring, given as a matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from ..kernels.matrices import exact_residual
+from ..pattern import Indices
+from ..semiring import BuiltinSemiring
+from .matrix import Array, Matrix, Sparsity, plus_product
+from .system import Point, System
+
+
+class Affine(System):
+    """x = constant + matrix · x."""
+
+    linear = True
+
+    def __init__(
+        self, matrix: Matrix, constant: Array, semiring: BuiltinSemiring, name: Callable[[int], str] = str
+    ) -> None:
+        self.matrix, self.constant, self.semiring, self._name = matrix, constant, semiring, name
+        self.size, self.wide_residuals, self.rows = len(constant), semiring.is_real, matrix.by_rows()
+
+    def at(self, x: Array) -> Point:
+        return _AffinePoint(self, x)
+
+    def name(self, unknown: int) -> str:
+        return self._name(unknown)
+
+    def restrict(self, part: Indices, x: Array) -> System:
+        numbers, others = np.full(self.size, -1), x.copy()
+        numbers[part], others[part] = np.arange(len(part)), self.semiring.zero
+        rows, columns = numbers[self.matrix.sparsity.rows], numbers[self.matrix.sparsity.columns]
+        kept = (rows >= 0) & (columns >= 0)
+        matrix = Matrix(Sparsity(len(part), rows[kept], columns[kept]), self.matrix.values[kept])
+        return Affine(matrix, self.apply(others)[part], self.semiring, lambda unknown: self.name(int(part[unknown])))
+
+
+class _AffinePoint(Point):
+    def __init__(self, system: Affine, x: Array) -> None:
+        self._system, self.x = system, x
+
+    @cached_property
+    def value(self) -> Array:
+        system = self._system
+        if (self.x == system.semiring.zero).all():
+            return system.constant
+        return plus_product(system.constant, system.rows, self.x, logs=system.semiring.logarithmic)
+
+    def residual(self) -> Array:
+        total = self._system.constant.copy()
+        if self.x.any():
+            exact_residual(4 * len(self._system.rows.columns), self._system.rows, self.x, total)
+        return total
+
+    exact_residual = residual
+
+    def jacobian(self, wide: bool = False) -> Matrix:
+        return self._system.matrix

@@ -1,0 +1,97 @@
+"""Dense elimination without pivoting."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import thresholds
+from ..limits import check_memory
+from .matrix import Array, Matrix, Solver
+
+
+def dense_bytes(size: int) -> int:
+    return 32 * size**2
+
+
+def eliminate_densely(matrix: Matrix, shift: float) -> Solver | None:
+    """A solver for (1 + shift) I − J, or None at a pivot that is not positive."""
+    size, values = matrix.sparsity.size, matrix.values
+    check_memory(dense_bytes(size), f"a dense Jacobian of {size:,} unknowns")
+    places = matrix.sparsity.places
+    flat = np.negative(values if places is None else np.bincount(places, values, size**2), dtype=np.float64)
+    flat[:: size + 1] += 1 + shift
+    if size <= thresholds.INVERTED_UNKNOWNS:
+        return _Inverse.of(flat.reshape(size, size))
+    # LAPACK reads the transpose without a copy, and does not pivot there if the rows sum to at most 1.
+    packed = _eliminate(torch.from_numpy(flat.reshape(size, size).T))
+    return None if packed is None else _DenseLU(packed)
+
+
+@dataclass(frozen=True)
+class _Inverse(Solver):
+    """Gauss-Jordan elimination in Python, for a few unknowns."""
+
+    matrix: Array
+
+    kind = "dense"
+
+    @staticmethod
+    def of(matrix: Array) -> _Inverse | None:
+        rows = matrix.tolist()
+        for k, row in enumerate(rows):
+            pivot, row[k] = row[k], 1.0
+            if not pivot > 0:
+                return None
+            row[:] = [entry / pivot for entry in row]
+            for other in rows:
+                if other is not row and (weight := other[k]):
+                    other[k] = 0.0
+                    other[:] = [entry - weight * above for entry, above in zip(other, row, strict=True)]
+        return _Inverse(np.array(rows))
+
+    def solve(self, b: Array, transposed: bool = False) -> Array:
+        return (self.matrix.T if transposed else self.matrix).dot(b)
+
+
+class _DenseLU(Solver):
+    kind = "dense"
+
+    def __init__(self, packed: Tensor) -> None:
+        self._packed, self._pivots = packed, torch.from_numpy(np.arange(1, len(packed) + 1, dtype=np.int32))
+
+    def solve(self, b: Array, transposed: bool = False) -> Array:
+        columns = torch.from_numpy(b.reshape(len(b), -1))
+        solved = torch.linalg.lu_solve(self._packed, self._pivots, columns, adjoint=not transposed)
+        return solved.numpy().reshape(b.shape)
+
+
+def _eliminate(matrix: Tensor) -> Tensor | None:
+    """L and U in one matrix, or None at the first pivot that is not positive."""
+    size = len(matrix)
+    packed, pivots, _ = torch.linalg.lu_factor_ex(matrix)
+    if int(pivots.numpy().sum()) == size * (size + 1) // 2:  # no row was moved
+        return packed if packed.numpy().diagonal().min() > 0 else None
+    packed = matrix.clone()
+    if size <= thresholds.UNBLOCKED_UNKNOWNS:
+        array = packed.numpy()
+        for k in range(size):
+            if not array[k, k] > 0:
+                return None
+            below = array[k + 1 :, k]
+            below /= array[k, k]
+            array[k + 1 :, k + 1 :] -= below[:, None] * array[k, k + 1 :]
+        return packed
+    top, bottom = slice(size // 2), slice(size // 2, None)
+    if (first := _eliminate(matrix[top, top])) is None:
+        return None
+    packed[top, top] = first
+    packed[top, bottom] = torch.linalg.solve_triangular(first, matrix[top, bottom], upper=False, unitriangular=True)
+    packed[bottom, top] = torch.linalg.solve_triangular(first, matrix[bottom, top], upper=True, left=False)
+    if (second := _eliminate(matrix[bottom, bottom] - packed[bottom, top] @ packed[top, bottom])) is None:
+        return None
+    packed[bottom, bottom] = second
+    return packed

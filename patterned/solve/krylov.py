@@ -1,0 +1,212 @@
+"""Solving by iteration, for as long as that promises to cost less than elimination."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from .. import thresholds, tolerances
+from ..kernels.matrices import find_stays, push, relax
+from .matrix import Array, Matrix, Solver, plus_product
+from .sparse import TooCostly
+
+#: Takes the number of operations that it may use, and raises `TooCostly` beyond them.
+Eliminate = Callable[[float], Solver | None]
+
+
+class Sweeps:
+    """y = b + J y, restated as z = prepare(b) + G z with y = finish(z). G has a spectral radius below 1 if J does."""
+
+    def __init__(self, size: int, entries: int, times: Callable[[Array, bool], Array]) -> None:
+        self.size, self.entries, self.times = size, entries, times
+
+    def sweep(self, z: Array, transposed: bool) -> Array:
+        """G z."""
+        return self.times(z, transposed)
+
+    def prepare(self, b: Array, transposed: bool) -> Array:
+        return b
+
+    def finish(self, z: Array, transposed: bool) -> Array:
+        return z
+
+
+class GaussSeidel(Sweeps):
+    """A sweep costs as much as a product with J, and goes much further."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        size, rows = matrix.sparsity.size, matrix.by_rows()
+        super().__init__(
+            size, len(rows.columns), lambda v, transposed: plus_product(np.zeros(size), rows, v, transposed)
+        )
+        find_stays(self.entries, rows, stays := np.zeros(size))
+        self._rows, self._stars = rows, 1 / np.maximum(1 - stays, 0)
+
+    def sweep(self, z: Array, transposed: bool) -> Array:
+        z = z.copy()
+        if transposed:
+            push(self.entries, self._rows, self._stars, z, z, False)
+        else:
+            relax(self.entries, self._rows, self._stars, z, z, False)
+        return z
+
+    def prepare(self, b: Array, transposed: bool) -> Array:
+        if transposed:
+            return b
+        relax(self.entries, self._rows, self._stars, np.ascontiguousarray(b), z := np.zeros(self.size), True)
+        return z
+
+    def finish(self, z: Array, transposed: bool) -> Array:
+        if not transposed:
+            return z
+        push(self.entries, self._rows, self._stars, z.copy(), y := np.empty(self.size), True)
+        return y
+
+
+class _Decided(Exception):
+    """Iteration has given way to a solver, or has proved that there is none."""
+
+    def __init__(self, solver: Solver | None) -> None:
+        self.solver = solver
+
+
+class Krylov(Solver):
+    """BiCGSTAB. Each round works relative to the sizes found so far, so that small entries come out right too."""
+
+    def __init__(self, sweeps: Sweeps, eliminate: Eliminate) -> None:
+        self._sweeps, self._eliminate = sweeps, eliminate
+        self._spent, self._next_review, self._refused = 0, thresholds.FIRST_REVIEW, 0.0
+        self._decided: _Decided | None = None
+        #: Until the series is known to converge, a vector that approaches the leading eigenvector.
+        self._growing: Array | None = None
+
+    @staticmethod
+    def of(sweeps: Sweeps, eliminate: Eliminate) -> Solver | None:
+        """None unless the series Σ Jᵏ converges. A positive y with y = 1 + J y proves that it does."""
+        solver, ones = Krylov(sweeps, eliminate), np.ones(sweeps.size)
+        if sweeps.times(ones, False).max() < 1 - tolerances.KRYLOV_ACCURACY:
+            return solver
+        solver._growing = ones
+        try:
+            solver._look_for_growth(1)
+            proof = solver._iterate(ones, False, tolerances.ROUGH_RESIDUAL)
+        except _Decided as decided:
+            return decided.solver
+        solver._growing = None
+        return solver if proof.min() > 0 else None
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return self._decided.solver.kind if self._decided and self._decided.solver else "matrix-free"
+
+    @property
+    def is_iterative(self) -> bool:  # type: ignore[override]
+        return self._decided is None
+
+    def solve(self, b: Array, transposed: bool = False) -> Array:
+        return self._solve(b, transposed, 0.0)
+
+    def estimate(self, b: Array) -> Array:
+        return self._solve(b, False, tolerances.ROUGH_RESIDUAL)
+
+    def _solve(self, b: Array, transposed: bool, share: float) -> Array:
+        if not math.isfinite(b.sum()):
+            return np.full_like(b, np.nan)
+        if self._decided is None:
+            try:
+                return self._iterate(b, transposed, share)
+            except _Decided as decided:
+                self._decided = _Decided(decided.solver)  # without the traceback, which holds the vectors
+        return np.full_like(b, np.nan) if self._decided.solver is None else self._decided.solver.solve(b, transposed)
+
+    def _iterate(self, b: Array, transposed: bool, share: float) -> Array:
+        """Until each residual is within rounding of its entry's terms, or within a `share` of b."""
+        sweeps, y, residual = self._sweeps, np.zeros_like(b), b
+        scale = np.full_like(b, np.abs(b).max() or 1)
+        excess = 1 / (share or tolerances.KRYLOV_ACCURACY)
+        for number in range(thresholds.KRYLOV_ROUNDS):
+            y += self._round(residual, scale, transposed, excess, number)
+            image = sweeps.times(y, transposed)
+            residual = b + image - y
+            sizes = np.abs(b) + np.abs(y) + (image if y.min() >= 0 else sweeps.times(np.abs(y), transposed))
+            allowed = tolerances.KRYLOV_ACCURACY * sizes + share * np.abs(b)
+            if (np.abs(residual) <= allowed).all():
+                return y
+            if not math.isfinite(sizes.sum()):
+                break
+            scale = np.where(allowed > 0, allowed, allowed[allowed > 0].min(initial=1))
+            excess = float(np.abs(residual / scale).max())
+        raise _Decided(self._eliminate(math.inf))
+
+    def _round(self, residual: Array, scale: Array, transposed: bool, excess: float, number: int) -> Array:
+        """A step that shrinks the residual, relative to `scale`, by somewhat more than `excess` if it can."""
+        sweeps, goal = self._sweeps, max(tolerances.KRYLOV_ROUND_ACCURACY, 1 / (4 * excess))
+        b = sweeps.prepare(residual, transposed) / scale
+        # The method can break down on one shadow vector, so later rounds try others.
+        shadow = b if number < 2 else np.random.default_rng(number).normal(size=len(b))
+        z, least = np.zeros_like(b), 1.0
+        for steps, (z, left) in enumerate(_bicgstab(partial(self._operate, scale, transposed), b, shadow), 1):  # noqa: B007
+            if (least := min(least, left)) <= goal or steps >= thresholds.KRYLOV_STEPS:
+                break
+            if self._spent >= self._next_review:
+                self._review(2 * steps * math.log(tolerances.KRYLOV_ACCURACY) / min(math.log(least), -1e-9))
+        return sweeps.finish(z * scale, transposed)
+
+    def _operate(self, scale: Array, transposed: bool, z: Array) -> Array:
+        self._spent += 1
+        image = self._sweeps.sweep(z * scale, transposed)
+        image /= scale
+        return np.subtract(z, image, out=image)
+
+    def _review(self, projected: float) -> None:
+        """Eliminate if that costs no more than the sweeps that are `projected`, or that have been spent."""
+        self._next_review *= 2
+        if self._growing is not None:
+            self._look_for_growth(self._spent // 2)
+        expected = max(self._spent, min(projected, thresholds.MOST_PROJECTED_SWEEPS))
+        if expected > max(thresholds.SWEEPS_TO_ORDER, thresholds.REVIEW_GROWTH * self._refused):
+            self._refused = expected
+            with suppress(TooCostly):
+                raise _Decided(self._eliminate(expected * self._sweeps.entries * thresholds.OPERATIONS_PER_ENTRY))
+
+    def _look_for_growth(self, steps: int) -> None:
+        """Some steps of the power method. A non-negative v with G v ≥ v proves divergence (Collatz and Wielandt)."""
+        assert self._growing is not None
+        for _ in range(steps - 1):
+            after = self._sweeps.sweep(self._growing, False) + self._growing  # the sum has no period
+            self._growing = after / after.max()
+        kept = self._growing
+        for _ in range(min(steps, thresholds.PRUNING_STEPS)):
+            shrinks = self._sweeps.sweep(kept, False) < (1 - tolerances.KRYLOV_ACCURACY) * kept
+            if not shrinks.any():
+                raise _Decided(None)
+            if not (kept := np.where(shrinks, 0, kept)).any():
+                return
+
+
+def _bicgstab(operate: Callable[[Array], Array], b: Array, shadow: Array) -> Iterator[tuple[Array, float]]:
+    """Van der Vorst's method, until it breaks down. Gives each iterate, and its largest residual as a share of b's."""
+    x, residual, direction, size = np.zeros_like(b), b.copy(), b.copy(), np.abs(b).max()
+    alignment = shadow @ residual
+    while alignment:
+        image = operate(direction)
+        if not math.isfinite(length := alignment / (shadow @ image)):
+            return
+        x += length * direction
+        residual -= length * image
+        second_image = operate(residual)
+        second_length = (second_image @ residual) / (second_image @ second_image)
+        if not (second_length and math.isfinite(second_length)):
+            yield x, float(np.abs(residual).max() / size)
+            return
+        x += second_length * residual
+        residual -= second_length * second_image
+        yield x, float(max(residual.max(), -residual.min()) / size)
+        before, alignment = alignment, shadow @ residual
+        direction -= second_length * image
+        direction *= alignment / before * length / second_length
+        direction += residual
