@@ -94,7 +94,7 @@ SPARE_BYTES, LEAST_SPARE_BYTES = 2**27, 2**16
 
 #: Kernels are interpreted until they have taken this many steps together, which is as long as loading LLVM takes.
 #: From then on, each is compiled once it has itself taken this many.
-STEPS_TO_LOAD, STEPS_TO_COMPILE = 150_000, 5000
+STEPS_TO_LOAD, STEPS_TO_COMPILE = 250_000, 5000
 #: A recursion over look-ups or sparse factors is listed without joins if it has at least this many terms, and at most
 #: this many for each cell that joins would start from.
 EDGE_LIST_TERMS, EDGE_LIST_GROWTH = 2000, 8
@@ -103,6 +103,8 @@ MATRIX_AXIS = 16
 #: A sweep itself solves linear cycles of up to the first number of cells. If there are many cycles, it also solves
 #: nonlinear ones, and up to the second number.
 TINY_CYCLE, SWEPT_CYCLE, MANY_CYCLES = 8, 160, 8
+#: A graph of more nodes than this does not stay in cache. Its cells are prefetched, and keep their order in a cycle.
+UNCACHED_CELLS = 2**14
 #: Joins start again in compiled code once they have listed this many products.
 INTERPRETED_PRODUCTS = 40_000
 #: Listing this many products of cells costs about as much as planning one product of blocks.

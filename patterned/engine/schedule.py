@@ -84,7 +84,7 @@ class Schedule(TensorStage):
         scalars = np.zeros(self.layout.size)
         for name, (cells, _) in self.layout.outputs.items():
             if name in gradients:
-                scalars[cells] += gradients[name].to(torch.float64).numpy(force=True).ravel()
+                np.add.at(scalars, cells, gradients[name].to(torch.float64).numpy(force=True).ravel())
         memo.backward(scalars)
         unwanted, found = gradients.unwanted.union(self.layout.constants), Tensors()
         for inputs in self.layout.inputs:

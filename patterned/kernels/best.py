@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import tolerances
 from .sums import Cycles, Sums, product
-from .tiers import Floats, Ints, Kernel, ints
+from .tiers import Floats, Ints, Kernel, ints, prefetch
 
 #: The fate of a cell. A critical one rests on a circle that gains only rounding error, which counts as no gain.
 BOUNDED, UNBOUNDED, CRITICAL = range(3)
@@ -150,6 +150,8 @@ def _best_first(run: Pass, first: int, stop: int) -> bool:
         if values[cell] > -math.inf:
             continue
         values[cell], run.picks.order[done] = room.offers[cell], cell
+        if size:
+            _prefetch_readers(run, room.queue[0])
         done += 1
         for place in range(readers.starts[cell], readers.starts[cell + 1]):
             reader, offer = readers.cells[place], product(run.sums, readers.terms[place], -1, values, True)
@@ -158,12 +160,19 @@ def _best_first(run: Pass, first: int, stop: int) -> bool:
                     return False
                 room.offers[reader], run.picks.terms[reader] = offer, readers.terms[place]
                 _sift_up(room, size, offer, reader)
+                prefetch(readers.terms, readers.starts[reader])
+                prefetch(readers.cells, readers.starts[reader])
                 size += 1
     for cell in range(first, stop):
         if values[cell] == -math.inf:
             run.picks.order[done] = cell
             done += 1
     return True
+
+
+def _prefetch_readers(run: Pass, cell: int) -> None:
+    for place in range(run.readers.starts[cell], run.readers.starts[cell + 1]):
+        prefetch(run.values, run.sums.factors[run.sums.starts[run.readers.terms[place] + 1] - 1])
 
 
 def _sift_up(heap: Room, hole: int, key: float, cell: int) -> None:

@@ -93,6 +93,16 @@ def _row_start(i: int, size: int, count: int) -> int:
 
 
 def _dot(total: float, row: Floats, y: Floats, logs: bool) -> float:
+    if not logs:  # four sums do not wait for each other
+        a, b, c, d, grouped = total, 0.0, 0.0, 0.0, len(y) - len(y) % 4
+        for j in range(0, grouped, 4):
+            a, b = a + row[j] * y[j], b + row[j + 1] * y[j + 1]
+            c, d = c + row[j + 2] * y[j + 2], d + row[j + 3] * y[j + 3]
+        for j in range(grouped, len(y)):
+            a += row[j] * y[j]
+        a = (a + b) + (c + d)
+        if a == a:  # no zero met infinity
+            return a
     for j in range(len(y)):
         if row[j] != zero(logs):
             total = plus(total, times(row[j], y[j], logs), logs)

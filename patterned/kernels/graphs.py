@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .tiers import Ints, Kernel, ints, is_worth_compiling
+from .. import thresholds
+from .tiers import Ints, Kernel, ints, is_worth_compiling, prefetch
 
 _FINISHED = 2**31 - 1
 
@@ -108,12 +109,12 @@ def strong_components(graph: Groups, roots: Iterable[int] | Ints) -> Groups:
     count = len(graph.starts) - 1
     roots = roots.astype(np.int32, copy=False) if isinstance(roots, np.ndarray) else np.fromiter(roots, np.int32)
     search, found = _Search(ints(count, 0), ints(count), ints(count), ints(count)), Groups(ints(count + 1), ints(count))
-    number = _tarjan(4 * count + len(graph.members), graph, roots, search, found)
+    number = _tarjan(4 * count + len(graph.members), graph, roots, search, found, count > thresholds.UNCACHED_CELLS)
     return Groups(found.starts[: number + 1], found.members[: found.starts[number]])
 
 
 @Kernel
-def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups) -> int:
+def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups, is_large: bool) -> int:
     starts, members = graph
     low, open_nodes, heights, edges = search
     count, number, found.starts[0] = len(low), 0, 0
@@ -139,6 +140,10 @@ def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups) -> int:
                 open_nodes[height] = unvisited
                 depth, height = depth + 1, height + 1
                 low[unvisited], heights[depth], edges[depth] = height, height, starts[unvisited]
+                for edge in range(starts[unvisited], starts[unvisited + 1] if is_large else 0):
+                    if members[edge] < count:
+                        prefetch(low, members[edge])
+                        prefetch(members, starts[members[edge]])
                 continue
             depth -= 1
             if least == own_height:

@@ -25,8 +25,8 @@ _LOCK = threading.Lock()  # LLVM's global context is not safe for threads
 class Library:
     """Functions that each take the address of a table of int64 arguments. They run without the GIL."""
 
-    def __init__(self, source: str, vectorize: bool = False) -> None:
-        """Without `vectorize`, the source has its vectors and its remainders already."""
+    def __init__(self, source: str, write: Callable[[], str] | None = None) -> None:
+        """`source` is LLVM text with its vectors spelled out, or else all that decides the plain text of `write`."""
         with _LOCK:
             binding.initialize_native_target()
             binding.initialize_native_asmprinter()
@@ -35,7 +35,7 @@ class Library:
             target = binding.Target.from_triple(host[0])
             machine = target.create_target_machine(cpu=host[1], features=host[2], opt=2, jit=True)
             if (code := _stored(name)) is None:
-                _store(name, code := _compiled(source, machine, vectorize))
+                _store(name, code := _compiled(write() if write else source, machine, vectorize=bool(write)))
             self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
             self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
             self._engine.finalize_object()

@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 from .arithmetic import one, plus, times, zero
 from .graphs import Groups
-from .tiers import Floats, Ints, Kernel, ints
+from .tiers import Floats, Ints, Kernel, ints, prefetch
+
+#: How many turns of a loop a prefetch runs ahead.
+AHEAD = 6
 
 
 class Sums(NamedTuple):
@@ -44,6 +47,9 @@ def place_terms(targets: Ints, factors: Ints, degree: int, next_term: Ints, next
     count = len(targets)
     for term in range(count):
         cell = targets[term]
+        if term + 2 * AHEAD < count:
+            prefetch(sums.starts, next_term[targets[term + 2 * AHEAD]])
+            prefetch(sums.factors, next_factor[targets[term + 2 * AHEAD]])
         sums.starts[next_term[cell]] = start = next_factor[cell]
         for k in range(degree):
             sums.factors[start + k] = factors[k * count + term]
@@ -52,7 +58,7 @@ def place_terms(targets: Ints, factors: Ints, degree: int, next_term: Ints, next
 
 
 @Kernel
-def reorder(sums: Sums, components: Groups, numbers: Ints, ordered: Sums, cycles: Cycles) -> int:
+def reorder(sums: Sums, components: Groups, numbers: Ints, ordered: Sums, cycles: Cycles, is_large: bool) -> int:
     """Copy the sums in the order of their strong components, under new `numbers`. Returns the number of cycles."""
     terms, starts, factors = sums
     count, found, next_term, next_factor = len(numbers), 0, 0, 0
@@ -60,6 +66,10 @@ def reorder(sums: Sums, components: Groups, numbers: Ints, ordered: Sums, cycles
         first, stop, entries, linear = components.starts[component], components.starts[component + 1], 0, True
         for cell in range(first, stop):
             ordered.terms[cell], old = next_term, components.members[cell]
+            if is_large and cell + 3 * AHEAD < len(components.members):
+                prefetch(terms, components.members[cell + 3 * AHEAD])
+                prefetch(starts, terms[components.members[cell + 2 * AHEAD]])
+                prefetch(factors, starts[terms[components.members[cell + AHEAD]]])
             for term in range(terms[old], terms[old + 1]):
                 ordered.starts[next_term], before = next_factor, entries
                 for entry in range(starts[term], starts[term + 1]):

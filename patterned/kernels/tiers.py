@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import ctypes
+import hashlib
 import struct
 from array import array
 from collections.abc import Callable, Iterable
-from functools import update_wrapper
+from functools import cache, update_wrapper
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import thresholds
+from .. import thresholds, tolerances
 
 if TYPE_CHECKING:
     from .jit import Library
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-#: A kernel's arrays are flat and contiguous. Cells, terms and entries are counted in 32 bits.
+#: A kernel's arrays are flat, contiguous and writable. Cells, terms and entries are counted in 32 bits.
 Ints = NDArray[Any]
 Floats = NDArray[Any]
+#: The name of a kernel in its text. It reads its arguments from a table, and leaves its result in the first entry.
+ENTRY = "kernel"
+
+_NO_BYTES = ctypes.c_char * 0
 
 
 class Kernel(Generic[Arguments, Result]):
@@ -44,20 +51,32 @@ class Kernel(Generic[Arguments, Result]):
         table = array("q")
         kinds = _lay_out(arguments, table)
         if kinds not in self._compiled:
-            from .jit import Library
-            from .translate import ENTRY, translate
-
-            library = Library(translate(self._function, kinds), vectorize=True)
-            self._compiled[kinds] = library, library.function(ENTRY)
+            self._compiled[kinds] = self._load(kinds)
         self._compiled[kinds][1](table.buffer_info()[0])
         result: Any = table[0]
         return result
+
+    def _load(self, kinds: tuple[Any, ...]) -> tuple[Library, Callable[[int], None]]:
+        from .jit import Library
+
+        def write() -> str:
+            from .translate import translate
+
+            return translate(self._function, kinds)
+
+        function = self._function
+        library = Library(f"{_sources(function.__code__.co_filename)} {function.__name__} {kinds}", write)
+        return library, library.function(ENTRY)
 
 
 def is_worth_compiling(steps: int) -> bool:
     """Count some steps, and say whether those so far would have paid for loading LLVM."""
     Kernel.asked += steps
     return Kernel.asked > thresholds.STEPS_TO_LOAD
+
+
+def prefetch(array: NDArray[Any], index: int) -> None:
+    """In machine code, start to load an element that is needed soon. The index may lie anywhere."""
 
 
 def ints(count: int, value: int | None = None) -> Ints:
@@ -69,6 +88,13 @@ def ints(count: int, value: int | None = None) -> Ints:
         if value
         else np.zeros(count, np.int32)
     )
+
+
+@cache
+def _sources(file: str) -> str:
+    """A digest of all that a kernel in some file can use, which is quicker to make than its text."""
+    paths = [Path(file), Path(tolerances.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()
 
 
 def _for_interpreter(argument: Any) -> Any:
@@ -83,8 +109,9 @@ def _lay_out(arguments: Iterable[Any], table: array[int]) -> tuple[Any, ...]:
     kinds: list[Any] = []
     for argument in arguments:
         if isinstance(argument, np.ndarray):
-            assert argument.ndim == 1 and argument.flags.c_contiguous
-            table.extend((argument.ctypes.data, len(argument)))
+            (length,) = argument.shape
+            # This refuses an array with gaps, and is several times as quick as NumPy's own way to the address.
+            table.extend((ctypes.addressof(_NO_BYTES.from_buffer(argument.data)), length))
             kinds.append(argument.dtype.char)
         elif isinstance(argument, tuple):
             kinds.append(tuple.__new__(type(argument), _lay_out(argument, table)))

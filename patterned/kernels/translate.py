@@ -1,7 +1,7 @@
 """A small subset of Python, written out as LLVM text.
 
-Numba would take the same functions, but it needs over a second to load and several to compile each, where this takes
-a twentieth of that. The subset has
+Numba would take the same functions, but it needs over a second to load and several to compile each, where this loads
+in a twentieth of that. The subset has
 
 - integers, floats and booleans; a variable keeps its type, and `//` and `%` are for non-negative numbers;
 - flat arrays with `len`, indices from 0 and slices, and named tuples; a name is bound to one of these only once;
@@ -24,9 +24,9 @@ from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
+from .tiers import ENTRY, prefetch
+
 INTEGER, FLOAT, BOOLEAN = "i64", "double", "i1"
-#: The name of the function in the text. It reads its arguments from a table, and leaves its result in the first entry.
-ENTRY = "kernel"
 
 _MATH = {math.exp: "exp", math.expm1: "expm1", math.log: "log", math.log1p: "log1p"}
 _ELEMENTS = {"b": "i8", "i": "i32", "l": INTEGER, "q": INTEGER, "d": FLOAT}
@@ -79,6 +79,7 @@ def translate(function: Callable[..., Any], kinds: Sequence[Any]) -> str:
     result = writer.inline(function, [writer.argument(kind, entries) for kind in kinds])
     writer.lines.append(f"store i64 {0 if result is None else writer.cast(result, INTEGER).text}, ptr %table")
     declarations = [f"declare double @{name}(double)" for name in (*_MATH.values(), "llvm.fabs.f64")]
+    declarations.append("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
     body = [*writer.variables, *writer.lines, "ret void"]
     return "\n".join([*declarations, f"define void @{ENTRY}(ptr %table) {{", *body, "}"])
 
@@ -260,6 +261,9 @@ class _Writer(ast.NodeVisitor):
         function, arguments = self.visit(node.func), list(map(self.visit, node.args))
         if function is len:
             return arguments[0].length
+        if function is prefetch:
+            address = self._element(*arguments).address
+            return self.lines.append(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")
         if function is abs or function in _MATH:
             name = _MATH.get(function, "llvm.fabs.f64")
             return self.emit(FLOAT, f"call double @{name}(double {self.cast(arguments[0], FLOAT).text})")
@@ -289,7 +293,7 @@ class _Writer(ast.NodeVisitor):
         return self.cast(self.visit(node), BOOLEAN)
 
     def _element(self, array: _Array, index: _Number) -> _Variable:
-        place = f"getelementptr inbounds {array.element}, ptr {array.address}, i64 {self.cast(index, INTEGER).text}"
+        place = f"getelementptr {array.element}, ptr {array.address}, i64 {self.cast(index, INTEGER).text}"
         return _Variable(array.element, self.emit("ptr", place).text)
 
     def _variable(self, type: str) -> _Variable:

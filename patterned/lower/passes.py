@@ -74,7 +74,9 @@ def forms(segment: Segment) -> Iterator[tuple[str, Any]]:
 def _scheduling(segment: Segment) -> Pass:
     """The stage is cached for as long as the rules live, so it may hold only a copy of them."""
     job = segment.job._replace(rules=copy.copy(segment.job.rules), by_levels=True)
-    return partial(schedule, by_levels=partial(_last_form, segment._replace(job=job)))
+    return partial(
+        schedule, is_selective=not job.has_matrices, by_levels=partial(_last_form, segment._replace(job=job))
+    )
 
 
 def lower(job: Job) -> Program:

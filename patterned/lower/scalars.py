@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import thresholds
 from ..engine import Constant, Label, ScalarInputs, ScalarLayout, ScalarOutput, Schedule, TensorStage
 from ..kernels.graphs import strong_components
 from ..kernels.sums import Cycles, Sums, reorder
@@ -73,16 +74,21 @@ def gather_sums(circuit: Circuit) -> Scalars:
     return Scalars(sums, ScalarLayout(size, owners, circuit.names, inputs, constants, outputs))
 
 
-def schedule(scalars: Scalars, by_levels: Callable[[], TensorStage]) -> Schedule:
+def schedule(scalars: Scalars, is_selective: bool, by_levels: Callable[[], TensorStage]) -> Schedule:
     """Just the needed sums, each after all that it reads but its own cycle, and each cycle in one run."""
     sums, layout = scalars
     count = len(layout.owners)
     components = strong_components(sums.graph, _concatenated([output.cells for output in layout.outputs.values()]))
     needed, numbers = components.members, ints(count)
+    # The search's order suits a work list. Iteration gains more from reading the weights in their own order.
+    for large in () if is_selective else np.flatnonzero(np.diff(components.starts) > thresholds.UNCACHED_CELLS):
+        needed[components.starts[large] : components.starts[large + 1]].sort()
     numbers[needed] = np.arange(len(needed), dtype=np.int32)
     ordered = Sums.with_room(len(needed), len(sums.starts) - 1, len(sums.factors))
     cycles = Cycles(*(ints(len(components.starts)) for _ in Cycles._fields))
-    found = reorder(2 * len(sums.factors), sums, components, numbers, ordered, cycles)
+    found = reorder(
+        2 * len(sums.factors), sums, components, numbers, ordered, cycles, count > thresholds.UNCACHED_CELLS
+    )
     starts = ordered.starts[: ordered.terms[-1] + 1]
 
     def renumbered(cells: Ints) -> Ints:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 import numpy as np
+import torch
 
 from .. import thresholds, tolerances
 from ..kernels.matrices import find_stays, push, relax
@@ -126,7 +127,7 @@ class Krylov(Solver):
     def _iterate(self, b: Array, transposed: bool, share: float) -> Array:
         """Until each residual is within rounding of its entry's terms, or within a `share` of b."""
         sweeps, y, residual = self._sweeps, np.zeros_like(b), b
-        scale = np.full_like(b, np.abs(b).max() or 1)
+        scale: Array | float = float(np.abs(b).max()) or 1.0
         excess = 1 / (share or tolerances.KRYLOV_ACCURACY)
         for number in range(thresholds.KRYLOV_ROUNDS):
             y += self._round(residual, scale, transposed, excess, number)
@@ -142,7 +143,7 @@ class Krylov(Solver):
             excess = float(np.abs(residual / scale).max())
         raise _Decided(self._eliminate(math.inf))
 
-    def _round(self, residual: Array, scale: Array, transposed: bool, excess: float, number: int) -> Array:
+    def _round(self, residual: Array, scale: Array | float, transposed: bool, excess: float, number: int) -> Array:
         """A step that shrinks the residual, relative to `scale`, by somewhat more than `excess` if it can."""
         sweeps, goal = self._sweeps, max(tolerances.KRYLOV_ROUND_ACCURACY, 1 / (4 * excess))
         b = sweeps.prepare(residual, transposed) / scale
@@ -156,10 +157,13 @@ class Krylov(Solver):
                 self._review(2 * steps * math.log(tolerances.KRYLOV_ACCURACY) / min(math.log(least), -1e-9))
         return sweeps.finish(z * scale, transposed)
 
-    def _operate(self, scale: Array, transposed: bool, z: Array) -> Array:
+    def _operate(self, scale: Array | float, transposed: bool, z: Array) -> Array:
         self._spent += 1
-        image = self._sweeps.sweep(z * scale, transposed)
-        image /= scale
+        if isinstance(scale, float):
+            image = self._sweeps.sweep(z, transposed)
+        else:
+            image = self._sweeps.sweep(z * scale, transposed)
+            image /= scale
         return np.subtract(z, image, out=image)
 
     def _review(self, projected: float) -> None:
@@ -196,17 +200,22 @@ def _bicgstab(operate: Callable[[Array], Array], b: Array, shadow: Array) -> Ite
         image = operate(direction)
         if not math.isfinite(length := alignment / (shadow @ image)):
             return
-        x += length * direction
-        residual -= length * image
+        _add(x, length, direction)
+        _add(residual, -length, image)
         second_image = operate(residual)
         second_length = (second_image @ residual) / (second_image @ second_image)
         if not (second_length and math.isfinite(second_length)):
             yield x, float(np.abs(residual).max() / size)
             return
-        x += second_length * residual
-        residual -= second_length * second_image
+        _add(x, second_length, residual)
+        _add(residual, -second_length, second_image)
         yield x, float(max(residual.max(), -residual.min()) / size)
         before, alignment = alignment, shadow @ residual
-        direction -= second_length * image
+        _add(direction, -second_length, image)
         direction *= alignment / before * length / second_length
         direction += residual
+
+
+def _add(total: Array, weight: float, vector: Array) -> None:
+    """In one pass, where NumPy takes two and a temporary."""
+    torch.from_numpy(total).add_(torch.from_numpy(vector), alpha=weight)
