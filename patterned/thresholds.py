@@ -106,7 +106,9 @@ TINY_CYCLE, SWEPT_CYCLE, MANY_CYCLES = 8, 160, 8
 #: A graph of more nodes than this does not stay in cache. Its cells are prefetched, and keep their order in a cycle.
 UNCACHED_CELLS = 2**14
 #: Joins start again in compiled code once they have listed this many products.
-INTERPRETED_PRODUCTS = 40_000
+INTERPRETED_PRODUCTS = 50_000
+#: A rule with no more terms than this is listed in less time than finding its best order takes.
+UNSEARCHED_TERMS = 128
 #: Listing this many products of cells costs about as much as planning one product of blocks.
 PRODUCTS_PER_RULE = 64
 #: The first use of blocks costs about as much as this many more rules of them.

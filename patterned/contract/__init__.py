@@ -5,7 +5,7 @@ from .equation import Equation, Letters, parse_equation
 from .order import Estimate, Problem
 from .plan import Plan, plan_einsum
 from .runtime import contract
-from .split import Pair, pair_up, private_sums
+from .split import Pair, pair_in_turn, pair_up, private_sums
 
 __all__ = [
     "DenseProduct",
@@ -16,6 +16,7 @@ __all__ = [
     "Plan",
     "Problem",
     "contract",
+    "pair_in_turn",
     "pair_up",
     "parse_equation",
     "plan_einsum",

@@ -7,7 +7,7 @@ An einsum, a rule whose cells are listed and a rule that a query takes apart all
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from .equation import Letters
@@ -41,10 +41,19 @@ def private_sums(scopes: Sequence[Letters], output: Collection[int]) -> dict[int
 
 def pair_up(problem: Problem) -> list[Pair]:
     """The products in the cheapest order found. Each sums over the letters that no later one, nor the output, has."""
-    scopes = [operand.letters for operand in problem.operands]
-    users = Counter([letter for scope in (*scopes, problem.output) for letter in scope])
+    return _pairs([operand.letters for operand in problem.operands], problem.output, best_order(problem))
+
+
+def pair_in_turn(scopes: Sequence[Letters], output: Collection[int], turns: Sequence[int]) -> list[Pair]:
+    """The same without a search: each operand in turn multiplies the product of those before it."""
+    so_far = [turns[0], *range(len(scopes), 2 * len(scopes) - 2)]
+    return _pairs(list(map(frozenset, scopes)), output, zip(so_far, turns[1:], strict=True))
+
+
+def _pairs(scopes: list[frozenset[int]], output: Collection[int], order: Iterable[tuple[int, int]]) -> list[Pair]:
+    users = Counter([letter for scope in (*scopes, output) for letter in scope])
     pairs = []
-    for left, right in best_order(problem):
+    for left, right in order:
         both = scopes[left] & scopes[right]
         for letter in both:
             users[letter] -= 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -19,10 +19,11 @@ from ..grammar import (
     FiniteDomain,
     FiniteFactor,
     Graph,
-    HRGRule,
     Node,
     NodeLabel,
     RangeDomain,
+    Skeleton,
+    Sketch,
 )
 from .fields import field, located, show
 from .weights_json import weights_of_shape, weights_to_json
@@ -102,12 +103,14 @@ def _read_grammar(j: Any, grammar: Grammar) -> Grammar:
         grammar.start = _declared(grammar, field(j, "start", str))
     except PatternedError as error:
         raise located("start symbol", error) from None
+    edge_labels = {label.name: label for label in grammar.edge_labels()}
+    types = {name: [node_label.name for node_label in label.node_labels] for name, label in edge_labels.items()}
     for number, rule in enumerate(field(j, "rules", list)):
         lhs = None
         try:
             lhs = field(rule, "lhs", str)
-            rhs = _read_graph(field(rule, "rhs", dict), grammar, node_labels)
-            grammar.add_rule(HRGRule(_declared(grammar, lhs), rhs))
+            rhs = _read_graph(field(rule, "rhs", dict), node_labels, edge_labels, types)
+            grammar._add_sketch(_declared(grammar, lhs), rhs)
         except PatternedError as error:
             raise located(f"rule {number}" + ("" if lhs is None else f" (for {brief(lhs)})"), error) from None
     return grammar
@@ -120,34 +123,53 @@ class _NodeLabels(dict[str, NodeLabel]):
         return self.setdefault(name, NodeLabel(name))
 
 
-def _read_graph(j: Any, grammar: HRG, node_labels: _NodeLabels) -> Graph:
-    graph, nodes = Graph(), []
-    for node in field(j, "nodes", list):
-        nodes.append(Node(node_labels[field(node, "label", str)], node.get("id")))
-        graph.add_node(nodes[-1])
+def _read_graph(
+    j: Any, node_labels: _NodeLabels, edge_labels: Mapping[str, EdgeLabel], types: Mapping[str, list[str]]
+) -> Sketch:
+    """`types` are the names of each edge label's node labels."""
+    nodes, edges, terminals, fits = field(j, "nodes", list), [], [], True
+    names = tuple([field(node, "label", str) for node in nodes])
     for edge in field(j, "edges", list):
-        label = _declared(grammar, field(edge, "label", str))
-        attached = _nodes_at(field(edge, "attachments", list), nodes, label.name)
-        graph.add_edge(Edge(label, attached, edge.get("id")))
-    graph.ext = _nodes_at(field(j, "externals", list, ()), nodes, None)
-    return graph
+        if (name := field(edge, "label", str)) not in types:
+            raise _undeclared(name)
+        attached = _positions(field(edge, "attachments", list), len(names), name)
+        fits = fits and [names[position] for position in attached] == types[name]
+        edges.append((name, attached))
+        if edge_labels[name].is_terminal:
+            terminals.append(name)
+    externals = _positions(field(j, "externals", list, ()), len(names), None)
+    node_ids, edge_ids = tuple([node.get("id") for node in nodes]), tuple([edge.get("id") for edge in j["edges"]])
+    skeleton = Skeleton(names, tuple(edges), externals, frozenset(terminals))
+    sketch = Sketch(skeleton, node_ids, edge_ids, node_labels, edge_labels)
+    if not (fits and _are_distinct(node_ids) and _are_distinct(edge_ids)):
+        sketch.drawn()  # which says what is wrong
+    return sketch
 
 
-def _nodes_at(positions: Sequence[Any], nodes: Sequence[Node], edge: str | None) -> list[Node]:
+def _are_distinct(ids: Sequence[Any]) -> bool:
+    """Whether those that are given are different strings."""
+    return len({id for id in ids if type(id) is str}) + ids.count(None) == len(ids)
+
+
+def _positions(positions: Sequence[Any], count: int, edge: str | None) -> tuple[int, ...]:
     for position in positions:
-        if type(position) is not int or not 0 <= position < len(nodes):
+        if type(position) is not int or not 0 <= position < count:
             what = "an external" if edge is None else f"an attachment of edge {brief(edge)}"
             if type(position) is not int:
                 raise FormatError(f"{what} is {show(position)}, but must be written as an integer")
-            raise FormatError(f"{what} is {show(position)}, but the rule has {len(nodes)} nodes, numbered from 0")
-    return [nodes[position] for position in positions]
+            raise FormatError(f"{what} is {show(position)}, but the rule has {count} nodes, numbered from 0")
+    return tuple(positions)
 
 
 def _declared(grammar: HRG, name: str) -> EdgeLabel:
     try:
         return grammar.get_edge_label(name)
     except KeyError:
-        raise FormatError(f"the label {brief(name)} is not declared as a terminal or a nonterminal") from None
+        raise _undeclared(name) from None
+
+
+def _undeclared(name: str) -> FormatError:
+    return FormatError(f"the label {brief(name)} is not declared as a terminal or a nonterminal")
 
 
 def _strings(values: list[Any]) -> list[str]:

@@ -91,7 +91,8 @@ def _read_number(j: Any, what: str) -> float:
 
 def _read_numbers(j: Any, dtype: torch.dtype) -> Tensor:
     if not isinstance(j, list):
-        return torch.scalar_tensor(_read_number(j, "a weight"), dtype=torch.float64).to(dtype)
+        single = torch.scalar_tensor(_read_number(j, "a weight"), dtype=torch.float64)
+        return single if dtype is torch.float64 else single.to(dtype)
     shape, rows = [len(j)], [j]
     while shape[-1] and isinstance(rows[0][0], list):
         rows = list(chain.from_iterable(rows))
@@ -105,10 +106,10 @@ def _read_numbers(j: Any, dtype: torch.dtype) -> Tensor:
                 )
     # Packing is several times as fast as any of NumPy's conversions, and takes nothing but numbers.
     values, packer = np.empty(len(rows) * shape[-1]), struct.Struct(f"{shape[-1]}d")
+    target = values.data
     try:
-        target = values.data.cast("B") if values.size else bytearray()
         for number, row in enumerate(rows):
-            target[number * packer.size : (number + 1) * packer.size] = packer.pack(*row)
+            packer.pack_into(target, number * packer.size, *row)
     except (struct.error, OverflowError):
         values[0] = math.nan
     if values.size and math.isnan(values.min()):

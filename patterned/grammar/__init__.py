@@ -4,7 +4,7 @@ from .derivation import FGGDerivation
 from .domains import Domain, FiniteDomain, RangeDomain
 from .factors import ConstantFactor, Factor, FiniteFactor, IndexFactor, as_weights, is_index_factor
 from .fgg import FGG, FactorGraph
-from .graph import Edge, EdgeLabel, Graph, Node, NodeLabel, altered, show_type
+from .graph import Edge, EdgeLabel, Graph, Node, NodeLabel, Skeleton, Sketch, altered, show_type
 from .hrg import HRG, HRGRule
 from .lowering import Bound, Written, bound_rules, rules_of, sizes_of, with_factors
 
@@ -27,6 +27,8 @@ __all__ = [
     "Node",
     "NodeLabel",
     "RangeDomain",
+    "Skeleton",
+    "Sketch",
     "Written",
     "altered",
     "as_weights",

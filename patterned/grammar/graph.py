@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import copy
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import count
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ..errors import PatternedError, brief
 
@@ -132,6 +132,28 @@ class Skeleton(NamedTuple):
     terminals: frozenset[str]
 
 
+class Sketch(NamedTuple):
+    """All that makes a graph, without an object for each node and edge. An id of None is left out."""
+
+    skeleton: Skeleton
+    node_ids: tuple[str | None, ...]
+    edge_ids: tuple[str | None, ...]
+    #: They hold at least the labels that the skeleton names.
+    node_labels: Mapping[str, NodeLabel]
+    edge_labels: Mapping[str, EdgeLabel]
+
+    def drawn(self) -> Graph:
+        """Raises if the parts do not fit together."""
+        graph, (names, edges, externals, _) = Graph(), self.skeleton
+        nodes = [Node(self.node_labels[name], id) for name, id in zip(names, self.node_ids, strict=True)]
+        for node in nodes:
+            graph.add_node(node)
+        for (name, attached), id in zip(edges, self.edge_ids, strict=True):
+            graph.add_edge(Edge(self.edge_labels[name], [nodes[number] for number in attached], id))
+        graph.ext = [nodes[number] for number in externals]
+        return graph
+
+
 class LabelTables:
     """The labels that a graph or grammar knows, by name."""
 
@@ -207,6 +229,28 @@ class Graph(LabelTables):
         self._ext: tuple[Node, ...] = ()
         self._skeleton: Skeleton | None = None
 
+    @staticmethod
+    def _sketched(sketch: Sketch) -> Graph:
+        """A graph that makes its nodes and edges when they are first needed. A sum-product never needs them."""
+        graph = Graph.__new__(Graph)
+        vars(graph).update(_skeleton=sketch.skeleton, _sketch=sketch)
+        return graph
+
+    if not TYPE_CHECKING:  # or any misspelt name would pass
+
+        def __getattr__(self, name: str) -> Any:
+            return object.__getattribute__(self._filled_in(), name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self._filled_in())
+
+    def _filled_in(self) -> Self:
+        if (sketch := vars(self).get("_sketch")) is not None:
+            for name, value in vars(sketch.drawn()).items():
+                vars(self).setdefault(name, value)
+            vars(self).pop("_sketch", None)
+        return self
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Graph):
             return NotImplemented
@@ -247,6 +291,8 @@ class Graph(LabelTables):
     @property
     def type(self) -> tuple[NodeLabel, ...]:
         """The labels of the external nodes."""
+        if (sketch := vars(self).get("_sketch")) is not None:
+            return tuple([sketch.node_labels[sketch.skeleton.nodes[number]] for number in sketch.skeleton.externals])
         return tuple([node.label for node in self._ext])
 
     def has_node_id(self, id: Id) -> bool:

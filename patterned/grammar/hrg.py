@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Self
 
 from ..errors import PatternedError, brief
-from .graph import EdgeLabel, Graph, LabelTables, show_type
+from .graph import EdgeLabel, Graph, LabelTables, Sketch, show_type
 
 
 @dataclass
@@ -85,6 +85,12 @@ class HRG(LabelTables):
         self.add_edge_label(rule.lhs)
         self._adopt_labels(rule.rhs)
         self._rules.setdefault(rule.lhs.name, []).append(rule)
+
+    def _add_sketch(self, lhs: EdgeLabel, sketch: Sketch) -> None:
+        """Add a rule whose parts are known to fit together, and whose edge labels are declared."""
+        for name in sketch.skeleton.nodes:
+            self._node_labels.setdefault(name, sketch.node_labels[name])
+        self._rules.setdefault(lhs.name, []).append(HRGRule(lhs, Graph._sketched(sketch)))
 
     def new_rule(self, lhs: str, rhs: Graph) -> HRGRule:
         """Add and return a rule for the nonterminal called `lhs`."""

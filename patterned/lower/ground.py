@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import thresholds
-from ..contract import DenseProduct, Estimate, Problem, pair_up, private_sums
+from ..contract import DenseProduct, Estimate, Problem, pair_in_turn, pair_up, private_sums
 from ..engine import SCALARS, Label
 from ..limits import check_memory
 from ..pattern import Pattern, listed, pack_rows, support, unpack_rows
@@ -110,7 +110,7 @@ class _Grounding:
             return result
 
         if len(uses) > 1:
-            for number, kept in _private_sums(tuple([x for _, x in product.factors]), product.out).items():
+            for number, kept in private_sums([x for _, x in product.factors], product.out).items():
                 uses[number] = summed = partial(uses[number], self._one, kept)
                 counts[number] = None if summed.support.growing else self._joiner.count(summed.support)
         uses += [self._one] * (2 - len(uses))
@@ -193,15 +193,15 @@ class _Grounding:
         return self._banks.setdefault(Bank(shape, is_input), len(self._banks)) if shape else SCALARS
 
 
-_private_sums = remembered(private_sums)
-
-
 def _pairs(
     uses: Sequence[_Use], counts: Sequence[int | None], product: Product
 ) -> Sequence[tuple[int, int, frozenset[int]]]:
     """As `pair_up`. Many rules have just two factors, and leave it no choice."""
     if len(uses) == 2:
         return [(0, 1, frozenset())]
+    if prod(product.sizes) <= thresholds.UNSEARCHED_TERMS:
+        complete_first = sorted(range(len(uses)), key=lambda number: counts[number] is None)
+        return pair_in_turn([use.listed + use.dense for use in uses], product.out, complete_first)
     operands = [(use.listed, use.dense, count) for use, count in zip(uses, counts, strict=True)]
     return _best_pairs(tuple(operands), product.out, tuple(product.sizes))
 

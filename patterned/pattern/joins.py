@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..limits import check_memory
-from ..util import remembered
 from .rows import Indices, ranges, row_keys
 
 #: A name and a length for each column of a relation. Columns of one name must agree in a join.
@@ -158,7 +157,6 @@ def _moved(rows: list[int], moves: Moves) -> list[int]:
     return result or [0] * len(rows)
 
 
-@remembered
 def join_moves(result: Columns, left: Columns, right: Columns) -> tuple[tuple[Moves, Moves], tuple[Moves, Moves]]:
     """`to_key` and `to_part` for each side. A key has the shared columns where the left side has them."""
     target, ours = _fields(result), _fields(left)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -58,7 +59,8 @@ class Cache:
         if entry is not None and (entry.watch is None or entry.watch() is owner):
             entry.used = True
             return entry.value
-        with torch.inference_mode(False):  # a plan's tensors must serve autograd in later calls
+        # A plan's tensors must serve autograd in later calls.
+        with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
             value = make(*arguments)
         watch = None if owner is None else weakref.ref(owner, lambda _: self._orphaned(key))
         with self._lock:
