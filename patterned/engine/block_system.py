@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..limits import check_memory
 from ..pattern import Indices
-from ..solve import Array, Copies, Matrix, Point, Polynomials, Sparsity, System
+from ..solve import Array, Copies, Full, Matrix, Point, Polynomials, Sparsity, System
 from . import driver
 from .blocks import BlockProducts
 from .memory import Memory
@@ -57,8 +57,13 @@ class BlockJacobian:
     @cached_property
     def sparsity(self) -> Sparsity:
         check_memory(48 * self.entries, f"a Jacobian of {self.entries:,} entries")
-        rows, columns = self._cells(skipped=())
         scalars = self.scalars
+        is_one_path = (
+            self.paths and self.entries == scalars.size**2 == self.paths[0].entries and len(self.ends[0][0]) == 1
+        )
+        if is_one_path and all(np.array_equal(end.ravel(), np.arange(scalars.size)) for end in self.ends[0]):
+            return Full(scalars.size)
+        rows, columns = self._cells(skipped=())
         return Sparsity(
             scalars.size, np.concatenate([scalars.rows, *rows]), np.concatenate([scalars.columns, *columns])
         )

@@ -11,18 +11,19 @@ import numpy as np
 
 from .. import thresholds, tolerances
 from ..kernels import cycles as kernels
+from ..kernels.graphs import Groups
 from ..kernels.sums import Linear, as_linear
 from ..kernels.tiers import Ints, ints
 from ..pattern import Indices
 from ..solve import (
     Affine,
     Array,
+    Compressed,
     Doubt,
     Matrix,
     Polynomials,
     Report,
     Solution,
-    Sparsity,
     System,
     Terms,
     solve,
@@ -117,7 +118,7 @@ class Summing:
         is_computed = as_linear(
             6 * entries, ordered.sums, span.start, ordered.layout.owners, values, linear, semiring.logarithmic
         )
-        sparsity = known.get(cycle) or known.setdefault(cycle, Sparsity(size, None, linear.columns, linear.starts))
+        sparsity = known.get(cycle) or known.setdefault(cycle, Compressed(Groups(linear.starts, linear.columns)))
         system = Affine(Matrix(sparsity, linear.weights), linear.constant, semiring, name)
         system.ways_out, system.has_given_weights, system.is_irreducible = linear.ways_out, not is_computed, True
         return system

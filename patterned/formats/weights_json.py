@@ -106,10 +106,10 @@ def _read_numbers(j: Any, dtype: torch.dtype) -> Tensor:
                 )
     # Packing is several times as fast as any of NumPy's conversions, and takes nothing but numbers.
     values, packer = np.empty(len(rows) * shape[-1]), struct.Struct(f"{shape[-1]}d")
-    target = values.data
     try:
+        target = values.data.cast("B") if values.size else bytearray()
         for number, row in enumerate(rows):
-            packer.pack_into(target, number * packer.size, *row)
+            target[number * packer.size : (number + 1) * packer.size] = packer.pack(*row)
     except (struct.error, OverflowError):
         values[0] = math.nan
     if values.size and math.isnan(values.min()):

@@ -139,11 +139,14 @@ def pass_down(
         else:
             after = 1.0
             for entry in range(stop - 1, first - 1, -1):
-                room[entry - first], after = after, times(after, values[factors[entry]], False)
-            before = 1.0
+                room[entry - first], longer = after, after * values[factors[entry]]
+                after = longer if longer == longer else times(after, values[factors[entry]], False)
+            before = gradient
             for entry in range(first, stop):
-                gradients[factors[entry]] += times(gradient, times(before, room[entry - first], False), False)
-                before = times(before, values[factors[entry]], False)
+                factor = factors[entry]
+                flow, longer = before * room[entry - first], before * values[factor]
+                gradients[factor] += flow if flow == flow else times(before, room[entry - first], False)
+                before = longer if longer == longer else times(before, values[factor], False)
 
 
 def _share(term: float, total: float, gradient: float) -> float:

@@ -2,7 +2,7 @@
 
 from .affine import Affine
 from .critical import widest_band
-from .matrix import Array, Matrix, Sparsity
+from .matrix import Array, Compressed, Full, Matrix, Sparsity
 from .monomials import ONE, Monomials, products, times
 from .options import METHODS, Options, Rounding
 from .outcome import Doubt, Report, Solved
@@ -16,8 +16,10 @@ __all__ = [
     "ONE",
     "Affine",
     "Array",
+    "Compressed",
     "Copies",
     "Doubt",
+    "Full",
     "Matrix",
     "Monomials",
     "Options",

@@ -35,22 +35,19 @@ class Solver(ABC):
 class Sparsity:
     """The cells of a square matrix's entries. A cell may have several."""
 
-    def __init__(self, size: int, rows: Indices | None, columns: Indices, starts: Indices | None = None) -> None:
-        """Entries that come row by row can have the `starts` of the rows instead of `rows`."""
-        self.size, self.columns, self._rows, self._starts = size, columns, rows, starts
-        self.is_dense = size <= thresholds.DENSE_UNKNOWNS or len(columns) >= thresholds.DENSE_SHARE * size**2
-        #: What `sparse.plan_elimination` has found out, for later matrices with these cells.
-        self.elimination: Any = None
+    def __init__(self, size: int, rows: Indices, columns: Indices) -> None:
+        self.size, self.entries, self.rows, self.columns = size, len(rows), rows, columns
+
+    #: What `sparse.plan_elimination` has found out, for later matrices with these cells.
+    elimination: Any = None
 
     @property
-    def rows(self) -> Indices:
-        return self.graph.numbers() if self._rows is None else self._rows
+    def is_dense(self) -> bool:
+        return self.size <= thresholds.DENSE_UNKNOWNS or self.entries >= thresholds.DENSE_SHARE * self.size**2
 
     @cached_property
     def graph(self) -> Groups:
         """From each row to its columns."""
-        if self._starts is not None:
-            return Groups(self._starts, self.columns)
         return Groups(self._by_row.starts, self.columns[self._by_row.members].astype(np.int32))
 
     @cached_property
@@ -60,11 +57,45 @@ class Sparsity:
         return None if len(places) == self.size**2 and (places[1:] > places[:-1]).all() else places
 
     def in_row_order(self, values: Array) -> Array:
-        return values if self._rows is None else values[self._by_row.members]
+        return values[self._by_row.members]
 
     @cached_property
     def _by_row(self) -> Groups:
         return group_by(self.rows, self.size)
+
+
+class Compressed(Sparsity):
+    """Entries that come row by row."""
+
+    def __init__(self, graph: Groups) -> None:
+        self.size, self.entries, self.graph, self.columns = (
+            len(graph.starts) - 1,
+            len(graph.members),
+            graph,
+            graph.members,
+        )
+
+    @property
+    def rows(self) -> Indices:  # type: ignore[override]
+        return self.graph.numbers()
+
+    def in_row_order(self, values: Array) -> Array:
+        return values
+
+
+class Full(Sparsity):
+    """One entry for each cell, row by row."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.entries, self.places = size, size**2, None
+
+    @cached_property
+    def rows(self) -> Indices:  # type: ignore[override]
+        return np.arange(self.size).repeat(self.size)
+
+    @cached_property
+    def columns(self) -> Indices:  # type: ignore[override]
+        return np.tile(np.arange(self.size), self.size)
 
 
 class Matrix(NamedTuple):
