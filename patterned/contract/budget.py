@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
+from math import prod
 
 import torch
 from torch import Tensor
 
 from .. import thresholds
 from ..limits import MAX_SLICES, check_memory, memory_limit
-from ..pattern import Pattern, concatenate, narrow, transfer, unite
+from ..pattern import Pattern, concatenate, narrow, needs_gradient, read, transfer, unite
 from ..semiring import Semiring
 from .equation import Equation
 from .plan import Plan, plan_einsum
@@ -30,6 +32,12 @@ def run_within_budget(
         return plan.run(storage, semiring), plan.pattern
     itemsize = storage[0].element_size()
     check_memory(plan.pattern.count * itemsize, f"a result of {plan.pattern.count:,} stored elements")
+    if plan.pattern.count and any(0 in x.stride() for x in storage) and not any(map(needs_gradient, storage)):
+        parts, times = _without_repeats(equation, patterns, storage)
+        if (cut := tuple(pattern for _, pattern in parts)) != patterns:
+            term, pattern = run_within_budget(equation, cut, [values for values, _ in parts], semiring, budget)
+            values = read(_multiple(term, times, semiring), pattern, plan.pattern, semiring.zero)
+            return values.expand(plan.pattern.physical_shape).contiguous(), plan.pattern
     if plan.peak * itemsize > MAX_SLICES * memory_limit():
         check_memory(plan.peak * itemsize, "this contraction")
     budget = memory_limit() / 2 if budget is None else budget
@@ -49,6 +57,45 @@ def run_within_budget(
         pattern = unite(halves[0][1], halves[1][1])
         values = semiring.add(*(transfer(part, own, pattern, semiring.zero) for part, own in halves))
     return transfer(values, pattern, plan.pattern, semiring.zero), plan.pattern
+
+
+def _without_repeats(
+    equation: Equation, patterns: Sequence[Pattern], storage: Sequence[Tensor]
+) -> tuple[list[tuple[Tensor, Pattern]], int]:
+    """The operands, cut to length 1 where broadcasting only repeats work, and how often each term then counts."""
+    lengths, varying = {}, set()
+    for letters, pattern, values in zip(equation.inputs, patterns, storage, strict=True):
+        for dim, letter in enumerate(letters):
+            if dim in pattern.plain_dims and not values.stride(pattern.whole_axis(dim)):
+                lengths[letter] = pattern.shape[dim]
+            else:
+                varying.add(letter)
+    repeated = lengths.keys() - varying
+    times = prod(lengths[letter] for letter in repeated.difference(equation.output))
+    mentions = Counter(chain(equation.output, *equation.inputs))
+    parts = []
+    for letters, pattern, values in zip(equation.inputs, patterns, storage, strict=True):
+        values, pattern = narrow(values, pattern, {dim: range(1) for dim, x in enumerate(letters) if x in repeated})
+        # A physical axis on which no shared letter depends is only summed over, whatever its pattern.
+        shared = pattern.uses(dim for dim, x in enumerate(letters) if mentions[x] > 1)
+        picks = {axis: range(1) for axis, step in enumerate(values.stride()) if not step and axis not in shared}
+        if picks:
+            times *= prod(values.shape[axis] for axis in picks)
+            first = Pattern.dense(tuple(1 if axis in picks else n for axis, n in enumerate(values.shape)))
+            values = values[tuple(0 if axis in picks else slice(None) for axis in range(values.dim()))]
+            pattern = pattern.after(first)
+        parts.append((values, pattern))
+    return parts, times
+
+
+def _multiple(term: Tensor, times: int, semiring: Semiring) -> Tensor:
+    """A sum of equal terms, by doubling."""
+    total = term
+    for bit in f"{times:b}"[1:]:
+        total = semiring.add(total, total)
+        if bit == "1":
+            total = semiring.add(total, term)
+    return total
 
 
 def letter_to_slice(plan: Plan, elements: float) -> int | None:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .. import thresholds
-from ..pattern import Coordinate, Pattern, collapse
+from ..pattern import Coordinate, Pattern, check_cells, check_copy, collapse
 from ..semiring import Semiring
 from .budget import run_within_budget
 from .equation import Equation, Letters
@@ -114,6 +114,10 @@ def _gather(operand: _Lettered, letter: int, lookup: _Lookup) -> _Lettered | Non
     }
     index = Pattern(shape, tuple(positions[letters[dim]] for dim in dims)).flattened(range(len(dims))).grid(shape)
     rest = pattern.select(dim for dim in range(len(letters)) if dim not in dims)
+    if 0 in storage.stride():
+        check_copy(storage, "looking up in a broadcast tensor")
+    block = prod(pattern.physical_shape[axis] for axis in rest.uses())
+    check_cells(index.size * block, storage.element_size(), "a selection from a tensor")
     rows = storage.permute([*map(pattern.whole_axis, dims), *rest.uses()]).flatten(0, len(dims) - 1)
     if index.size >= len(rows) // 4:
         rows = rows.contiguous()  # picking whole rows is much faster than picking strided ones

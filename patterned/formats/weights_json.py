@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..errors import FormatError, LimitError
 from ..limits import MAX_NESTING
-from ..pattern import Axis, IndexAxis, Pattern, PhysicalAxis, ProductAxis, SumAxis
+from ..pattern import Axis, IndexAxis, Pattern, PhysicalAxis, ProductAxis, SumAxis, as_lists
 from ..tensor import PatternedTensor
 from .fields import field, show
 
@@ -67,11 +67,11 @@ def weights_to_json(weights: PatternedTensor) -> Any:
         return {"physical": 0, "expand": [0], "vaxes": empty} | flags
     repeated = [axis for axis, stride in enumerate(physical.stride()) if not stride]
     if pattern.is_dense and not repeated and physical.dtype != torch.bool:
-        return physical.reshape(pattern.shape).tolist()
+        return as_lists(physical.reshape(pattern.shape))
     order = repeated + [axis for axis in range(physical.dim()) if axis not in repeated]
     numbers = {weights.paxes[axis]: number for number, axis in enumerate(order)}
     j = {
-        "physical": physical.permute(order)[(0,) * len(repeated)].tolist(),
+        "physical": as_lists(physical.permute(order)[(0,) * len(repeated)]),
         "expand": [physical.shape[axis] for axis in repeated],
         "vaxes": [_write_axis(axis, numbers) for axis in weights.vaxes],
     }
@@ -156,4 +156,4 @@ def _write_axis(axis: Axis, numbers: Mapping[PhysicalAxis, int]) -> Any:
         return {"before": axis.before, "term": _write_axis(axis.term, numbers), "after": axis.after}
     assert isinstance(axis, IndexAxis)
     over = [numbers[physical] for physical in axis.paxes if physical in numbers]
-    return {"table": axis.table.squeeze().tolist(), "axes": over, "size": axis.numel()}
+    return {"table": as_lists(axis.table.squeeze()), "axes": over, "size": axis.numel()}

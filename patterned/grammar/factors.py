@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
@@ -10,7 +11,7 @@ from typing import Any, Self
 import torch
 
 from ..errors import PatternedError
-from ..pattern import narrow, place, unite
+from ..pattern import check_cells, check_copy, expanded, narrow, place, unite, unrepeated
 from ..tensor import PatternedTensor, to_tensor
 from .domains import Domain
 
@@ -31,7 +32,11 @@ class Factor(ABC):
         ours, theirs = self.weights, other.weights
         shared = unite(ours.pattern, theirs.pattern)
         same_default = shared.is_full or ours.default == theirs.default
-        return same_default and bool((ours.stored_on(shared) == theirs.stored_on(shared)).all())
+        if not same_default:
+            return False
+        left, right = unrepeated(ours.stored_on(shared)), unrepeated(theirs.stored_on(shared))
+        check_cells(math.prod(map(max, left.shape, right.shape)), 1, "comparing two factors")
+        return bool((left == right).all())
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of shape {self.shape}>"
@@ -150,7 +155,7 @@ class ConstantFactor(Factor):
         tensor = _as_plain_weights(weight)
         if tensor.dim():
             raise PatternedError(f"a constant factor takes one number, not shape {tuple(tensor.shape)}")
-        self._weight, self._weights = weight, PatternedTensor(tensor.expand(self.shape))
+        self._weight, self._weights = weight, PatternedTensor(expanded(tensor, self.shape))
 
     def copy(self) -> Self:
         weight = self._weight
@@ -175,6 +180,7 @@ def _as_plain_weights(values: Any) -> torch.Tensor:
 def _copied(physical: torch.Tensor) -> torch.Tensor:
     """A new leaf that stays as compressed as the old one. Computed weights stay linked to autograd."""
     if not physical.is_leaf:
+        check_copy(physical, "a copy of a factor")
         return physical.clone()
-    once = physical.detach()[tuple(slice(None if stride else 1) for stride in physical.stride())]
+    once = unrepeated(physical.detach())
     return once.clone().expand(physical.shape).detach().requires_grad_(physical.requires_grad)

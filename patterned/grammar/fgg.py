@@ -8,6 +8,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from ..errors import PatternedError, brief
+from ..pattern import check_copy
 from .domains import Domain, FiniteDomain
 from .factors import ConstantFactor, Factor, FiniteFactor, is_index_factor
 from .graph import Edge, EdgeLabel, Graph, LabelTables, Node, NodeLabel
@@ -70,6 +71,7 @@ class Interpretation(LabelTables):
         for x in [x for x in weights if x.requires_grad] or weights:
             if x.leaf.is_leaf:
                 if 0 in x.physical.stride() and x.physical.numel():
+                    check_copy(x.physical, "a parameter for a broadcast factor")
                     x.replace_storage(x.physical.detach().contiguous())
                 leaves[id(x.requires_grad_().leaf)] = x.leaf
         return iter(leaves.values())

@@ -16,7 +16,7 @@ import torch
 from ..errors import FormatError, PatternedError, PatternedWarning, brief
 from ..grammar import Bound, as_weights
 from ..limits import MAX_AXIS_SIZE, MAX_TABLE_ENTRY
-from ..pattern import Indices
+from ..pattern import Indices, check_cells
 from ..rules import Affine, Lookup, Tables, as_affine, cells_where, lookups_in, value_of, variables_in
 from ..tensor import PatternedTensor, as_patterned
 from .bounds import free_lengths
@@ -89,6 +89,7 @@ def _table(resolved: Resolved, name: str, x: PatternedTensor) -> Indices:
         )
     if not x.numel():
         return np.zeros(x.pattern.shape, np.int64)
+    check_cells(x.numel(), 8, f"the table {name}")
     values = x.to_dense().numpy(force=True)
     return np.array(values.clip(max=2**63 - 1) if values.dtype == np.uint64 else values, np.int64, order="C")
 

@@ -30,10 +30,12 @@ from .listing import Collapse, collapse, listed, support, unite
 from .pattern import Coordinate, Pattern, Table
 from .pieces import concatenate, narrow, standardized, take
 from .reshape import reshape
+from .room import FEW_CELLS, as_array, as_lists, check_cells, check_copy, expanded, needs_gradient, unrepeated
 from .rows import Indices, grouped, ranges, run_starts, unique_rows
 from .state import pattern_from_state, pattern_state
 
 __all__ = [
+    "FEW_CELLS",
     "Axis",
     "Collapse",
     "Columns",
@@ -50,17 +52,23 @@ __all__ = [
     "SortedRows",
     "SumAxis",
     "Table",
+    "as_array",
+    "as_lists",
     "axes_of",
     "broadcast",
     "broadcast_shape",
+    "check_cells",
+    "check_copy",
     "collapse",
     "concatenate",
+    "expanded",
     "grouped",
     "intersect",
     "join_moves",
     "listed",
     "match_rows",
     "narrow",
+    "needs_gradient",
     "nothing_of",
     "overlap",
     "pack_rows",
@@ -84,4 +92,5 @@ __all__ = [
     "unitAxis",
     "unite",
     "unpack_rows",
+    "unrepeated",
 ]

@@ -9,6 +9,7 @@ from ..limits import check_memory
 from ..util import remembered
 from .intersect import intersect
 from .pattern import Pattern
+from .room import check_cells, check_copy
 
 
 class Gather:
@@ -41,11 +42,13 @@ class Gather:
             return storage
         if self.index is None:
             return self.view(storage)
+        check_cells(prod(self._shape), storage.element_size(), "a selection from a tensor")
         return self.rows(storage).index_select(0, self.index.to(storage.device)).view(self._shape)
 
     def view(self, storage: Tensor) -> Tensor:
         """The affine part of the map, with the looked-up dimensions whole and in front."""
         if storage.requires_grad and 0 in storage.stride():
+            check_copy(storage, "the gradient of a broadcast tensor")
             storage = storage.contiguous()  # as_strided would share a gradient out among broadcast cells
         steps = storage.stride()
         offset, strides = int(storage.storage_offset()), dict.fromkeys(self._viewed_axes, 0)
@@ -58,7 +61,10 @@ class Gather:
 
     def rows(self, storage: Tensor) -> Tensor:
         """The tensor whose first dimension `index` picks from."""
-        return self.view(storage).flatten(0, len(self._looked_up_dims) - 1)
+        view, leading = self.view(storage), len(self._looked_up_dims)
+        if leading > 1 and 0 in (steps := view.stride()) and any(steps[:leading]):
+            check_copy(view, "looking up in a broadcast tensor")
+        return view.flatten(0, leading - 1)
 
     @property
     def nbytes(self) -> int:

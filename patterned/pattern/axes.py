@@ -16,6 +16,7 @@ from ..errors import PatternedError
 from ..limits import MAX_AXIS_SIZE
 from .listing import collapse
 from .pattern import Coordinate, Pattern, Shape, Table
+from .room import as_array
 
 
 class Axis(ABC):
@@ -94,7 +95,7 @@ class IndexAxis(Axis):
     """
 
     def __init__(self, table: Any, paxes: Iterable[PhysicalAxis], size: int, *, runtime: bool = False) -> None:
-        values = np.array(table.cpu().numpy() if isinstance(table, torch.Tensor) else table)
+        values = as_array(table.cpu().numpy() if isinstance(table, torch.Tensor) else table, "an index table")
         self.paxes, self.runtime = tuple(paxes), runtime
         self._size = _length(size, "the size of an index axis")
         expected = tuple(axis.numel() for axis in self.paxes)

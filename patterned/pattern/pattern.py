@@ -13,6 +13,7 @@ import numpy as np
 
 from ..limits import check_memory
 from ..util import remembered
+from .room import FEW_CELLS, check_cells
 from .rows import Indices
 
 Shape = tuple[int, ...]
@@ -90,6 +91,8 @@ class Coordinate(NamedTuple):
             return affine
         if len(tabled) == 1 and tabled[0][1] == 1:
             return affine._replace(table=tabled[0][0].table, over=tabled[0][0].over)
+        looked_up = {axis for term, _ in tabled for axis in term.over}
+        check_cells(prod(shape[axis] for axis in looked_up), 8, "a table of positions")
         grids = ((term._table_grid(shape), scale) for term, scale in tabled)
         grid = reduce(np.add, (grid if scale == 1 else scale * grid for grid, scale in grids))
         lookup = Coordinate.looked_up(size, grid, any(term.is_runtime for term, _ in tabled))
@@ -108,6 +111,8 @@ class Coordinate(NamedTuple):
         """Every position, in an array that broadcasts to `shape`. It may be the table itself, so do not write to it."""
         if self.table is not None and not self.offset and not self.strides:
             return self._table_grid(shape)
+        if prod(shape) > FEW_CELLS:
+            check_cells(prod(shape[axis] for axis in self.uses), 8, "a list of positions")
         grid = np.full((1,) * len(shape), self.offset, np.int64)
         for axis, stride in self.strides:
             grid = grid + (stride * np.arange(shape[axis])).reshape(-1, *(1,) * (len(shape) - axis - 1))
@@ -291,6 +296,6 @@ class Pattern:
         coordinates = self.axes if dims is None else [self.axes[dim] for dim in dims]
         check_memory(8 * prod(shape) * len(coordinates), f"listing {prod(shape):,} cells")
         columns = np.empty((len(coordinates), *shape), np.int64)
-        for number, coordinate in enumerate(coordinates):
+        for number, coordinate in enumerate(coordinates if columns.size else []):
             columns[number] = coordinate.grid(self.physical_shape)
         return list(columns.reshape(len(coordinates), prod(shape)))

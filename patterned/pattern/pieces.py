@@ -10,6 +10,7 @@ from .access import Gather, nothing_of, place
 from .intersect import intersect
 from .listing import listed
 from .pattern import Coordinate, Pattern
+from .room import check_cells
 from .rows import Indices
 
 Stored = tuple[Tensor, Pattern]
@@ -69,6 +70,7 @@ def narrow(storage: Tensor, pattern: Pattern, picks: Mapping[int, range | Indice
         if isinstance(pick, range) and pick.step > 0:
             position = Coordinate(size, pick.start, ((0, pick.step),) if len(pick) > 1 else ())
         else:
+            check_cells(len(pick), 24, "a list of positions")
             position = Coordinate.listing(size, np.asarray(pick, np.int64))
         selector, dims = selector.beside(Pattern((len(pick),), (position,))), [*dims, dim]
     if dims:

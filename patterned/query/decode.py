@@ -16,10 +16,14 @@ import torch
 
 from ..errors import LimitError, PatternedError, brief
 from ..grammar import FGG, FactorGraph, FGGDerivation
+from ..limits import check_memory
 from ..semiring import Semiring, ViterbiSemiring
 from ..solve import Options
 from .distribution import Distribution
 from .forest import Choice, Choices, Forest, Item, Weights
+
+#: The Python objects of a derivation with one rule, which is the least that a sample takes.
+_DERIVATION_BYTES = 400
 
 
 @torch.no_grad()
@@ -77,15 +81,19 @@ def sample(
         found = [sampler.derivation(item(sampler.pick(sums))) for _ in range(1 if n is None else n)]
         return found[0] if n is None else found
 
-    return _for_each_start(distribution, forest, draw)
+    return _for_each_start(distribution, forest, draw, 1 if n is None else int(n))
 
 
 def _for_each_start(
-    distribution: Distribution, forest: Forest, answer: Callable[[Callable[[Any], Item], Weights], Any]
+    distribution: Distribution, forest: Forest, answer: Callable[[Callable[[Any], Item], Weights], Any], each: int = 1
 ) -> Any:
-    """Answer each question that was asked. `answer` gets the start cells it may choose from, and their weights."""
+    """Answer each question that was asked, with `each` derivations.
+
+    `answer` gets the start cells it may choose from, and their weights.
+    """
     start, shape = forest.start, distribution.shape
-    distribution.totals(start.tensor)
+    count = each * distribution.totals(start.tensor).numel()
+    check_memory(count * _DERIVATION_BYTES, f"a list of {count:,} derivations")
 
     def from_cell(cell: tuple[int, ...]) -> Any:
         if len(cell) < len(shape):

@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import thresholds
 from ..errors import PatternedError, brief
 from ..grammar import FGG, FactorGraph, rules_of, sizes_of
-from ..pattern import Pattern, narrow, place
+from ..pattern import Pattern, check_cells, narrow, place
 from ..rules import RuleSet
 from ..semiring import BuiltinSemiring, LogSemiring, RealSemiring, Semiring, ViterbiSemiring, is_native
 from ..solve import Options
@@ -124,6 +124,8 @@ def _as_logs(name: str, x: PatternedTensor, given: BuiltinSemiring) -> Patterned
     if x.dtype.is_complex:
         raise PatternedError("a grammar's weights cannot be complex")
     physical, pattern = in_semiring(x, given)
+    copies = 1 if given.logarithmic else 3  # the logarithm goes through two temporaries
+    check_cells(pattern.count, 8 * copies, f"a query of factor {brief(name)}")
     values = physical.to(torch.float64, copy=True)
     if not given.logarithmic and (values < 0).any():
         raise PatternedError(

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import nn
 
 from ..errors import PatternedError, brief
 from ..grammar import FGG, as_weights, bound_rules, is_index_factor, with_factors
 from ..notation import bind, tensor_names, text_as_fgg
+from ..pattern import check_copy
 from ..semiring import Semiring
 from ..tensor import Nonphysical, PatternedTensor, as_patterned
 from .sum_product import prepare_with
@@ -48,10 +50,13 @@ class GrammarModule(nn.Module):
             self._patterns[name] = x.nonphysical()
             if isinstance(values, nn.Parameter):  # shared with whoever else holds it
                 self.register_parameter(_key(name), values)
-            elif x.dtype.is_floating_point and name not in frozen:
-                self.register_parameter(_key(name), nn.Parameter(x.physical.detach().contiguous().clone()))
+                continue
+            check_copy(x.physical, f"a module's copy of {brief(name)}")
+            own = x.physical.detach().clone(memory_format=torch.contiguous_format)
+            if x.dtype.is_floating_point and name not in frozen:
+                self.register_parameter(_key(name), nn.Parameter(own))
             else:
-                self.register_buffer(_key(name), x.physical.detach().contiguous().clone())
+                self.register_buffer(_key(name), own)
 
     def weights(self) -> dict[str, PatternedTensor]:
         """The tensors that the module holds, by name. They share its storage."""

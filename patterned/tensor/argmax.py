@@ -9,6 +9,7 @@ import torch
 
 from ..contract import contract
 from ..errors import PatternedError
+from ..pattern import check_cells
 from ..semiring import Semiring, ViterbiSemiring, is_native
 from .einsum import einsum, read_arguments
 from .tensor import PatternedTensor
@@ -28,6 +29,7 @@ def einsum_argmax(
     # Positions travel as floating-point derivatives, so the dtype must hold them exactly.
     longest = max((size for pattern in patterns for size in pattern.shape), default=1)
     dtype = storage[0].dtype if longest * torch.finfo(storage[0].dtype).eps <= 1 else torch.float64
+    check_cells(sum(pattern.count for pattern in patterns), dtype.itemsize, "finding the best terms of an einsum")
     with torch.enable_grad():
         leaves, seen = [x.detach().to(dtype) for x in storage], set(equation.output)
         for leaf, letters in zip(leaves, equation.inputs, strict=True):

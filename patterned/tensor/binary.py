@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..errors import PatternedError
+from ..pattern import check_cells
 from ..semiring import LogSemiring
 from .core import Core, same_number
 from .operands import Function, Operands
@@ -118,7 +119,11 @@ class Binary(Core):
 
     def isclose(self, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Self:
         """Whether |x − y| ≤ atol + rtol · |y|."""
-        close = partial(torch.isclose, rtol=rtol, atol=atol, equal_nan=equal_nan)
+
+        def close(x: Tensor, y: Tensor) -> Tensor:
+            _check_temporaries(x, y, "isclose")
+            return torch.isclose(x, y, rtol, atol, equal_nan)
+
         return self._apply(close, self, self._as_tensor(other))
 
     def logical_and(self, other: Any) -> Self:
@@ -214,6 +219,12 @@ class Binary(Core):
 _COMPARABLE = Core, Tensor, np.ndarray, np.number, np.bool_, int, float, complex
 
 
+def _check_temporaries(x: Tensor, y: Tensor, name: str) -> None:
+    """For the functions that hold about four tensors of their operands' size at once."""
+    check_cells(max(x.numel(), y.numel()), 4 * x.element_size(), name)
+
+
 def _logaddexp(x: Tensor, y: Tensor) -> Tensor:
+    _check_temporaries(x, y, "logaddexp")
     dtype = torch.result_type(x, y)
     return _LOG.add(x.to(dtype), y.to(dtype))

@@ -12,14 +12,17 @@ import torch
 from torch import Tensor
 
 from ..errors import PatternedError
-from ..limits import MAX_AXIS_SIZE
+from ..limits import MAX_AXIS_SIZE, check_memory
 from ..pattern import (
     IndexAxis,
     Indices,
     PhysicalAxis,
     ProductAxis,
     SumAxis,
+    check_cells,
+    check_copy,
     concatenate,
+    expanded,
     listed,
     standardized,
     unique_rows,
@@ -29,6 +32,8 @@ from .core import Core, as_number, number_tensor, same_number, to_tensor
 from .shaping import integers
 
 _REAL = RealSemiring()
+#: The row and column of a listed cell, and the copies made on the way to a pattern.
+_POSITION_BYTES = 32
 
 
 class Constructors(Core):
@@ -44,12 +49,14 @@ class Constructors(Core):
     def full(cls, size: Sequence[int], fill_value: float, dtype: torch.dtype | None = None) -> Self:
         """One value broadcast to a shape."""
         value = torch.as_tensor(fill_value, dtype=dtype)
-        return cls(value.expand(_shape(size)), default=value.item())
+        return cls(expanded(value, _shape(size)), default=value.item())
 
     @classmethod
     def from_int(cls, x: int | Tensor, semiring: Semiring | None = None) -> Self:
         """The sum of x of the semiring's ones."""
         semiring = semiring or _REAL
+        if isinstance(x, Tensor):
+            check_cells(x.numel(), 16, "a tensor of counts")
         return cls(semiring.from_int(x), default=semiring.zero)
 
     @classmethod
@@ -74,6 +81,7 @@ class Constructors(Core):
     def permutation(cls, order: Any, *, semiring: Semiring | None = None, dtype: torch.dtype | None = None) -> Self:
         """The matrix P for which `P @ v` is `v[order]`."""
         table = _positions(order, "a permutation")
+        check_cells(table.size, _POSITION_BYTES, "a permutation")
         if table.ndim != 1 or not np.array_equal(np.sort(table), np.arange(len(table))):
             raise PatternedError("a permutation must list each of the numbers from 0 to its length − 1 once")
         cells = np.arange(len(table)), table
@@ -128,7 +136,9 @@ class Constructors(Core):
             shape = sizes[0], sizes[0]
         if len(shape := _shape(shape)) != 2:
             raise PatternedError(f"a banded matrix needs a shape of two lengths, not {shape}")
-        rows = [np.arange(max(-offset, 0), min(shape[0], shape[1] - offset)) for offset in offsets]
+        spans = [range(max(-offset, 0), min(shape[0], shape[1] - offset)) for offset in offsets]
+        check_cells(sum(map(len, spans)), _POSITION_BYTES + bands[0].element_size(), "a banded matrix")
+        rows = [np.arange(span.start, span.stop) for span in spans]
         for band, offset, own in zip(bands, offsets, rows, strict=True):
             if band.shape not in ((), own.shape):
                 raise PatternedError(
@@ -145,17 +155,16 @@ class Constructors(Core):
     ) -> Self:
         """A triangle with its diagonal: from a vector that packs it row by row, or cut out of matrices."""
         values, blank = to_tensor(values), _blank(default, semiring)
-        triangle = np.triu_indices if upper else np.tril_indices
         if values.dim() >= 2:
             *batch, height, width = values.shape
-            rows, columns = triangle(height, 0, width)
+            rows, columns = _triangle(height, width, upper, math.prod(batch) * values.element_size())
             pattern = listed(tuple(values.shape), [len(batch), len(batch) + 1], [rows, columns])
             picked = values[..., torch.from_numpy(rows), torch.from_numpy(columns)].movedim(-1, 0)
             return cls.of(picked.reshape(pattern.physical_shape), pattern, blank)
         n = math.isqrt(2 * values.numel())
         if values.shape != (n * (n + 1) // 2,):
             raise PatternedError(f"a packed triangle has n(n + 1)/2 values, not shape {tuple(values.shape)}")
-        return cls._listed(triangle(n), values, (n, n), blank)
+        return cls._listed(_triangle(n, n, upper, 0), values, (n, n), blank)
 
     @classmethod
     def from_coordinates(
@@ -189,6 +198,7 @@ class Constructors(Core):
         if len(cells[0]) == len(rows):
             cells = list(columns)  # in the order given, so that the values need no copy
         else:
+            check_copy(values, "adding up the values of repeated coordinates")
             values = (semiring or _REAL).scatter(values, torch.from_numpy(rows).to(values.device), len(cells[0]))
         return cls._listed(cells, values, shape, _blank(default, semiring))
 
@@ -196,6 +206,7 @@ class Constructors(Core):
     def from_sparse(cls, sparse: Any, *, default: float | None = None, semiring: Semiring | None = None) -> Self:
         """The stored cells of a `torch.sparse` tensor or a `scipy.sparse` array, in any layout."""
         if isinstance(sparse, Tensor) and sparse.layout != torch.strided:
+            check_cells(sparse._nnz(), _POSITION_BYTES, "a copy of a sparse tensor")
             coo = sparse.to_sparse_coo().coalesce()
             indices, values = coo.indices(), coo.values()
             if not len(indices):
@@ -225,9 +236,12 @@ class Constructors(Core):
         """Pieces one after another along `dims`. Those with another default are stored in full."""
         dtype = reduce(torch.promote_types, (x.dtype for x in pieces))
         blank = number_tensor(default).to(dtype)
+        filled = [not x.pattern.is_full and not same_number(x._default_tensor(dtype), blank) for x in pieces]
+        count = sum(x.numel() if fill else x.pattern.count for x, fill in zip(pieces, filled, strict=True))
+        check_cells(count, dtype.itemsize, "joining tensors")
         stored = []
-        for x in pieces:
-            if not x.pattern.is_full and not same_number(x._default_tensor(dtype), blank):
+        for x, fill in zip(pieces, filled, strict=True):
+            if fill:
                 x = cls._from_dense(x.to_dense())
             stored.append((x.physical.to(dtype), x.pattern))
         return cls.of(*standardized(*concatenate(stored, dims)), default)
@@ -240,7 +254,18 @@ def _blank(default: float | None, semiring: Semiring | None) -> float:
 def _ones(shape: Sequence[int], semiring: Semiring | None, dtype: torch.dtype | None, near: Any = None) -> Tensor:
     semiring = semiring or _REAL
     device = near.device if isinstance(near, Tensor | Core) else semiring.device
-    return torch.full(shape, semiring.one, dtype=dtype or semiring.dtype, device=device)
+    dtype = dtype or semiring.dtype
+    check_cells(math.prod(shape), (dtype or torch.get_default_dtype()).itemsize, "a tensor of ones")
+    return torch.full(shape, semiring.one, dtype=dtype, device=device)
+
+
+def _triangle(height: int, width: int, upper: bool, value_bytes: int) -> tuple[Indices, ...]:
+    """The rows and columns of a triangle's cells, if they fit along with `value_bytes` for each."""
+    side = min(height, width)
+    count = side * (side + 1) // 2 + side * ((width if upper else height) - side)
+    mask = height * width + 8 * (height + width)
+    check_memory(mask + count * (_POSITION_BYTES + value_bytes), f"a triangle of {height:,} by {width:,}")
+    return np.triu_indices(height, 0, width) if upper else np.tril_indices(height, 0, width)
 
 
 def _positions(indices: Any, what: str) -> Indices:
@@ -250,6 +275,7 @@ def _positions(indices: Any, what: str) -> Indices:
     table = Core._coerce(indices).to_dense().numpy(force=True)
     if table.size and table.dtype.kind not in "iu":
         raise PatternedError(f"{what} must be integers, not {table.dtype}")
+    check_cells(table.size, 8, what)
     return table.astype(np.int64)
 
 

@@ -10,7 +10,12 @@ import torch
 from torch import Tensor
 
 from ..errors import PatternedError
-from .core import Core, UnsupportedError, as_number, check_room
+from ..limits import check_memory
+from ..pattern import as_lists, check_cells
+from .core import Core, UnsupportedError, as_number, check_room, converted
+
+#: SciPy's list-of-lists format has two Python lists for each row.
+_LIL_ROW_BYTES = 128
 
 
 class Conversion(Core):
@@ -37,7 +42,7 @@ class Conversion(Core):
     def to(self, *arguments: Any, **options: Any) -> Self:
         """As `Tensor.to`. The default is converted along with the storage."""
         plain: list[Any] = [x.physical if isinstance(x, Core) else x for x in arguments]
-        physical = self.physical.to(*plain, **options)
+        physical = converted(self.physical, *plain, **options)
         if physical is self.physical:
             return self
         return self.of(physical, self.pattern, self._default_tensor(physical.dtype).item())
@@ -87,7 +92,7 @@ class Conversion(Core):
 
     def tolist(self) -> Any:
         """The full tensor as nested lists."""
-        return self.to_dense().tolist()
+        return as_lists(self.to_dense())
 
     def numpy(self, *, force: builtins.bool = False) -> np.ndarray:
         """The full tensor as an array; `force` is as for `Tensor.numpy`."""
@@ -99,10 +104,16 @@ class Conversion(Core):
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray:
         if not self.pattern.is_full and self.numel() > 1:
             raise UnsupportedError("NumPy would turn this PatternedTensor dense; call to_dense() first if you mean to")
-        return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
+        values = self.numpy()
+        dtype = values.dtype if dtype is None else np.dtype(dtype)
+        if copy or dtype != values.dtype:
+            check_cells(values.size, dtype.itemsize, "a NumPy array")
+        return np.array(values, dtype) if copy else np.asarray(values, dtype)
 
     def to_sparse(self, *, layout: torch.layout = torch.sparse_coo) -> Tensor:
         """The stored cells as a `torch.sparse` tensor, linked to autograd. The default must be 0."""
+        if layout != torch.sparse_coo and self.ndim > 1:
+            self._check_lines(-1 if layout in (torch.sparse_csc, torch.sparse_bsc) else -2, 8, layout)
         positions = torch.from_numpy(self._sparse_positions()).to(self.device)
         coo = torch.sparse_coo_tensor(positions, self.physical.reshape(-1), self.shape, check_invariants=False)
         return coo.coalesce() if layout == torch.sparse_coo else coo.coalesce().to_sparse(layout=layout)
@@ -113,8 +124,17 @@ class Conversion(Core):
 
         if self.ndim != 2:
             raise PatternedError(f"to_scipy needs a matrix, not shape {self.pattern.shape}; try to_sparse()")
+        rows, columns = self._sparse_positions()
+        if format == "dia":
+            self._check_lines(1, len(np.unique(columns - rows)) * self.physical.element_size(), format)
+        elif format in ("csr", "csc", "bsr", "lil"):
+            self._check_lines(int(format == "csc"), _LIL_ROW_BYTES if format == "lil" else 8, format)
         values = self.physical.reshape(-1).numpy(force=True).copy()
-        return coo_array((values, tuple(self._sparse_positions())), self.pattern.shape).asformat(format)
+        return coo_array((values, (rows, columns)), self.pattern.shape).asformat(format)
+
+    def _check_lines(self, dim: int, bytes_each: int, layout: object) -> None:
+        """Refuse a sparse layout that keeps something for every position of an axis, even the empty ones."""
+        check_memory(self.size(dim) * bytes_each, f"the layout {layout} for shape {self.pattern.shape}")
 
     def _sparse_positions(self) -> np.ndarray:
         if self.default != 0 and not self.pattern.is_full:
@@ -122,6 +142,7 @@ class Conversion(Core):
                 f"sparse formats hold 0 in the cells that they leave out, but the default is {self.default}; "
                 "call with_default(0) first to keep just the stored cells"
             )
+        check_cells(self.pattern.count, 2 * (8 * self.ndim + self.physical.element_size()), "a sparse copy")
         return np.array(self.pattern.locate(), np.int64).reshape(self.ndim, self.pattern.count)
 
     def with_default(self, default: builtins.float) -> Self:

@@ -11,9 +11,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import PatternedError, brief
-from ..limits import check_memory
-from ..pattern import Axis, Pattern, PhysicalAxis, axes_of, pattern_of, place, standardized, transfer
+from ..errors import LimitError, PatternedError, brief
+from ..limits import check_memory, memory_limit
+from ..pattern import (
+    FEW_CELLS,
+    Axis,
+    Pattern,
+    PhysicalAxis,
+    as_array,
+    axes_of,
+    needs_gradient,
+    pattern_of,
+    place,
+    standardized,
+    transfer,
+    unrepeated,
+)
 
 
 class OutOfRangeError(PatternedError, IndexError):
@@ -167,6 +180,7 @@ class Core:
     def _seeded(self, gradient: Core | Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Where a backward pass from this tensor starts, and with what."""
         if gradient is not None:
+            check_room(self.pattern, self.physical)
             return self.physical, self._coerce(gradient).stored_on(self.pattern)
         if self.numel() != 1:
             raise PatternedError(f"backward() on shape {self.pattern.shape} needs a gradient; or sum() first")
@@ -205,8 +219,9 @@ class Core:
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """A function of each cell, applied to the storage and to the default."""
-        check_room(self.pattern, self.physical)
-        return self.of(function(self.physical), self.pattern, function(self._default_tensor()).item())
+        default = function(self._default_tensor())
+        check_room(self.pattern, default)
+        return self.of(function(self.physical), self.pattern, default.item())
 
     def _dim(self, dim: int, spare: int = 0) -> int:
         """A dimension counted from the front, in a tensor with `spare` more axes than this one."""
@@ -240,9 +255,23 @@ def number_tensor(number: float) -> Tensor:
 
 def check_room(pattern: Pattern, like: Tensor) -> None:
     """Refuse a result too large to store. Broadcast operands can be far larger than memory."""
-    if pattern.count > 2**20:
+    if pattern.count > FEW_CELLS:
         what = f"storing {pattern.count:,} cells of a result of shape {pattern.shape}"
         check_memory(pattern.count * like.element_size(), what)
+
+
+def converted(storage: Tensor, *arguments: Any, **options: Any) -> Tensor:
+    """`storage.to(...)`. Broadcast storage that is too large to write out stays broadcast."""
+    if storage.numel() > FEW_CELLS:
+        corner = storage.detach()[(slice(1),) * storage.dim()]
+        sample = corner.to(*arguments, **options)
+        nbytes = storage.numel() * sample.element_size()
+        if sample is not corner and nbytes > memory_limit():
+            linked = needs_gradient(storage) and (sample.is_floating_point() or sample.is_complex())
+            if is_broadcast(storage) and not linked and "memory_format" not in options:
+                return converted(unrepeated(storage), *arguments, **options).expand(storage.shape)
+            check_memory(nbytes, f"converting {storage.numel():,} cells to {sample.dtype}")
+    return storage.to(*arguments, **options)
 
 
 def is_broadcast(storage: Tensor) -> bool:
@@ -266,8 +295,10 @@ def to_tensor(values: Any) -> Tensor:
             raise PatternedError("these values have a pattern of their own; pass to_dense() to use all their cells")
         return values.to_dense()
     try:
-        array = np.array(values)
+        array = as_array(values, "a tensor of these values")
         tensor = torch.from_numpy(array)
+    except LimitError:
+        raise
     except (TypeError, ValueError) as error:
         raise PatternedError(f"cannot make a tensor of this {type(values).__name__}: {error}") from None
     from_python = not isinstance(values, np.ndarray | np.generic) and tensor.is_floating_point()

@@ -13,6 +13,7 @@ from ..errors import PatternedError
 from ..limits import check_memory
 from ..pattern import Pattern
 from ..semiring import RealSemiring, Semiring
+from .core import converted
 from .tensor import PatternedTensor, as_patterned
 
 _REAL = RealSemiring()
@@ -54,7 +55,7 @@ def read_arguments(arguments: Sequence[Any], semiring: Semiring) -> tuple[Equati
     equation = parse_equation(written, tuple([pattern.shape for pattern in patterns]))
     dtypes = {physical.dtype for physical in storage}
     dtype = semiring.working_dtype(list(dtypes))
-    return equation, patterns, storage if dtypes == {dtype} else [physical.to(dtype) for physical in storage]
+    return equation, patterns, storage if dtypes == {dtype} else [converted(physical, dtype) for physical in storage]
 
 
 def in_semiring(x: PatternedTensor, semiring: Semiring) -> tuple[Tensor, Pattern]:

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from ..errors import PatternedError
-from ..pattern import read, unique_rows
+from ..pattern import FEW_CELLS, check_cells, check_copy, needs_gradient, read, unique_rows, unrepeated
 from ..semiring import RealSemiring
-from .core import Core
+from .core import Core, check_room, is_broadcast
 from .reductions import Dims, Monoid, Reductions, idempotent
 
 Patterned = TypeVar("Patterned")
@@ -86,6 +86,7 @@ class Extremes(Reductions):
     def log_softmax(self, dim: int) -> Self:
         """x − logsumexp(x) along an axis. The pattern is kept if the default is −∞ or the axis is stored whole."""
         dim = self._dim(dim)
+        check_room(self.pattern, self.physical)
         if dim in self.pattern.plain_dims:
             default = (self._default_tensor() - self._default_tensor()).item() - math.log(self.size(dim) or 1)
             return self.of(self.physical.log_softmax(self.pattern.whole_axis(dim)), self.pattern, default)
@@ -102,7 +103,7 @@ class Extremes(Reductions):
     def _extreme(self, name: str, dim: Dims, keepdim: bool) -> Self:
         dims = self._compared_dims(dim)
         if self.pattern.is_full:
-            return self._from_dense(getattr(self.to_dense(), name)(dims, keepdim))
+            return self._repeated(getattr(self._compared(), name)(dims, keepdim), dims, keepdim)
         peak = self._peak(name, dims)
         if self.requires_grad and torch.is_grad_enabled():
             hits = self._hits(peak)
@@ -119,8 +120,8 @@ class Extremes(Reductions):
             return Extreme(values.reshape(shape), indices.reshape(shape))
         dims = self._compared_dims(dim)
         if self.pattern.is_full:
-            found = getattr(self.to_dense(), name.removeprefix("a"))(dim, keepdim)
-            return Extreme(self._from_dense(found.values), self._from_dense(found.indices))
+            found = getattr(self._compared(), name.removeprefix("a"))(dim, keepdim)
+            return Extreme(self._repeated(found.values, dims, keepdim), self._repeated(found.indices, dims, keepdim))
         peak = self._peak(name, dims)
         positions = self._per_element(self.pattern.locate(dims)[0])
         first = self._fold(positions.masked_fill(~self._hits(peak), _NOWHERE), dims, _FIRST).stored_on(peak.pattern)
@@ -131,6 +132,24 @@ class Extremes(Reductions):
         if self.requires_grad and torch.is_grad_enabled():
             peak = self._linked(peak, dims, positions == self._spread(indices), 1)
         return Extreme(peak._finish(dims, keepdim), indices._finish(dims, keepdim))
+
+    def _compared(self) -> Tensor:
+        """The full tensor. If it is large, it comes without the repeats of a broadcast."""
+        values = self.to_dense()
+        if self.pattern.count <= FEW_CELLS or not is_broadcast(values):
+            return values
+        if not needs_gradient(values):
+            return unrepeated(values)
+        check_copy(values, "the gradient of a broadcast tensor")
+        return values
+
+    def _repeated(self, found: Tensor, dims: Sequence[int], keepdim: bool) -> Self:
+        """A reduction of `_compared()`, with the repeats put back."""
+        if self.pattern.count > FEW_CELLS:
+            shape = [1 if d in dims else n for d, n in enumerate(self.pattern.shape) if keepdim or d not in dims]
+            if list(found.shape) != shape:
+                return self._from_dense(found.expand(shape)).contiguous()
+        return self._from_dense(found)
 
     def _first_gap(self, dims: Sequence[int], positions: Tensor) -> Self:
         """The first unstored position along an axis: the number of stored ones that equal their own rank."""
@@ -156,6 +175,7 @@ class Extremes(Reductions):
         return self.detach()._reduce(dims, Monoid(name, least if name == "amax" else greatest), idempotent)
 
     def _hits(self, peak: Self) -> Tensor:
+        check_cells(self.pattern.count, 8, "finding the extreme cells of a tensor")
         return _matches(self.physical, self._spread(peak))
 
     def _linked(self, peak: Self, dims: Sequence[int], hits: Tensor, ties: Tensor | int) -> Self:
@@ -178,5 +198,6 @@ def _matches(x: Tensor, peak: Tensor) -> Tensor:
 
 def _power(x: Tensor, exponent: Any) -> Tensor:
     """x to a power, with gradient 0 at 0."""
+    check_cells(x.numel(), 3 * x.element_size(), "a norm")
     zero = x == 0
     return x.masked_fill(zero, 1).pow(exponent).masked_fill(zero, 0 if exponent > 0 else math.inf)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +13,27 @@ import torch
 from torch import Tensor
 
 from ..errors import PatternedError, brief
-from ..pattern import Coordinate, Indices, Pattern, broadcast_shape, narrow, take, unique_rows
-from .core import Core, OutOfRangeError
+from ..limits import check_memory
+from ..pattern import (
+    FEW_CELLS,
+    Coordinate,
+    Indices,
+    Pattern,
+    broadcast_shape,
+    check_cells,
+    check_copy,
+    narrow,
+    take,
+    unique_rows,
+    unrepeated,
+)
+from .core import Core, OutOfRangeError, check_room, is_broadcast
 from .shaping import Shaping
 
 #: What one entry of an index does to one axis. None adds an axis.
 Entry = int | range | Indices | None
+#: The Python objects of one view of a tensor.
+_VIEW_BYTES = 1024
 
 
 class Indexing(Shaping):
@@ -36,7 +52,7 @@ class Indexing(Shaping):
     def __getitem__(self, index: Any) -> Self:
         entries = self._entries(index)
         if self.pattern.is_dense:
-            return self._from_dense(self.to_dense()[tuple(map(for_torch, entries))], self.default)
+            return self._from_dense(_picked(self.to_dense(), entries), self.default)
         axes = [entry for entry in entries if entry is not None]
         picks = {
             d: range(e, e + 1) if isinstance(e, int) else e for d, e in enumerate(axes) if isinstance(e, int | range)
@@ -60,7 +76,11 @@ class Indexing(Shaping):
         x = x.movedim(-1, place).unflatten(place, shape)
         # Evenly spaced positions are read as a view, but indexing by arrays promises a copy.
         shared = x.physical.untyped_storage().data_ptr() == self.physical.untyped_storage().data_ptr()
-        return self.of(x.physical.clone(), x.pattern, x.default) if shared else x
+        return x._copied() if shared else x
+
+    def _copied(self) -> Self:
+        check_room(self.pattern, self.physical)
+        return self.of(self.physical.clone(), self.pattern, self.default)
 
     def _entries(self, index: Any) -> list[Entry]:
         """An index with an entry for every axis, checked, and with nothing counted from the end."""
@@ -88,7 +108,12 @@ class Indexing(Shaping):
             else:
                 entries.append(_from_the_front(part, shape[dim], dim))
             dim += _axes_taken(part)
-        broadcast_shape(*(entry.shape for entry in entries if isinstance(entry, np.ndarray)))
+        if shapes := [entry.shape for entry in entries if isinstance(entry, np.ndarray)]:
+            count = prod(broadcast_shape(*shapes))
+            if self.pattern.is_dense:
+                count *= prod(len(entry) for entry in entries if isinstance(entry, range))
+            bytes_each = self.physical.element_size() if self.pattern.is_dense else 8 * len(shapes)
+            check_cells(count, bytes_each, "a selection from a tensor")
         return entries
 
     def select(self, dim: int, index: int) -> Self:
@@ -112,6 +137,7 @@ class Indexing(Shaping):
 
     def unbind(self, dim: int = 0) -> tuple[Self, ...]:
         """Every position of an axis, one by one."""
+        _check_views(self.size(dim))
         return tuple(self.select(dim, position) for position in range(self.size(dim)))
 
     def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple[Self, ...]:
@@ -121,6 +147,7 @@ class Indexing(Shaping):
             lengths = list(split_size)
         else:
             starts = range(0, size or 1, split_size) if split_size > 0 else [0]
+            _check_views(len(starts))
             lengths = [min(split_size, size - start) for start in starts]
         if sum(lengths) != size:
             raise PatternedError(f"cannot split an axis of length {size} by {split_size}")
@@ -129,6 +156,7 @@ class Indexing(Shaping):
     def flip(self, dims: int | Sequence[int]) -> Self:
         """A copy with some axes reversed."""
         picks = {dim: range(self.pattern.shape[dim])[::-1] for dim in self._dims(dims)}
+        check_room(self.pattern, self.physical)
         if self.pattern.is_dense:
             return self._from_dense(self.to_dense().flip(list(picks)), self.default)
         physical, pattern = narrow(self.physical, self.pattern, picks)
@@ -148,10 +176,33 @@ class Indexing(Shaping):
     def nonzero(self) -> Tensor:
         """The positions of the cells that differ from 0, one to a row, in row-major order."""
         if self.pattern.is_full or self.default != 0 or not self.ndim:
-            return self.to_dense().nonzero()
+            return _nonzero(self.to_dense())
+        located = self.pattern.locate()
         found = (self.physical != 0).reshape(-1).cpu().numpy()
-        columns, _ = unique_rows([column[found] for column in self.pattern.locate()])
+        columns, _ = unique_rows([column[found] for column in located])
         return torch.from_numpy(np.stack(columns, 1)).to(self.device)
+
+
+def _picked(values: Tensor, entries: Sequence[Entry]) -> Tensor:
+    """A plain tensor, indexed. The backward pass fills its whole shape, however few cells are picked."""
+    picked = values[tuple(map(for_torch, entries))]
+    if picked.requires_grad and values.numel() > FEW_CELLS and is_broadcast(values):
+        picked.register_hook(lambda _: check_copy(values, "the gradient of a broadcast tensor"))
+    return picked
+
+
+def _nonzero(values: Tensor) -> Tensor:
+    if values.numel() > FEW_CELLS:
+        once = unrepeated(values)
+        count = int(once.count_nonzero()) * (values.numel() // once.numel())
+        if not count:
+            return once.nonzero()
+        check_cells(count, 8 * values.dim(), "a list of nonzero positions")
+    return values.nonzero()
+
+
+def _check_views(count: int) -> None:
+    check_memory(count * _VIEW_BYTES, f"cutting a tensor into {count:,} pieces")
 
 
 def _part(part: Any) -> Any:
@@ -163,6 +214,7 @@ def _part(part: Any) -> Any:
         return x
     if x.dtype == torch.bool or (x.numel() and (x.dtype.is_floating_point or x.dtype.is_complex)):
         raise OutOfRangeError(f"cannot index by {brief(part)}; use integers, slices, None, ... or a mask")
+    check_cells(x.numel(), 8, "an index")
     positions = x.to_dense().long()
     return positions.cpu().numpy() if x.ndim else int(positions)
 

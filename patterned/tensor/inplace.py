@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 
 from ..errors import PatternedError, brief
-from ..pattern import union
+from ..pattern import check_cells, union
 from .binary import Binary
 from .conversion import Conversion
 from .core import is_broadcast
@@ -61,6 +61,7 @@ class InPlace(Unary, Binary, Indexing, Conversion):
             self._make_writable()
             self.to_dense()[entries] = values.to_dense()
             return
+        check_cells(self.pattern.count, 8, "writing to a patterned tensor")
         places = torch.arange(self.pattern.count, device=self.device).view(self.pattern.physical_shape)
         chosen = self.of(places, self.pattern)[index]
         if not chosen.pattern.is_full:

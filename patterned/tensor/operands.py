@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..pattern import Pattern, broadcast, broadcast_shape, overlap, read, union
+from ..pattern import FEW_CELLS, Pattern, broadcast, broadcast_shape, needs_gradient, overlap, read, union, unrepeated
 from .core import Core, check_room
 
 Patterned = TypeVar("Patterned", bound=Core)
@@ -33,8 +33,8 @@ class Operands(Generic[Patterned]):
         x = self.given[number]
         if not isinstance(x, Core):
             return True
-        needs_gradient = x.requires_grad and torch.is_grad_enabled()
-        return x.pattern.is_dense and x.pattern.count > 0 and not any(x.physical.stride()) and not needs_gradient
+        uniform = x.pattern.is_dense and x.pattern.count > 0 and not any(x.physical.stride())
+        return uniform and not needs_gradient(x.physical)
 
     def pattern(self, number: int) -> Pattern:
         """The cells of the result at which an operand can differ from its default."""
@@ -61,7 +61,8 @@ class Operands(Generic[Patterned]):
         """
         if pattern is None:
             pattern = Pattern.dense(self.shape) if self.are_dense else self.union(*range(len(self.given)))
-        check_room(pattern, self._tensors[0].physical)
+        if pattern.count > FEW_CELLS:
+            check_room(pattern, self._promoted())
         if pattern.is_full and (self.are_dense or any(x.pattern != pattern for x in self._tensors)):
             return self._cls._from_dense(function(*(x.to_dense() if isinstance(x, Core) else x for x in self.given)))
         values = function(*(_on(x, pattern) if isinstance(x, Core) else x for x in self.given))
@@ -93,6 +94,13 @@ class Operands(Generic[Patterned]):
                     default = outcome
         return self.apply(function, overlap(*deciding), default) if deciding else self.apply(function)
 
+    def _promoted(self) -> Tensor:
+        """A tensor in the dtype to which the operands promote."""
+        like = torch.empty(0, dtype=torch.bool)
+        for number in range(len(self.given)):
+            like = like.to(torch.result_type(like, self.default(number)))
+        return like
+
     def _beside_default(self, function: Function, side: int, other: Any) -> Tensor:
         own = self.given[side]._default_tensor()
         return function(other, own) if side else function(own, other)
@@ -102,7 +110,7 @@ class Operands(Generic[Patterned]):
         x = self.given[number]
         if not isinstance(x, Core):
             return [x]
-        once = x.physical.detach()[tuple(slice(None if stride else 1) for stride in x.physical.stride())]
+        once = unrepeated(x.physical.detach())
         return [once] if x.pattern.is_full else [x._default_tensor(), once]
 
 

@@ -60,7 +60,8 @@ class Reductions(InPlace):
         """The product. A default of 0 gives 0 even beside ∞ or NaN."""
         dims, x = self._reduced_dims(dim), self.to(_REAL.working_dtype([self.dtype]))
         if self.default == 0 and not self.pattern.is_full:
-            gaps = self.of(torch.zeros_like(x.physical, dtype=torch.bool), x.pattern, True).any(dims, keepdim=True)
+            stored = x.physical.new_zeros((), dtype=torch.bool).expand(x.physical.shape)
+            gaps = self.of(stored, x.pattern, True).any(dims, keepdim=True)
             x = x.masked_fill(gaps, 0)
         return x._reduce(dims, Monoid("prod", 1), torch.pow)._finish(dims, keepdim)
 

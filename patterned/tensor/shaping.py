@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ..errors import PatternedError
 from ..limits import MAX_AXIS_SIZE
-from ..pattern import Coordinate, Pattern, broadcast, read, reshape
+from ..pattern import Coordinate, Pattern, broadcast, expanded, read, reshape
 from .core import Core, check_room
 
 
@@ -108,7 +108,7 @@ class Shaping(Core):
             raise PatternedError(f"cannot expand shape {old} to {asked}")
         pattern = broadcast(self.pattern, shape)
         physical = read(self.physical, self.pattern, pattern, self.default)
-        return self.of(physical.expand(pattern.physical_shape), pattern, self.default)
+        return self.of(expanded(physical, pattern.physical_shape), pattern, self.default)
 
     def expand_as(self, other: Any) -> Self:
         """This tensor broadcast to another's shape."""
