@@ -1,6 +1,7 @@
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from tiers import set_tier
 
 from patterned.cli import main
 
@@ -43,4 +44,11 @@ def command(capsys):
 @pytest.fixture(params=["cells", "blocks"])
 def way(request):
     """Each layout of the listed way. `grammars.takes` tells whether a grammar can take it."""
+    return request.param
+
+
+@pytest.fixture(params=["interpreted", "compiled"])
+def tier(request, monkeypatch):
+    """Each way of running kernels. The interpreter also checks their indices."""
+    set_tier(monkeypatch, request.param)
     return request.param

@@ -1,5 +1,6 @@
 """Plan an einsum from patterns, then run it on plain tensors."""
 
+from .budget import multiple
 from .dense import DenseProduct
 from .equation import Equation, Letters, parse_equation
 from .order import Estimate, Problem
@@ -16,6 +17,7 @@ __all__ = [
     "Plan",
     "Problem",
     "contract",
+    "multiple",
     "pair_in_turn",
     "pair_up",
     "parse_equation",

@@ -36,7 +36,7 @@ def run_within_budget(
         parts, times = _without_repeats(equation, patterns, storage)
         if (cut := tuple(pattern for _, pattern in parts)) != patterns:
             term, pattern = run_within_budget(equation, cut, [values for values, _ in parts], semiring, budget)
-            values = read(_multiple(term, times, semiring), pattern, plan.pattern, semiring.zero)
+            values = read(multiple(term, times, semiring), pattern, plan.pattern, semiring.zero)
             return values.expand(plan.pattern.physical_shape).contiguous(), plan.pattern
     if plan.peak * itemsize > MAX_SLICES * memory_limit():
         check_memory(plan.peak * itemsize, "this contraction")
@@ -88,8 +88,8 @@ def _without_repeats(
     return parts, times
 
 
-def _multiple(term: Tensor, times: int, semiring: Semiring) -> Tensor:
-    """A sum of equal terms, by doubling."""
+def multiple(term: Tensor, times: int, semiring: Semiring) -> Tensor:
+    """A sum of equal terms. It goes by doubling, since `times` can be far beyond any dtype."""
     total = term
     for bit in f"{times:b}"[1:]:
         total = semiring.add(total, total)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..contract import multiple
 from ..errors import PatternedError, brief
 from ..pattern import Pattern
 from ..util import remembered
@@ -60,11 +61,7 @@ class Constant(NamedTuple):
     times: int = 1
 
     def storage(self, run: Run) -> Tensor:
-        """By doubling, since `times` can be far beyond any dtype."""
-        total = one = _number(run.semiring.one, run.dtype, run.device)
-        for bit in bin(self.times)[3:]:
-            total = run.semiring.add(total, total)
-            total = run.semiring.add(total, one) if bit == "1" else total
+        total = multiple(_number(run.semiring.one, run.dtype, run.device), self.times, run.semiring)
         return total.expand(shape) if (shape := self.pattern.physical_shape) else total
 
 

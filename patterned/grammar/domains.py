@@ -6,9 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from numbers import Integral
+from operator import length_hint
 from typing import Any
 
 from ..errors import PatternedError, brief
+from ..pattern import check_cells
+
+# A Python number, and its place in a list.
+_VALUE_BYTES = 40
 from ..limits import MAX_AXIS_SIZE
 
 
@@ -40,6 +45,7 @@ class FiniteDomain(Domain):
     """A list of named values."""
 
     def __init__(self, values: Iterable[Hashable]) -> None:
+        check_cells(length_hint(values), _VALUE_BYTES, "a finite domain")
         self.values = list(values)
         self._index: tuple[list[Hashable], int, dict[Hashable, int]] = [], 0, {}
 

@@ -195,22 +195,22 @@ class Krylov(Solver):
 def _bicgstab(operate: Callable[[Array], Array], b: Array, shadow: Array) -> Iterator[tuple[Array, float]]:
     """Van der Vorst's method, until it breaks down. Gives each iterate, and its largest residual as a share of b's."""
     x, residual, direction, size = np.zeros_like(b), b.copy(), b.copy(), np.abs(b).max()
-    alignment = shadow @ residual
+    alignment = _dot(shadow, residual)
     while alignment:
         image = operate(direction)
-        if not math.isfinite(length := alignment / (shadow @ image)):
+        if not math.isfinite(length := alignment / _dot(shadow, image)):
             return
         _add(x, length, direction)
         _add(residual, -length, image)
         second_image = operate(residual)
-        second_length = (second_image @ residual) / (second_image @ second_image)
+        second_length = _dot(second_image, residual) / _dot(second_image, second_image)
         if not (second_length and math.isfinite(second_length)):
             yield x, float(np.abs(residual).max() / size)
             return
         _add(x, second_length, residual)
         _add(residual, -second_length, second_image)
         yield x, float(max(residual.max(), -residual.min()) / size)
-        before, alignment = alignment, shadow @ residual
+        before, alignment = alignment, _dot(shadow, residual)
         _add(direction, -second_length, image)
         direction *= alignment / before * length / second_length
         direction += residual
@@ -219,3 +219,8 @@ def _bicgstab(operate: Callable[[Array], Array], b: Array, shadow: Array) -> Ite
 def _add(total: Array, weight: float, vector: Array) -> None:
     """In one pass, where NumPy takes two and a temporary."""
     torch.from_numpy(total).add_(torch.from_numpy(vector), alpha=weight)
+
+
+def _dot(a: Array, b: Array) -> np.float64:
+    """On torch's threads. NumPy's BLAS has its own, which would compete with them."""
+    return np.float64(torch.dot(torch.from_numpy(a), torch.from_numpy(b)).item())

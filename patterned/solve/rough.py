@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .. import thresholds, tolerances
-from ..kernels.graphs import breadth_first
+from ..kernels.graphs import breadth_first, strong_components
 from ..kernels.matrices import raise_logs
 from .equations import Equations
 from .matrix import Array
@@ -31,7 +31,9 @@ def _rough_logs(system: System) -> Array:
             worth_checking = step >= thresholds.DIVERGENCE_CHECK_STEPS and step.bit_count() == 1
             if stored.max() > tolerances.RUNAWAY_LOG or (worth_checking and _diverges(system, before, stored)):
                 break
-        if step % thresholds.STEPS_PER_SPREAD == 0 and not system.matrix_free:
+        if step % thresholds.STEPS_PER_SPREAD == 0 and (
+            system.size <= thresholds.KRYLOV_UNKNOWNS or not system.matrix_free
+        ):
             stored, is_divergent = _spread(system, stored)
             if is_divergent:
                 break
@@ -39,13 +41,14 @@ def _rough_logs(system: System) -> Array:
 
 
 def _spread(system: System, stored: Array) -> tuple[Array, bool]:
-    """Sweep outwards from the non-zero unknowns, which goes as far along a path as any number of steps would.
+    """Sweep outwards from the constant terms, and then depth first. Each covers paths, where a step takes one edge.
 
     Also says whether the gains of one sweep were all at least those of the last, which proves divergence.
     """
     jacobian = system.at(stored).jacobian().without(-np.inf)
-    order = breadth_first(jacobian.transposed().sparsity.graph, np.flatnonzero(stored > -np.inf))
     rows, constant, gains = jacobian.by_rows(), system.constant_term(), np.full(system.size, np.inf)
+    outwards = breadth_first(jacobian.transposed().sparsity.graph, np.flatnonzero(constant > -np.inf))
+    order = np.concatenate([outwards, strong_components(jacobian.sparsity.graph, outwards).members])
     for _ in range(thresholds.SWEEPS_PER_SPREAD):
         before, stored = stored, stored.copy()
         # A nonlinear term stands in the Jacobian once for each unknown, so its entries must not be added up.

@@ -39,11 +39,13 @@ def new_memory_holds_nan():
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    """Makes small jobs use matrix products, threads and windows. No threshold may change an answer."""
+    """Makes small jobs use matrix products, threads, windows and edge lists. No threshold may change an answer."""
 
     def switch():
         for name in "LOOP_MATRIX_ENTRIES", "LOOP_TERMS_PER_THREAD", "STREAMED_BYTES":
             monkeypatch.setattr(thresholds, name, 1)
+        for name, value in ("EDGE_LIST_TERMS", 0), ("EDGE_LIST_GROWTH", 10**9), ("MATRIX_AXIS", 10**9):
+            monkeypatch.setattr(thresholds, name, value)
         torch.set_num_threads(2)
 
     yield switch

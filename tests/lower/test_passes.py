@@ -1,5 +1,6 @@
 """Each pass keeps the meaning of its form, and makes true what its docstring says."""
 
+import dataclasses
 import itertools
 import math
 from collections import Counter
@@ -12,6 +13,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import patterned as pt
+from patterned import thresholds
 from patterned.engine import BlockProducts, Cycle, ScalarSweep
 from patterned.grammar import bound_rules
 from patterned.lower import Job, absorb_observations, choose_ways, forms
@@ -23,15 +25,15 @@ from patterned.tensor import in_semiring
 REAL = pt.RealSemiring()
 
 
-def segments_of(bound, way, targets=None):
+def segments_of(bound, way, targets=None, by_levels=False):
     rules, weights, sizes, tables = bound
     patterns = {name: in_semiring(weights[name], REAL)[1] for name in rules.terminals}
-    job = Job(rules, sizes, tables, patterns, targets or [rules.start], way)
+    job = Job(rules, sizes, tables, patterns, targets or [rules.start], way, by_levels=by_levels)
     return choose_ways(job, rules.components(job.targets))
 
 
-def compiled(text, way="cells", sizes=None, **weights):
-    (segment,) = segments_of(bind(text, weights, sizes or {}), way)
+def compiled(text, way="cells", sizes=None, by_levels=True, **weights):
+    (segment,) = segments_of(bind(text, weights, sizes or {}), way, by_levels=by_levels)
     return dict(forms(segment))
 
 
@@ -49,7 +51,7 @@ def lines(form):
 def test_every_form_of_a_random_grammar_prints_and_passes_its_check(way, data):
     bound = bound_rules(data.draw(random_grammars("real", recursive=way != "dense"))[0])
     bound.rules.check()
-    (segment,) = segments_of(bound, way)
+    (segment,) = segments_of(bound, way, by_levels=data.draw(st.booleans()))
     segment.check()
     found = dict(forms(segment))
     assume(list(found.values())[-1].way == way)
@@ -168,6 +170,31 @@ def test_build_stages_makes_few_calls_for_many_rules():
     listing = compiled(rules, "blocks", v=ones(9), p=1, **matrices)["build_stages"]
     assert list(map(type, listing.stages)) == [ScalarSweep, Cycle, BlockProducts]
     assert listing.cost.products == 23 and listing.cost.components[0][1:] == (9, True, 81)
+
+
+def test_gather_sums_puts_computed_cells_first():
+    scalars = compiled("X[i] += a[i] * b + X[i]", by_levels=False, a=ones(2), b=2)["gather_sums"]
+    assert (
+        sorted(lines(scalars)) == ["c0 += c0", "c0 += c3 * c5", "c1 += c1", "c1 += c4 * c5"] and scalars.layout.one == 2
+    )
+
+
+def test_list_edges_drops_the_terms_that_leave_an_axis_or_a_pattern(monkeypatch):
+    monkeypatch.setattr(thresholds, "EDGE_LIST_TERMS", 0)
+    text, diagonal = "X[v] += b[v]\nX[s[e]] += d[e,s[e]] * X[e+1] if e != 1", pt.PatternedTensor.eye(4)
+    found = compiled(text, by_levels=False, b=ones(4), s=[0, 1, -1, 3], d=diagonal)
+    found["list_edges"].check()
+    assert lines(found["list_edges"]) == ["c0 += c5", "c0 += c9 * c1", "c1 += c6", "c2 += c7", "c3 += c8"]
+
+
+def test_schedule_orders_the_needed_cells_and_finds_their_cycles(monkeypatch):
+    monkeypatch.setattr(thresholds, "EDGE_LIST_TERMS", 0)
+    text = "Z += X[0]\nX[v] += b[v]\nX[s[e]] += X[t[e]]"
+    stage = compiled(text, by_levels=False, b=ones(5), s=[0, 1, 2, 3, 4], t=[1, 2, 1, 3, 0])["schedule"]
+    stage.check()
+    assert (stage.cost.cells, stage.cycles.starts.tolist(), stage.cycles.stops.tolist()) == (4, [0], [2])
+    with pytest.raises(AssertionError):
+        dataclasses.replace(stage, cycles=stage.cycles._replace(stops=np.array([1]))).check()
 
 
 def test_plan_contractions_unites_the_patterns_of_a_sum():

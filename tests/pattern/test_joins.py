@@ -27,13 +27,13 @@ def test_sorted_joins_agree_with_a_double_loop(left, right):
 @given(edges=pairs)
 def test_a_growing_join_finds_a_closure_and_each_match_once(length, edges):
     edges = [(length - 1 - a, length - 1 - b) for a, b in edges]
-    rows = pack_rows(columns_of(edges), [length] * 2, len(edges))
-    paths, matches = Relation(True, rows, list(range(len(rows))), dict(zip(rows, itertools.count()))), []
+    rows = pack_rows(columns_of(edges), [length] * 2, len(edges)).tolist()
+    paths, matches = Relation(rows, list(range(len(rows))), dict(zip(rows, itertools.count()))), []
     i, j, k = ((name, length) for name in range(3))
-    join = GrowingJoin((paths, paths, paths), ((i, k), (i, j), (j, k)), (matches, matches))
+    join = GrowingJoin((paths, paths, paths), ((i, k), (i, j), (j, k)), (matches, matches), (True, True))
     closure = set(edges)
     for _ in range(5):
         join.advance(len(paths.rows), lambda count: None)
         closure |= {(a, d) for a, b in closure for c, d in closure if b == c}
-    assert sorted(zip(*unpack_rows(paths.rows, [length] * 2), strict=True)) == sorted(closure)
+    assert sorted(zip(*unpack_rows(np.array(paths.rows, object), [length] * 2), strict=True)) == sorted(closure)
     assert len(matches) == 3 * sum(b == c for _, b in closure for c, _ in closure)

@@ -240,7 +240,7 @@ def test_a_long_sparse_walk(size):
     call = pt.SumProduct.prepare(build(["S:i <- b:i", "S:i <- u:ij S:j", "S:i <- d:ij S:j"], weights, {"D": size}))
     place = torch.arange(1.0, total, dtype=torch.float64)
     assert_close(call.run()[0], place * (total - place), 1e-14)  # the gambler's expected time to ruin
-    assert call.reports()[0].method == "linear (sparse)"
+    assert call.reports()[0].method == "linear (chain)"
 
 
 @pytest.mark.parametrize("semiring", ["real", "log"])

@@ -1,0 +1,132 @@
+"""Large linear systems: each is solved by the cheaper of elimination and iteration, within the memory limit."""
+
+import math
+
+import networks
+import numpy as np
+import pytest
+from networks import chances, dense, expander, grid, ring, walk
+from scipy.sparse import csr_array
+
+import patterned as pt
+from patterned.solve import Matrix, Sparsity
+from patterned.solve.linear import factor
+from patterned.solve.sparse import TooCostly, eliminate, plan_elimination
+
+SHAPES = [networks.ring, networks.path, networks.grid, networks.tree, networks.wheel, expander, networks.islands]
+
+
+def matrix_of(shape, n, stay):
+    rng = np.random.default_rng(n)
+    edges = shape(n, rng)
+    return Matrix(Sparsity(int(edges[0].max()) + 1, *edges), chances(edges[0], rng, stay)), edges, rng
+
+
+@pytest.mark.parametrize("n", [5, 36, 170])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_elimination_agrees_with_lapack(shape, n, tier):
+    matrix, edges, rng = matrix_of(shape, n, 0.9)
+    size, plan = matrix.sparsity.size, plan_elimination(matrix.sparsity, math.inf)
+    b, whole, leaks = rng.random(size), np.eye(size) - dense(edges, matrix.values, size), np.full(size, 0.1)
+    for known_leaks in None, leaks:
+        plain = eliminate(matrix, plan, known_leaks)
+        in_logs = None if known_leaks is None else np.log(leaks)
+        logs = eliminate(matrix._replace(values=np.log(matrix.values)), plan, in_logs, logs=True)
+        for transposed in False, True:
+            expected = np.linalg.solve(whole.T if transposed else whole, b)
+            np.testing.assert_allclose(plain.solve(b, transposed), expected, rtol=1e-13)
+            np.testing.assert_allclose(np.exp(logs.solve(np.log(b), transposed)), expected, rtol=1e-13)
+    assert eliminate(matrix._replace(values=matrix.values * 3), plan) is None
+
+
+@pytest.mark.parametrize(("shape", "fill"), [(ring, 6), (networks.tree, 4), (networks.wheel, 8), (grid, 50)])
+def test_the_order_of_elimination_keeps_sparse_what_can_be(shape, fill):
+    sparsity = matrix_of(shape, 10_000, 0.9)[0].sparsity
+    assert plan_elimination(sparsity, math.inf).factor_starts[-1] < fill * sparsity.size
+
+
+def test_fill_is_charged_before_it_is_made(monkeypatch):
+    sparsity = matrix_of(expander, 20_000, 0.9)[0].sparsity
+    with pytest.raises(TooCostly):
+        plan_elimination(sparsity, 1e9)
+    monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.05")
+    with pytest.raises(pt.LimitError, match="20,000 unknowns .* more memory than the limit"):
+        plan_elimination(sparsity, math.inf)
+
+
+@pytest.mark.parametrize(
+    ("shape", "stay", "kind"),
+    [
+        (expander, 0.9, "matrix-free"),
+        (expander, 0.9999, "matrix-free"),
+        (grid, 0.5, "matrix-free"),
+        (grid, 0.99999, "sparse"),
+    ],
+)
+def test_the_cheaper_solver_is_chosen(shape, stay, kind):
+    matrix, edges, rng = matrix_of(shape, 40_000, stay)
+    solver, b, theirs = factor(matrix), rng.random(40_000), csr_array((matrix.values, edges))
+    for transposed in False, True:
+        y = solver.solve(b, transposed)
+        np.testing.assert_allclose(b + (theirs.T if transposed else theirs) @ y, y, rtol=1e-13)
+    assert solver.kind == kind
+
+
+def test_iteration_gets_the_smallest_entries_right():
+    matrix, edges, _ = matrix_of(expander, 2000, 1e-9)
+    b, theirs = np.eye(1, 2000)[0], csr_array((matrix.values, edges))
+    expected = b
+    for _ in range(40):
+        expected = b + theirs @ expected
+    solver = factor(matrix)
+    np.testing.assert_allclose(solver.solve(b), expected, rtol=1e-12)
+    assert expected.min() < 1e-60 and solver.kind == "matrix-free"
+
+
+@pytest.mark.parametrize("radius", [0.999, 1.001, 1.5])
+@pytest.mark.parametrize("shape", [expander, grid, ring])
+def test_divergence_is_proved_where_row_sums_say_nothing(shape, radius, monkeypatch):
+    monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.05")
+    matrix, edges, rng = matrix_of(shape, 22_500, radius)
+    units = rng.uniform(1, 5, 22_500)
+    x = walk(edges, matrix.values * units[edges[0]] / units[edges[1]], units)[0]
+    np.testing.assert_allclose(x, units * (1000 if radius < 1 else math.inf), rtol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_closed_chain_too_tangled_to_eliminate_is_critical(dtype, monkeypatch):
+    monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.05")
+    matrix, edges, _ = matrix_of(expander, 20_000, 1)
+    with pytest.warns(pt.CriticalWarning, match="within rounding"):
+        assert np.isposinf(walk(edges, matrix.values.astype(dtype), np.ones(20_000, dtype))[0]).all()
+
+
+@pytest.mark.parametrize("each", [-3.0, -1e-4, 2.0])
+def test_a_long_cycle_in_logarithms(each):
+    n = 100_000
+    b = np.where(np.arange(n) == 0, 0, -math.inf)
+    x, _, by_b = walk(ring(n), np.full(n, each), b, pt.LogSemiring())
+    if each > 0:
+        assert np.isposinf(x).all()
+    else:
+        np.testing.assert_allclose(
+            x, each * (-np.arange(n) % n) - math.log1p(-math.exp(n * each)), rtol=1e-10, atol=1e-10
+        )
+        assert by_b[0] == pytest.approx(n, rel=1e-6)
+
+
+def test_one_source_on_a_large_grid_in_logarithms():
+    matrix, edges, _ = matrix_of(grid, 10_000, 1e-3)
+    x = walk(edges, np.log(matrix.values), np.where(np.arange(10_000) == 0, 0, -math.inf), pt.LogSemiring())[0]
+    after = np.where(np.arange(10_000) == 0, 0, -math.inf)
+    np.logaddexp.at(after, edges[0], np.log(matrix.values) + x[edges[1]])
+    np.testing.assert_allclose(after, x, rtol=1e-13, atol=1e-13)
+    assert -math.inf < x.min() < -745
+
+
+@pytest.mark.parametrize("last", [-3e5, -1e5])
+def test_a_long_cycle_in_logarithms_that_is_fed_everywhere(last):
+    n = 100_000
+    x = walk(ring(n), np.where(np.arange(n) == n - 1, last, 2.0), np.zeros(n), pt.LogSemiring())[0]
+    expected = 2 * np.arange(n)[::-1] + np.log(np.expm1(-2 * np.arange(n, 0, -1)) / np.expm1(-2))
+    np.testing.assert_allclose(x, expected if last < -2 * n else np.full(n, math.inf), rtol=1e-12, atol=1e-12)
