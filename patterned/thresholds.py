@@ -150,6 +150,9 @@ KRYLOV_ROUNDS, KRYLOV_STEPS = 40, 1000
 FIRST_REVIEW, MOST_PROJECTED_SWEEPS = 16, 4000
 #: Searching for an order of elimination costs about this many sweeps. A retry needs this many times the budget.
 SWEEPS_TO_ORDER, REVIEW_GROWTH = 300, 8
+#: The search gives up after reading this many neighbours for each edge, and one for each so many operations allowed.
+#: A graph that takes more has no small separators.
+ORDERING_EFFORT, OPERATIONS_PER_EFFORT = 4, 5000
 #: A sweep, with the solves that follow the first, costs this many operations of sparse elimination for each entry.
 OPERATIONS_PER_ENTRY = 16
 #: LAPACK does this many operations in the time of one of those.

@@ -10,11 +10,11 @@ from operator import length_hint
 from typing import Any
 
 from ..errors import PatternedError, brief
+from ..limits import MAX_AXIS_SIZE
 from ..pattern import check_cells
 
 # A Python number, and its place in a list.
 _VALUE_BYTES = 40
-from ..limits import MAX_AXIS_SIZE
 
 
 class Domain(ABC):

@@ -5,16 +5,22 @@ from typing import NamedTuple
 
 from .arithmetic import plus, sum_error, times
 from .fronts import is_conserving, leak_of, slack_of
-from .tiers import Floats, Ints, Kernel
+from .tiers import Floats, Ints, Kernel, prefetch
 
 # Multiplying by this cuts a float64 into halves whose products are exact (Veltkamp).
 _SPLITTER = 2.0**27 + 1
+# How many entries a prefetch runs ahead.
+_AHEAD = 48
 
 
 class ByRows(NamedTuple):
     starts: Ints
     columns: Ints
     weights: Floats
+
+
+def _look_ahead(matrix: ByRows, entry: int, x: Floats) -> None:
+    prefetch(x, matrix.columns[min(entry + _AHEAD, len(matrix.columns) - 1)])
 
 
 @Kernel
@@ -25,6 +31,7 @@ def add_product(matrix: ByRows, x: Floats, total: Floats, transposed: bool, logs
         own = total[row]
         for entry in range(starts[row], starts[row + 1]):
             column = columns[entry]
+            _look_ahead(matrix, entry, total if transposed else x)
             if transposed:
                 total[column] = plus(total[column], times(weights[entry], x[row], logs), logs)
             else:
@@ -68,6 +75,7 @@ def relax(matrix: ByRows, stars: Floats, b: Floats, x: Floats, has_b: bool) -> N
     for row in range(len(x)):
         total, x[row] = b[row] if has_b else 0.0, 0.0
         for entry in range(starts[row], starts[row + 1]):
+            _look_ahead(matrix, entry, x)
             total += weights[entry] * x[columns[entry]]
         x[row] = total * stars[row]
 
@@ -79,6 +87,7 @@ def push(matrix: ByRows, stars: Floats, residual: Floats, x: Floats, has_x: bool
     for row in range(len(residual) - 1, -1, -1):
         moved = residual[row] * stars[row]
         for entry in range(starts[row], starts[row + 1]):
+            prefetch(residual, columns[max(entry - _AHEAD, 0)])
             residual[columns[entry]] += weights[entry] * moved
         residual[row] = 0.0
         if has_x:

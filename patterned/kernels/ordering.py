@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import thresholds
 from .graphs import Groups
 from .tiers import Ints, Kernel, ints
 
@@ -92,13 +93,14 @@ def _search(
 ) -> int:
     """Returns the number of elements. Hubs would be scanned at nearly every step, so they wait for a last front."""
     size, end = len(graph.starts), _load(neighbours, graph, room, hub_degree)
-    count, left, least = 0, size, 0
+    most_effort = thresholds.ORDERING_EFFORT * end + operations / thresholds.OPERATIONS_PER_EFFORT
+    count, left, least, effort = 0, size, 0, 0
     while True:
         while least < size and room.heads[least] == _NONE:
             least += 1
         if least == size:
             break
-        if end + left > len(graph.pool):
+        if end + left > len(graph.pool) or effort > most_effort:
             return _NONE
         pivot = room.heads[least]
         _unlink(graph, room, pivot)
@@ -107,6 +109,7 @@ def _search(
         _weigh_elements(graph, room, pivot, members)
         for place in range(len(members)):
             if graph.kinds[members[place]] == _VARIABLE:
+                effort += graph.lengths[members[place]]
                 _update(graph, room, pivot, members[place])
         for place in range(len(members)):
             if graph.kinds[members[place]] == _VARIABLE:

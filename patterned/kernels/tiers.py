@@ -93,7 +93,12 @@ def ints(count: int, value: int | None = None) -> Ints:
 @cache
 def _sources(file: str) -> str:
     """A digest of all that a kernel in some file can use, which is quicker to make than its text."""
-    paths = [Path(file), Path(tolerances.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    paths = [
+        Path(file),
+        Path(tolerances.__file__),
+        Path(thresholds.__file__),
+        *sorted(Path(__file__).parent.glob("*.py")),
+    ]
     return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()
 
 

@@ -153,7 +153,10 @@ class Krylov(Solver):
         for steps, (z, left) in enumerate(_bicgstab(partial(self._operate, scale, transposed), b, shadow), 1):  # noqa: B007
             if (least := min(least, left)) <= goal or steps >= thresholds.KRYLOV_STEPS:
                 break
-            if self._spent >= self._next_review:
+            # The first steps of a round say little of its rate.
+            if self._spent >= self._next_review and (
+                2 * steps >= thresholds.FIRST_REVIEW or self._spent > thresholds.SWEEPS_TO_ORDER
+            ):
                 self._review(2 * steps * math.log(tolerances.KRYLOV_ACCURACY) / min(math.log(least), -1e-9))
         return sweeps.finish(z * scale, transposed)
 

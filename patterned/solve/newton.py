@@ -57,7 +57,9 @@ def newton(system: System, options: Options, rounding: Rounding) -> Attempt:
     if solver is None or attempt.unconverged is not None:
         return attempt
     amplification, worst = _relative(solver.estimate(x), x)
-    unit = tolerances.KRYLOV_ACCURACY if solver.is_iterative else _WIDE_EPSILON if system.wide_residuals else EPSILON
+    unit = (
+        tolerances.KRYLOV_ACCURACY if solver.is_iterative else _WIDE_EPSILON if system.wide_residuals else EPSILON / 2
+    )
     error = amplification * unit
     if amplification > tolerances.ILL_CONDITIONED:
         x, solver, error = _polished(equations, x, error, solver, options)

@@ -15,7 +15,7 @@ from timing import Figure, best_times, show
 import patterned as pt
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-import networks  # noqa: E402
+import networks
 
 
 def chain(n, rng, stay=0.9):
@@ -88,7 +88,9 @@ def beside_storm(rng, n=100_000):
 
     edges = tuple(np.unique(np.stack(networks.expander(n, rng, 8)), axis=1))
     w, b = networks.chances(edges[0], rng, 0.99), rng.random(n)
-    cells = sorted([*zip(*(x.tolist() for x in (*edges, w)), strict=True), *((v, n, 0.01) for v in range(n)), (n, n, 1.0)])
+    cells = sorted(
+        [*zip(*(x.tolist() for x in (*edges, w)), strict=True), *((v, n, 0.01) for v in range(n)), (n, n, 1.0)]
+    )
     builder, labels = stormpy.SparseMatrixBuilder(), stormpy.storage.StateLabeling(n + 1)
     for cell in cells:
         builder.add_next_value(*cell)
