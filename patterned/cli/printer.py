@@ -60,7 +60,10 @@ class Printer:
                     yield f"{', ' if number else ''}{json.dumps(name)}: "
                     yield from self._text(*entry, strict=True)
                 yield "}"
-        components = [r._asdict() | ({} if math.isfinite(r.residual) else {"residual": None}) for r in reports]
+        components = [
+            r._asdict() | {key: None for key in ("residual", "error") if not math.isfinite(getattr(r, key))}
+            for r in reports
+        ]
         yield f', "components": {json.dumps(components)}}}\n'
 
     def _text(self, label: EdgeLabel, x: PatternedTensor, strict: bool = False) -> Iterable[str]:

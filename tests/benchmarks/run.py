@@ -22,6 +22,7 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 SECTIONS = {
     "recurrence_speed": ["checks/recurrences.py"],
     "recurrence_scaling": [],
+    "graphs": [],
     "grammar_speed": ["checks/grammar_speed.py"],
     "grammar_scaling": [],
     "kernels": [],
