@@ -2,6 +2,7 @@
 
 from .observations import Derived, absorb_observations
 from .passes import all_in_loops, forms, lower
+from .sharing import share_sums
 from .ways import WAYS, Job, Segment, check_way, choose_ways, wants_loops
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "choose_ways",
     "forms",
     "lower",
+    "share_sums",
     "wants_loops",
 ]

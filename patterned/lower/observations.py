@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..contract import Equation
-from ..rules import Affine, Condition, Index, Reference, Rule, RuleSet, variables_in
+from ..rules import Affine, Reference, Rule, RuleSet, variables_in
 from ..util import FreshNames
 
 
@@ -54,7 +54,8 @@ def absorb_observations(rules: RuleSet, observed: Mapping[str, tuple[int, ...]])
                 shapes[names[derived]] = tuple(size for _, size in kept)
             product = Reference(names[derived], tuple(index for index, _ in kept))
             others = [factor for number, factor in enumerate(rule.factors) if number not in group]
-            rule = _without_variables(rule._replace(factors=(*others, product)), summed)
+            remaining = [variable for variable in range(len(rule.variables)) if variable not in summed]
+            rule = rule._replace(factors=(*others, product)).over(remaining)
         return rule
 
     absorbed = tuple(map(absorb, rules.rules))
@@ -78,23 +79,3 @@ def _group(rule: Rule, seen: Reference, dims: tuple[int, ...], terminals: frozen
                 group.update(sharing)
                 summed.add(variable)
     return sorted(group), summed
-
-
-def _without_variables(rule: Rule, dropped: set[int]) -> Rule:
-    """The rule without some variables that it does not use."""
-    remaining = [variable for variable in range(len(rule.variables)) if variable not in dropped]
-
-    def renumbered(atom: int | str) -> Index:
-        return remaining.index(atom) if isinstance(atom, int) else Affine.of(atom)
-
-    def moved(reference: Reference) -> Reference:
-        indices = (renumbered(x) if isinstance(x, int) else x.substituted(renumbered) for x in reference.indices)
-        return Reference(reference.name, tuple(indices))
-
-    return Rule(
-        moved(rule.lhs),
-        tuple(map(moved, rule.factors)),
-        tuple(rule.variables[variable] for variable in remaining),
-        tuple(Condition(difference.substituted(renumbered), relation) for difference, relation in rule.conditions),
-        tuple(rule.names[variable] for variable in remaining) if rule.names else (),
-    )

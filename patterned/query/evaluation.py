@@ -12,7 +12,7 @@ from torch import Tensor
 from ..contract import contract
 from ..engine import Program, Run, Tensors, refuse_bad_weights
 from ..errors import PatternedError, brief
-from ..lower import Derived, Job, absorb_observations, all_in_loops, check_way, lower, wants_loops
+from ..lower import Derived, Job, absorb_observations, all_in_loops, check_way, lower, share_sums, wants_loops
 from ..pattern import Pattern
 from ..rules import RuleSet, Tables
 from ..semiring import RealSemiring, Semiring, is_native
@@ -64,6 +64,7 @@ def prepare(
             f"method 'linear' cannot solve {brief(name)}, which has a rule with two or more edges "
             "from its own recursion; use 'newton'"
         )
+    rules = CACHE.get("shared", share_sums, rules, owner=rules) or rules
     dtype = _result_dtype(weights, semiring)
     storage, patterns = _in_semiring(weights, rules, semiring)
     native = semiring if is_native(semiring) else None

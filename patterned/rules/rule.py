@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .indices import Condition, Index, show_index
+from .indices import Affine, Condition, Index, show_index
 
 
 class Reference(NamedTuple):
@@ -50,6 +50,24 @@ class Rule(NamedTuple):
     @property
     def shown_names(self) -> Sequence[str]:
         return self.names or [f"v{number}" for number in range(len(self.variables))]
+
+    def over(self, variables: Sequence[int]) -> Rule:
+        """The same rule with its variables in another order. Those that it does not use may be left out."""
+
+        def renumbered(atom: int | str) -> Index:
+            return variables.index(atom) if isinstance(atom, int) else Affine.of(atom)
+
+        def moved(reference: Reference) -> Reference:
+            indices = (renumbered(x) if isinstance(x, int) else x.substituted(renumbered) for x in reference.indices)
+            return Reference(reference.name, tuple(indices))
+
+        return Rule(
+            moved(self.lhs),
+            tuple(map(moved, self.factors)),
+            tuple(self.variables[variable] for variable in variables),
+            tuple(Condition(difference.substituted(renumbered), relation) for difference, relation in self.conditions),
+            tuple(self.names[variable] for variable in variables) if self.names else (),
+        )
 
     def __str__(self) -> str:
         names = self.shown_names

@@ -16,7 +16,7 @@ import patterned as pt
 from patterned import thresholds
 from patterned.engine import BlockProducts, Cycle, ScalarSweep
 from patterned.grammar import bound_rules
-from patterned.lower import Job, absorb_observations, choose_ways, forms
+from patterned.lower import Job, absorb_observations, choose_ways, forms, share_sums
 from patterned.notation import bind
 from patterned.query import evaluate
 from patterned.solve import ONE
@@ -98,6 +98,25 @@ def test_absorb_observations_sums_over_a_word_beforehand():
     absorbed.check()
     assert str(absorbed.rules[0]) == "X[t,s] += X[t-1,r] * move[r,s] * emit * word[t,s]"
     assert [(name, x.operands) for name, x in derived.items()] == [("emit * word", ("emit", "word"))]
+
+
+@pytest.mark.parametrize("way", ["loops", "listed"])
+def test_share_sums_multiplies_once_for_a_sum_in_parentheses(way):
+    text = "X[0,s] += u[s]\nX[t,s] += (X[t-1,r] + X[t-2,r] + e[t,r]) * (a[r,s] + b[s,r]) + (u[s] + v[s]) * 2"
+    shapes = {"u": (3,), "v": (3,), "e": (5, 3), "a": (3, 3), "b": (3, 3)}
+    given = {name: torch.rand(shape, dtype=torch.float64) for name, shape in shapes.items()}
+    bound = bind(text, given, {})
+    (shared := share_sums(bound.rules)).check()
+    assert str(shared.rules[1]) == "X[t,s] += (X + X + e)[t,r] * (a + b)[r,s]" and len(shared.of("X")) == 3
+    u, v, e, a, b = given.values()
+    rows = [0 * u, 0 * u]
+    for t in range(5):
+        rows.append(u * (t == 0) + (rows[-1] + rows[-2] + e[t]) @ (a + b.T) + (u + v) * 2)
+    torch.testing.assert_close(evaluate(*bound, way=way)[0].to_dense(), torch.stack(rows[2:]))
+
+
+def test_share_sums_leaves_a_sum_that_saves_nothing():
+    assert share_sums(bind("X[i] += (a[i] + b[i]) * c[i]", dict.fromkeys("abc", ones(2)), {}).rules) is None
 
 
 def test_tabulate_lists_the_cells_of_indices_and_conditions():
