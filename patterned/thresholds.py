@@ -82,7 +82,7 @@ LOOP_MATRIX_ENTRIES = 256
 #: Starting a thread costs about as much as this many terms of a loop.
 LOOP_TERMS_PER_THREAD = 2**17
 #: Each thread takes about this many shares of a batch. More would balance better, but each costs a call from Python.
-SHARES_PER_THREAD = 4
+SHARES_PER_THREAD = 16
 #: A phase with more terms than this could take a good part of a second, so it runs where Ctrl-C can end it.
 INTERRUPTIBLE_TERMS = 2**25
 #: Without gradients, a chart of more bytes than this is worth a second compilation that keeps only its last rows.

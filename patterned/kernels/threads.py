@@ -18,9 +18,14 @@ _TEAM_MEMBER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _RUN_TEAM = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
+def threads_for(pieces: int, repaid: int) -> int:
+    """As many of torch's threads as there are pieces of work for, and as that work repays."""
+    return max(1, min(torch.get_num_threads(), pieces, repaid))
+
+
 def in_threads(work: Callable[[int, int], None], count: int, terms: int) -> None:
     """Call `work(first, last)` on runs that cover `range(count)`, on as many of torch's threads as `terms` repay."""
-    threads = max(1, min(torch.get_num_threads(), count, terms // thresholds.TERMS_PER_THREAD))
+    threads = threads_for(count, terms // thresholds.TERMS_PER_THREAD)
     side_by_side(lambda share, _: work(count * share // threads, count * (share + 1) // threads), threads, threads)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 
 from ..kernels.jit import Library
@@ -23,13 +23,21 @@ class Kernel:
     """The machine code of a module."""
 
     def __init__(self, module: Module) -> None:
-        self._library, self._keys = Library(str(module)), list(module.keys)
+        self._library, self._places = Library(str(module)), {key: place for place, key in enumerate(module.keys)}
         self._functions = {name: self._library.function(name) for name in module.functions if name != "gemm"}
 
-    def call(self, name: str, arguments: Arguments) -> None:
-        """Arguments that only the module's other functions read may be left out."""
-        table = array("q", [arguments.get(key, 0) for key in self._keys])
-        self._functions[name](table.buffer_info()[0])
+    def bound(self, name: str, arguments: Arguments) -> Callable[[Arguments], None]:
+        """A function that takes the rest of its arguments. Those that it does not read may be left out."""
+        function, places = self._functions[name], self._places
+        common = array("q", [arguments.get(key, 0) for key in places])
+
+        def call(rest: Arguments) -> None:
+            table = common[:]
+            for key in rest.keys() & places.keys():
+                table[places[key]] = rest[key]
+            function(table.buffer_info()[0])
+
+        return call
 
 
 class Compiled:

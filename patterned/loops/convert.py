@@ -43,11 +43,11 @@ def to_planes(x: Tensor, semiring: BuiltinSemiring) -> Sequence[Tensor]:
     logs = (x if x.dtype == torch.float32 else x.double()).contiguous()
     mantissas, exponents = planes = borrow([logs.numel()] * 2)
     name = "from_float_logs" if logs.dtype == torch.float32 else "from_double_logs"
-    reader, tensors = log_reader(), {"logs": logs, "mantissas": mantissas, "exponents": exponents}
+    read, tensors = log_reader().bound(name, {}), {"logs": logs, "mantissas": mantissas, "exponents": exponents}
 
     def convert(first: int, stop: int) -> None:
         addresses: Arguments = {key: own.data_ptr() + first * own.element_size() for key, own in tensors.items()}
-        reader.call(name, {"count": stop - first, **addresses})
+        read({"count": stop - first, **addresses})
 
     in_threads(convert, logs.numel(), _TERMS_PER_EXP * logs.numel())
     return planes

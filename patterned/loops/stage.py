@@ -12,9 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import thresholds
 from ..engine import Cost, Run, Tensors, TensorStage, refuse_bad_weights
-from ..kernels.threads import side_by_side
 from ..limits import check_memory
 from ..pattern import Indices, Pattern, transfer
 from ..rules import Tables, count_terms, terms_formula
@@ -23,15 +21,14 @@ from .compiled import Arguments, Compiled
 from .convert import from_planes, in_memory_order, in_tensor_order, numbers_for, to_planes
 from .layout import Layout, lay_out, scratch_shapes
 from .memory import borrow
-from .nest import FIRST, STOP
 from .numbers import Numbers, Reals
+from .shares import Work, run_in_shares
 
 _NO_ENTRIES = np.zeros(1, np.int64)
 
 
 class _Memo(NamedTuple):
     numbers: Numbers
-    layouts: Mapping[str, Layout]
     planes: Mapping[str, Sequence[Tensor]]
     arguments: Arguments
 
@@ -102,15 +99,15 @@ class Loops(TensorStage):
             planes[name] = [next(blocks) for _ in range(count)]
             for plane, zero in zip(planes[name], numbers.zero, strict=True) if arrays[name].is_cleared_early else ():
                 plane.fill_(zero)
-        memo = _Memo(numbers, layouts, planes, self._arguments(planes))
+        memo = _Memo(numbers, planes, self._arguments(planes))
         for phase in range(len(self.compiled.nest.phases)):
-            self._run_phase(phase, memo, memo.arguments)
+            self._run_phase(phase, numbers, memo.arguments)
         for name, pattern in self.patterns.items():
             values[name] = self._result(name, pattern, planes, run.native).to(run.device)
         return memo
 
     def _backward(self, values: Tensors, seeds: Tensors, memo: _Memo) -> dict[Any, Tensor]:
-        arrays, sizes = self.compiled.nest.arrays, {name: layout.size for name, layout in memo.layouts.items()}
+        arrays, sizes = self.compiled.nest.arrays, {name: layout.size for name, layout in self._layouts.items()}
         # A gradient that the caller may get as it is must have memory of its own.
         given_out = [name for name in self._inputs if values[name].dtype == torch.float64]
         marked = self.compiled.nest.marked if memo.numbers.selective else []
@@ -125,10 +122,10 @@ class Loops(TensorStage):
                 if name in flags:
                     flags[name].view(torch.bool)[: sizes[name]].copy_(gradients[name])
         addresses = dict(memo.arguments)
-        addresses |= {("flags", name): own.data_ptr() + memo.layouts[name].origin for name, own in flags.items()}
-        addresses |= {("gradient", x): own.data_ptr() + 8 * memo.layouts[x].origin for x, own in gradients.items()}
+        addresses |= {("flags", name): own.data_ptr() + self._layouts[name].origin for name, own in flags.items()}
+        addresses |= {("gradient", x): own.data_ptr() + 8 * self._layouts[x].origin for x, own in gradients.items()}
         for phase in reversed(range(len(self.compiled.nest.phases))):
-            self._run_phase(phase, memo, addresses, gradients)
+            self._run_phase(phase, memo.numbers, addresses, gradients)
         found = {}
         for name in self._inputs:
             if name not in seeds.unwanted and (given := values[name]).is_floating_point():
@@ -137,39 +134,19 @@ class Loops(TensorStage):
         return found
 
     def _run_phase(
-        self, number: int, memo: _Memo, arguments: Arguments, gradients: Mapping[str, Tensor] | None = None
+        self, number: int, numbers: Numbers, arguments: Arguments, gradients: Mapping[str, Tensor] | None = None
     ) -> None:
         """Run one phase forward, or with `gradients` backward."""
-        compiled, phase, terms = self.compiled, self.compiled.nest.phases[number], self._operations[number]
-        kernel = compiled.kernel(memo.numbers, gradients is not None)
-        examples = 1 if phase.examples is None else self.sizes[phase.examples]
-        threads = max(1, min(torch.get_num_threads(), examples, terms // thresholds.LOOP_TERMS_PER_THREAD))
-        shapes = {
+        compiled, phase, is_backward = self.compiled, self.compiled.nest.phases[number], gradients is not None
+        scratch = {
             (key, name): shape
             for key, (statement, product) in enumerate(compiled.products[number].items())
-            for name, shape in scratch_shapes(statement, product, self.sizes, gradients is not None).items()
+            for name, shape in scratch_shapes(statement, product, self.sizes, is_backward).items()
         }
-        shared = () if gradients is None or threads == 1 else phase.shared
-        sizes = [*(memo.layouts[name].size for name in shared), *map(math.prod, shapes.values())]
-        check_memory(8 * threads * sum(sizes), f"the blocks of {threads} threads")
-        # Examples differ in length and cores in speed. Small shares even that out, where a share needs no memory.
-        is_divisible = threads > 1 and phase.takes_examples_in_turn and not sizes
-        shares = min(examples, thresholds.SHARES_PER_THREAD * threads) if is_divisible else threads
-        private = [borrow(sizes, zeroed=True) for _ in range(shares)]
-
-        def run(share: int, interrupt: int) -> None:
-            first, stop = examples * share // shares, examples * (share + 1) // shares
-            own = {**arguments, ("size", FIRST): first, ("size", STOP): stop, "interrupt": interrupt}
-            for name, part in zip(shared, private[share], strict=False):
-                own["gradient", name] = part.data_ptr() + 8 * memo.layouts[name].origin
-            for key, block in zip(shapes, private[share][len(shared) :], strict=True):
-                own |= {("scratch", *key): block.data_ptr(), ("scratch stride", *key): shapes[key][1]}
-            kernel.call(f"phase{number}", own)
-
-        side_by_side(run, shares, threads, is_long=terms > thresholds.INTERRUPTIBLE_TERMS)
-        for parts in private:
-            for name, part in zip(shared, parts, strict=False):
-                (gradients or {})[name].add_(part)
+        shared = {name: (gradients[name], self._layouts[name]) for name in phase.shared} if gradients else {}
+        call = compiled.kernel(numbers, is_backward).bound(f"phase{number}", arguments)
+        examples = 1 if phase.examples is None else self.sizes[phase.examples]
+        run_in_shares(Work(call, examples, self._operations[number], phase.takes_examples_in_turn, scratch, shared))
 
     def _result(
         self, name: str, pattern: Pattern, planes: Mapping[str, Sequence[Tensor]], semiring: BuiltinSemiring
