@@ -13,6 +13,7 @@ from torch import Tensor
 from ..kernels.sums import Sums
 from ..kernels.tiers import Ints
 from ..pattern import Indices, Pattern
+from ..semiring import room_for
 from ..solve import Array
 from .tensors import Constant, Label
 
@@ -39,7 +40,9 @@ class ScalarInputs(NamedTuple):
 
     def gradients(self, scalars: Array) -> Iterator[tuple[Label, Tensor]]:
         if len(self.labels) == 1:
-            return iter([(self.labels[0], torch.from_numpy(scalars[self.slots].reshape(self.shape)))])
+            own = torch.from_numpy(scalars[self.slots].reshape(self.shape))
+            # A large one gets torch's own memory, which can be resized, and does not keep all the cells alive.
+            return iter([(self.labels[0], own if (room := room_for(self.shape, own)) is None else room.copy_(own))])
         return zip(self.labels, torch.from_numpy(scalars[self.slots].reshape(-1, *self.shape)).unbind(), strict=True)
 
 

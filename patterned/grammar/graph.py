@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import secrets
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import count
@@ -16,6 +17,8 @@ Id = str | int
 # The random start keeps ids apart when graphs from different processes meet.
 _fresh_ids = count(secrets.randbits(60))
 _set = object.__setattr__
+# Two threads that filled in one graph would make up different ids.
+_FILLING = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,10 +248,11 @@ class Graph(LabelTables):
         return vars(self._filled_in())
 
     def _filled_in(self) -> Self:
-        if (sketch := vars(self).get("_sketch")) is not None:
-            for name, value in vars(sketch.drawn()).items():
-                vars(self).setdefault(name, value)
-            vars(self).pop("_sketch", None)
+        if "_sketch" in vars(self):
+            with _FILLING:
+                if (sketch := vars(self).get("_sketch")) is not None:
+                    vars(self).update(vars(sketch.drawn()), _skeleton=sketch.skeleton)
+                    del vars(self)["_sketch"]
         return self
 
     def __eq__(self, other: object) -> bool:
@@ -280,7 +284,7 @@ class Graph(LabelTables):
     @ext.setter
     def ext(self, nodes: Iterable[Node]) -> None:
         nodes = tuple(nodes)
-        self._include(nodes)
+        self._filled_in()._include(nodes)
         self._ext, self._skeleton = nodes, None
 
     @property

@@ -215,6 +215,8 @@ def _correct_labels(run: Pass, first: int, stop: int, band: float) -> None:
         cell = picks.order[place]
         if picks.fates[cell] == CRITICAL:
             values[cell] = product(run.sums, picks.terms[cell], -1, values, True)
+            if values[cell] == math.inf:  # an infinite weight, and no circle, is the cause
+                picks.fates[cell] = BOUNDED
 
 
 def _work_list(run: Pass, first: int, stop: int, band: float) -> None:

@@ -69,7 +69,9 @@ class _Room(NamedTuple):
 def order_fronts(neighbours: Groups, most_operations: float, most_entries: int) -> Fronts | None:
     """None if the elimination would exceed either limit. The graph is symmetric, and may repeat an edge."""
     size, edges = len(neighbours.starts) - 1, len(neighbours.members)
-    room = min(edges + 2 * size + most_entries // 2, 16 * edges + 64 * size, 2**31 - 1)
+    # The elements' lists are no longer than their fronts' borders, whose squares count as operations.
+    listed = min(most_entries / 2, size**2 / 2, math.sqrt(size * most_operations))
+    room = min(edges + 2 * size + int(listed), 2**31 - 1)
     graph = _Quotient(
         *(ints(room), ints(room), ints(size), ints(size), ints(size, 0), ints(size, _VARIABLE), ints(size, 1)),
         *(ints(size), ints(size, _NONE), np.arange(size, dtype=np.int32), ints(size, _NONE), ints(size)),

@@ -31,11 +31,12 @@ def arrange(
         places = {name: axes for x in walk(phase.body) if isinstance(x, Tasks) for name, axes in x.axes.items()}
         for name in own:
             writers, window = [x for x in statements if x.out.array == name], windows.get(name)
-            order = _by_loops(len(shapes[name]), writers, [examples.get(name), window and window.axis])
-            array = Array("chart", shapes[name], order, examples.get(name), window)
             if name in places and window is None:  # a task takes all examples, so they should lie together
                 array = Array("chart", shapes[name], _by_loops(len(shapes[name]), writers, places[name]))
                 added_early.add(name)
+            else:
+                order = _by_loops(len(shapes[name]), writers, [examples.get(name), window and window.axis])
+                array = Array("chart", shapes[name], order, examples.get(name), window)
             array = array._replace(is_cleared_early=name in added_early)
             if name in partials and _is_set_once(name, phase.body):
                 array = _as_partial(name, array, phase.body, shapes)

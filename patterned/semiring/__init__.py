@@ -1,5 +1,6 @@
 """Each semiring's arithmetic, and its stated properties. No other package tests the class of a semiring."""
 
+from .allocation import room_for
 from .base import Semiring
 from .boolean import BoolSemiring
 from .builtin import BuiltinSemiring, is_native
@@ -16,4 +17,5 @@ __all__ = [
     "Semiring",
     "ViterbiSemiring",
     "is_native",
+    "room_for",
 ]

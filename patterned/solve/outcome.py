@@ -102,7 +102,8 @@ class Report(NamedTuple):
         )
 
     def __str__(self) -> str:
-        figures = [f"{self.unknowns} unknowns", self.method, f"{self.steps} steps", f"residual {self.residual:.1e}"]
+        steps = "1 step" if self.steps == 1 else f"{self.steps} steps"
+        figures = [f"{self.unknowns} unknowns", self.method, steps, f"residual {self.residual:.1e}"]
         notes = [f"{self.infinite} infinite"] * bool(self.infinite) + ["critical"] * self.critical
         return f"{brief(self.name)}: {', '.join(figures + notes + ['not converged'] * (not self.converged))}"
 

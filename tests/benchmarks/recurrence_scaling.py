@@ -2,8 +2,11 @@
 
 import multiprocessing
 import resource
+import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from operator import truediv
 
 import torch
 from timing import Figure, best_times, show
@@ -40,12 +43,12 @@ def sequences(n, m):
     return tables | {"match": torch.randn(20, 20), "indel": torch.tensor(-2.0)}
 
 
-def utterances(frames):
-    return {"p": torch.randn(16, frames, 40).log_softmax(2), "target": torch.randint(1, 40, (16, 50))}
+def utterances(frames, batch=16, labels=50):
+    return {"p": torch.randn(batch, frames, 40).log_softmax(2), "target": torch.randint(1, 40, (batch, labels))}
 
 
-def sentences(length):
-    return {"arc": torch.randn(32, length, length)}
+def sentences(length, batch=32):
+    return {"arc": torch.randn(batch, length, length)}
 
 
 def stepper(text, tensors, threads=1):
@@ -59,6 +62,25 @@ def stepper(text, tensors, threads=1):
         leaf.requires_grad_()
     step()
     return step
+
+
+def multiplier(threads):
+    """Work that has nothing serial in it, to show what the machine allows."""
+    matrices = torch.randn(64, 192, 192)
+
+    def step():
+        torch.set_num_threads(threads)
+        torch.bmm(matrices, matrices)
+
+    return step
+
+
+def speed_up(make_step, seconds=8):
+    """The median over pairs of runs. A best time would be that of a moment when the other core was idle."""
+    one, two, ratios, end = make_step(1), make_step(2), [], time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        ratios.append(truediv(*best_times(one, two, seconds=0, least=1)))
+    return statistics.median(ratios)
 
 
 def alignment(n, m, gradients):
@@ -86,9 +108,14 @@ def measure():
     yield Figure("… peak memory of the process", megabytes, "MB", 600, None, True)
     small, large = (in_new_process(n, 4000, True)[1] - idle for n in (1000, 10_000))
     yield Figure("alignment with gradients, memory at ten times one length", large / small)
-    for name, text, tensors in ("CTC", CTC, utterances(300)), ("Eisner", EISNER, sentences(40)):
-        one, two = best_times(stepper(text, tensors), stepper(text, tensors, threads=2), seconds=3)
-        yield Figure(f"{name}, speed-up on two threads", one / two, floor=1.6)
+    for name, text, tensors in [
+        ("CTC on 64 × 800 frames", CTC, utterances(800, 64, 120)),
+        ("Eisner on 64 × 100 words", EISNER, sentences(100, 64)),
+        ("CTC on 16 × 300 frames", CTC, utterances(300)),
+        ("Eisner on 32 × 40 words", EISNER, sentences(40)),
+    ]:
+        yield Figure(f"{name}, speed-up on two threads", speed_up(partial(stepper, text, tensors)), floor=1.6)
+    yield Figure("torch.bmm, speed-up on two threads", speed_up(multiplier))
     for name, text, inputs in [
         ("alignment, time at ten times one length (linear)", ALIGNMENT, (sequences(500, 1000), sequences(5000, 1000))),
         ("CTC, time at ten times the frames (linear)", CTC, (utterances(300), utterances(3000))),

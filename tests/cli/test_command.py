@@ -167,7 +167,7 @@ def test_warnings_go_to_standard_error(run):
     assert run(build(["S <- fail"], {})) == (0, "0.0\n", "")
     status, out, err = run(loop(), "-w", "tick", "1", "-m", "fixed-point", "-k", "2")
     assert (status, float(out)) == (0, pytest.approx(1.9)) and err.startswith("warning: 'S' still changed by 3.0e-01")
-    assert "'S': 1 unknowns, linear (dense), 2 steps, residual" in run(loop(), "-w", "tick", "1", "-v")[2]
+    assert "'S': 1 unknowns, linear (dense), 1 step, residual" in run(loop(), "-w", "tick", "1", "-v")[2]
 
 
 def test_json_output_is_strict(run):

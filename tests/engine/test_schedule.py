@@ -1,5 +1,6 @@
 """Scalar cells in kernels, against dense algebra, SciPy and the stages that go level by level."""
 
+import dataclasses
 import math
 import warnings
 
@@ -183,3 +184,43 @@ def test_a_join_that_explodes_is_refused(monkeypatch):
     )
     with pytest.raises(pt.LimitError, match=r"lists \d{3},\d{3},\d{3} or more products"):
         pt.sum_product(pt.parse_fgg("X[i,k] += e[i,k] + X[i,j] * e[j,k]", e=star))
+
+
+HYPEREDGES = "X[v] += b[v]\nX[s[e]] += w[e] * X[t[e]]\nX[h[f]] += q[f] * X[l[f]] * X[r[f]]"
+
+
+@pytest.mark.parametrize("semiring", ["real", "log", "viterbi"])
+@pytest.mark.parametrize("seed", [*range(6), 99])
+def test_zeros_infinities_and_gains_agree_with_the_stages_by_levels(seed, semiring):
+    rng, n, best = np.random.default_rng(seed), 120, semiring == "viterbi"
+
+    def near(nodes):  # mostly in one group of four, and otherwise in an earlier one
+        return torch.tensor(
+            np.where(
+                rng.random(len(nodes)) < 0.85,
+                nodes // 4 * 4 + rng.integers(4, size=len(nodes)),
+                rng.integers(nodes + 1),
+            )
+        )
+
+    def weights(count, high):
+        plain = rng.integers(-4, 2, count).astype(float) if best else np.log(rng.uniform(0, high, count))
+        logs = torch.tensor(np.choose(rng.choice(3, count, p=[0.895, 0.1, 0.005]), [plain, -inf, inf]))
+        return (logs.exp() if semiring == "real" else logs).requires_grad_()
+
+    s, h = rng.integers(n, size=2 * n), rng.integers(n, size=n // 4)
+    leaves = {"b": weights(n, 0.5), "w": weights(len(s), 0.6), "q": weights(len(h), 0.3)}
+    tables = {"s": torch.tensor(s), "t": near(s), "h": torch.tensor(h), "l": near(h), "r": near(h)}
+    call = pt.SumProduct.prepare(
+        pt.parse_fgg(HYPEREDGES, **leaves, **tables), semiring=SEMIRINGS[semiring], way="cells"
+    )
+    by_levels = dataclasses.replace(call.program, stages=[call.program.stages[0].traceable()])
+    results = []
+    for program in call.program, by_levels:
+        call.program = program
+        x = call.run()[0].to_dense()
+        gradients = torch.autograd.grad(x[x.isfinite()].sum(), list(leaves.values()))
+        # Ties may be broken differently, but any best derivations add up to the values.
+        total = sum((g * w)[g != 0].sum() for g, w in zip(gradients, leaves.values(), strict=True))
+        results.append((x, total) if best else (x, *gradients))
+    torch.testing.assert_close(*results, rtol=1e-10, atol=1e-12)

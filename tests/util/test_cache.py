@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 import torch
 from grammars import build
+from tiers import set_tier
 
 import patterned as pt
 from patterned.util import CACHE
@@ -59,7 +60,9 @@ def test_clearing_frees_every_plan_and_changes_no_answer():
 
 
 @pytest.mark.parametrize(("way", "length"), [("cells", 12), ("blocks", 30)])
-def test_a_plan_is_charged_about_what_it_holds(way, length):
+def test_a_plan_is_charged_about_what_it_holds(way, length, monkeypatch):
+    set_tier(monkeypatch, "interpreted")  # or loading a compiler could count as part of the plan
+
     def solve(length):
         fgg = pt.parse_fgg(CKY, w=torch.ones(length, 3, requires_grad=True), r=torch.ones(3, 3, 3))
         pt.sum_product(fgg, way=way).sum().backward()
