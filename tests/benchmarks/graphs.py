@@ -85,26 +85,27 @@ def closure(rng):
 def beside_storm(rng, n=100_000):
     """The expected reward until a chain stops, which it does with chance 0.01 at each step. Storm's matrix is ready."""
     import stormpy
+    from stormpy import models
 
     edges = tuple(np.unique(np.stack(networks.expander(n, rng, 8)), axis=1))
     w, b = networks.chances(edges[0], rng, 0.99), rng.random(n)
     cells = sorted(
         [*zip(*(x.tolist() for x in (*edges, w)), strict=True), *((v, n, 0.01) for v in range(n)), (n, n, 1.0)]
     )
-    builder, labels = stormpy.SparseMatrixBuilder(), stormpy.storage.StateLabeling(n + 1)
+    builder, labels = stormpy.datastructures.SparseMatrixBuilder[float](), models.StateLabeling(n + 1)
     for cell in cells:
         builder.add_next_value(*cell)
     for label, state in ("init", 0), ("end", n):
         labels.add_label(label)
         labels.add_label_to_state(label, state)
-    rewards = {"": stormpy.SparseRewardModel(optional_state_reward_vector=[*b.tolist(), 0.0])}
-    model = stormpy.storage.SparseDtmc(stormpy.SparseModelComponents(builder.build(), labels, rewards))
+    rewards = {"": models.SparseRewardModel[float](optional_state_reward_vector=[*b.tolist(), 0.0])}
+    model = models.SparseDtmc[float](models.SparseModelComponents[float](builder.build(), labels, rewards))
     (question,) = stormpy.parse_properties('R=? [F "end"]')
 
     def theirs():
         return stormpy.model_checking(model, question)
 
-    np.testing.assert_allclose(theirs().get_values()[:n], step(edges, w, b, None), rtol=1e-4)
+    np.testing.assert_allclose(list(map(theirs().get_value, range(n))), step(edges, w, b, None), rtol=1e-4)
     return best_times(lambda: step(edges, w, b, None), theirs)
 
 
