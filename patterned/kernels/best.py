@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import tolerances
-from .sums import Cycles, Sums, product
+from .. import thresholds, tolerances
+from .sums import AHEAD, Cycles, Sums, product
 from .tiers import Floats, Ints, Kernel, ints, prefetch
 
 #: The fate of a cell. A critical one rests on a circle that gains only rounding error, which counts as no gain.
@@ -105,6 +105,11 @@ def forward(run: Pass, band: float) -> None:
 @Kernel
 def backward(sums: Sums, picks: Picks, gradients: Floats, stack: Ints) -> None:
     for place in range(len(picks.order) - 1, -1, -1):
+        if place > thresholds.UNCACHED_CELLS:
+            prefetch(picks.terms, picks.order[place - 3 * AHEAD])
+            prefetch(gradients, picks.order[place - 3 * AHEAD])
+            prefetch(sums.starts, picks.terms[picks.order[place - 2 * AHEAD]])
+            prefetch(sums.factors, sums.starts[max(picks.terms[picks.order[place - AHEAD]], 0)])
         stack[0], height = picks.order[place], 1
         while height:  # only unbounded cells can come again, and each does so at most once for each sign
             height -= 1

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import tolerances
+from .. import thresholds, tolerances
 from .arithmetic import divided, from_real, minus, one, plus, times, to_real, zero
 from .fronts import eliminate, is_conserving, leak_of, slack_of, substitute_back, substitute_forward
-from .sums import Cycles, Sums, evaluate, pass_down, product, way_out
-from .tiers import Floats, Ints, Kernel
+from .sums import AHEAD, Cycles, Sums, evaluate, pass_down, product, way_out
+from .tiers import Floats, Ints, Kernel, prefetch
 
 #: The verdict on a cycle. A chain was eliminated without subtraction. The cells of a divergent or a closed one are all
 #: infinite, or all zero if nothing feeds it; a closed one has rows that sum to 1.
@@ -77,6 +77,8 @@ def backward(run: Pass, last_cycle: int, adjoint: Floats, gradients: Floats, log
     cycles, room = run.cycles, run.room
     top = cycles.starts[last_cycle] if last_cycle < len(cycles.starts) else len(run.owners)
     for row in range(len(adjoint)):
+        if AHEAD + row < len(adjoint) and len(adjoint) > thresholds.UNCACHED_CELLS:
+            _prefetch_factors(run, top + row + AHEAD, gradients)
         pass_down(run.sums, top + row, adjoint[row], run.values, gradients, room.term, logs)
     for cycle in range(last_cycle - 1, -2, -1):
         stop = cycles.stops[cycle] if cycle >= 0 else 0
@@ -89,6 +91,13 @@ def backward(run: Pass, last_cycle: int, adjoint: Floats, gradients: Floats, log
         for row in range(stop - top):
             pass_down(run.sums, top + row, room.totals[row], run.values, gradients, room.term, logs)
     return -1
+
+
+def _prefetch_factors(run: Pass, cell: int, gradients: Floats) -> None:
+    terms, starts, factors = run.sums
+    for entry in range(starts[terms[cell]], starts[terms[cell + 1]]):
+        prefetch(run.values, factors[entry])
+        prefetch(gradients, factors[entry])
 
 
 def _solve(run: Pass, cycle: int, size: int, logs: bool) -> int:

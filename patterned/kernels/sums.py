@@ -74,6 +74,8 @@ def reorder(sums: Sums, components: Groups, numbers: Ints, ordered: Sums, cycles
                 ordered.starts[next_term], before = next_factor, entries
                 for entry in range(starts[term], starts[term + 1]):
                     factor = factors[entry]
+                    if is_large:
+                        prefetch(numbers, min(factors[min(entry + 16 * AHEAD, len(factors) - 1)], count))
                     if factor < count:
                         factor = numbers[factor]
                         entries += factor >= first

@@ -1,5 +1,6 @@
 """Large sparse systems: how they grow, and two jobs beside the specialists."""
 
+import itertools
 import math
 import multiprocessing
 import resource
@@ -16,6 +17,8 @@ import patterned as pt
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 import networks
+
+TURNS = itertools.count()
 
 
 def chain(n, rng, stay=0.9):
@@ -43,10 +46,12 @@ def roads(n, rng):
 
 
 def step(edges, w, b, semiring):
-    """Value and gradients, with planning."""
+    """Value and gradients. Each call plans anew, since two edges have changed places."""
+    turn = next(TURNS)
+    for column in *edges, w:
+        column[[turn, -1]] = column[[-1, turn]]
     tensors = dict(zip(("source", "target", "w", "b"), map(torch.from_numpy, (*edges, w, b)), strict=True))
     leaves = tensors["w"].requires_grad_(), tensors["b"].requires_grad_()
-    pt.clear_caches()
     x = pt.GrammarModule(networks.WALK, semiring=semiring)(**tensors).to_dense()
     torch.autograd.grad(x.sum(), leaves)
     return x.detach().numpy()
