@@ -116,7 +116,7 @@ class Listing(TensorStage):
 
     def _load(self, tensors: Tensors, run: Run) -> Memory:
         """A memory that holds the inputs. Under autograd, it stays linked to them."""
-        known = tensors | {label: x.storage(run) for label, x in self.constants.items()} if self.constants else tensors
+        known = tensors.with_constants(self.constants, run)
         scalars = np.zeros(self.shapes[SCALARS], _numpy_type(run.dtype))
         scalars[ONE] = run.semiring.one
         memory = Memory(self.shapes, scalars, run.device, zeroed=False)

@@ -12,7 +12,7 @@ import torch
 
 from ..errors import brief
 from ..kernels.sums import Cycles, Sums
-from ..pattern import Pattern, transfer
+from ..pattern import Pattern
 from ..solve import Array, Solved
 from .picking import Picking
 from .scalars import ScalarLayout
@@ -95,9 +95,7 @@ class Schedule(TensorStage):
     def trace(self, values: Tensors, run: Run, memo: Any) -> Any:
         with torch.no_grad(), np.errstate(all="ignore"):
             solutions = self._by_levels.forward(Tensors(values), run)
-        self._by_levels.trace(values, run, solutions)
-        for name, pattern in self.patterns.items():
-            values[name] = transfer(values[name], self._by_levels.patterns[name], pattern, run.semiring.zero)
+        self.trace_through(self._by_levels, values, run, solutions)
         return memo
 
     def solved(self, memo: Summing | Picking | None) -> Iterable[Solved]:
@@ -113,9 +111,7 @@ class Schedule(TensorStage):
 
     def _load(self, tensors: Tensors, run: Run) -> Array:
         layout, scalars = self.layout, np.empty(self.layout.size)
-        known = (
-            tensors | {label: x.storage(run) for label, x in layout.constants.items()} if layout.constants else tensors
-        )
+        known = tensors.with_constants(layout.constants, run)
         scalars[: layout.one], scalars[layout.one] = 0, run.semiring.one
         for inputs in layout.inputs:
             inputs.load(known, scalars)

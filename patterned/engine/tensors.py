@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..contract import multiple
 from ..errors import PatternedError, brief
-from ..pattern import Pattern
+from ..pattern import Pattern, transfer
 from ..util import remembered
 from .stage import Run, Stage
 
@@ -27,6 +27,9 @@ class Tensors(dict[Label, Tensor]):
     def accumulate(self, gradients: Iterable[tuple[Label, Tensor]]) -> None:
         for name, gradient in gradients:
             self[name] = self[name] + gradient if name in self else gradient
+
+    def with_constants(self, constants: Mapping[Label, Constant], run: Run) -> Mapping[Label, Tensor]:
+        return self | {label: x.storage(run) for label, x in constants.items()} if constants else self
 
     def take_in(self, found: dict[Label, Tensor], constants: Iterable[Label], values: Tensors, run: Run) -> None:
         """Add a stage's gradients, each on its tensor's device. The numbers of its constants are the stage's own."""
@@ -52,6 +55,12 @@ class TensorStage(Stage[Tensors]):
     def traces_from(self, names: Sequence[str]) -> bool:
         """Whether `trace` is as fast as `forward` and meets all of some inputs, so that autograd can do the rest."""
         return False
+
+    def trace_through(self, stand_in: TensorStage, values: Tensors, run: Run, memo: Any) -> None:
+        """Trace a stage that computes the same, and move its results onto this one's patterns."""
+        stand_in.trace(values, run, memo)
+        for name, pattern in self.patterns.items():
+            values[name] = transfer(values[name], stand_in.patterns[name], pattern, run.semiring.zero)
 
 
 class Constant(NamedTuple):

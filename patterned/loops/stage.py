@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..engine import Cost, Run, Tensors, TensorStage, refuse_bad_weights
 from ..limits import check_memory
-from ..pattern import Indices, Pattern, transfer
+from ..pattern import Indices, Pattern
 from ..rules import Tables, count_terms, terms_formula
 from ..semiring import BuiltinSemiring
 from .compiled import Arguments, Compiled
@@ -80,10 +80,7 @@ class Loops(TensorStage):
         gradients.accumulate(found.items())
 
     def trace(self, values: Tensors, run: Run, memo: Any) -> None:
-        stage = self.traceable()
-        stage.trace(values, run, None)
-        for name, pattern in self.patterns.items():
-            values[name] = transfer(values[name], stage.patterns[name], pattern, run.semiring.zero)
+        self.trace_through(self.traceable(), values, run, None)
 
     def _forward(self, values: Tensors, run: Run, numbers: Numbers) -> _Memo:
         arrays, layouts, count = self.compiled.nest.arrays, self._layouts, len(numbers.zero)

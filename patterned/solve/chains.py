@@ -87,13 +87,11 @@ def _as_chain(system: System, rounding: Rounding) -> _Chain | None:
     matrix, band = stored.without(zero), tolerances.CRITICAL_ULPS * rounding.unit
     # An earlier cycle can magnify the rounding of a row, and only the general solver asks by how much.
     least_slack = band if system.has_given_weights else widest_band(band)
+    is_whole = system.is_irreducible and matrix.sparsity is stored.sparsity and system.size > thresholds.KRYLOV_UNKNOWNS
     for transposed in False, True:
         own = matrix.transposed() if transposed else matrix
         leaks = system.zeros() if transposed or system.ways_out is None else system.ways_out.copy()
         conserving = find_leaks(4 * len(own.values), own.by_rows(), band, least_slack, leaks, logs)
-        is_whole = (
-            system.is_irreducible and matrix.sparsity is stored.sparsity and system.size > thresholds.KRYLOV_UNKNOWNS
-        )
         if is_whole and conserving > 0 and (leaks == zero).all():  # it is closed, which is quicker to prove otherwise
             return None
         # If no row sums to 1, wide residuals have already given every digit.

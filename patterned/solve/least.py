@@ -133,7 +133,8 @@ def _decide(task: _Task, attempt: Attempt) -> Outcome:
         return outcome
     critical = -math.inf < margin <= band
     x = root if critical and root is not None else np.full(task.system.size, math.inf)
-    return outcome._replace(x=equations.encode(x), critical=range(len(x) * critical), factored=None, error=None)
+    unknowns = range(len(x)) if critical else ()
+    return outcome._replace(x=equations.encode(x), critical=unknowns, factored=None, error=None)
 
 
 def _margin(attempt: Attempt, band: float) -> Margin:

@@ -65,16 +65,9 @@ def newton(system: System, options: Options, rounding: Rounding) -> Attempt:
         x, solver, error = _polished(equations, x, error, solver, options)
     band = widest_band(critical_band(equations, rounding))
     safe = tolerances.DOUBTFUL_LINEAR / band if system.linear else tolerances.DOUBTFUL_NONLINEAR / math.sqrt(band)
-    return Attempt(
-        equations,
-        x,
-        attempt.steps,
-        attempt.closest,
-        solver,
-        None,
-        not amplification < safe,
-        amplification,
-        Change(error, worst),
+    doubtful = not amplification < safe
+    return attempt._replace(
+        x=x, solver=solver, doubtful=doubtful, amplification=amplification, error=Change(error, worst)
     )
 
 

@@ -71,10 +71,8 @@ def _improve(system: System, options: Options, start: Outcome, weight_error: flo
         check_memory(16 * recorded, "the record of which terms were best")
         # A nonlinear cycle can double its gain in each round.
         endless = (steps >= longest_branch) | ((sign * after[improved] > _LARGEST_SIZE) & np.isfinite(after[improved]))
-        x[improved], is_unbounded = (
-            np.where(endless, sign * math.inf, after[improved]),
-            is_unbounded or bool(endless.any()),
-        )
+        x[improved] = np.where(endless, sign * math.inf, after[improved])
+        is_unbounded |= bool(endless.any())
         if options.progress:
             options.progress(system.name(first), len(improved) / system.size)
     return Outcome(x, steps, rounds=rounds, is_unbounded=is_unbounded)
