@@ -32,6 +32,7 @@ from .grammar import (
 from .notation import parse_fgg
 from .pattern import Axis, IndexAxis, PhysicalAxis, ProductAxis, SumAxis, productAxis, unitAxis
 from .query import (
+    Distribution,
     GrammarModule,
     SumProduct,
     entropy,
@@ -66,6 +67,7 @@ __all__ = [
     "ConstantFactor",
     "ConvergenceWarning",
     "CriticalWarning",
+    "Distribution",
     "Domain",
     "Edge",
     "EdgeLabel",

@@ -170,8 +170,10 @@ DIVERGENCE_CHECK_STEPS = 16
 
 # Queries and transformations
 
-#: Up to this many examples, a backward pass for each is quicker than one second derivative for all.
-FEW_EXAMPLES = 32
+#: A walk lists up to this many terms of one rule for a cell, rather than keep the rule's partial products.
+WALKED_TERMS = 2**10
+#: A walk first has room for this many steps in each derivation, and this many terms in all. Each retry has more.
+WALK_STEPS, WALK_TERMS, WALK_GROWTH = 128, 2**16, 4
 #: A start tensor this small is made dense just to say which of its cells is zero.
 SMALL_BATCH = 2**20
 #: The search for a narrow factorization restarts this often, and looks at this many nodes. It never reads the clock.

@@ -108,3 +108,8 @@ FIT_NEGLIGIBLE = Decimal("1e-40")
 FIT_WELL_CONDITIONED = 1e-11
 #: Each group has sums of its own, so a key with more values than this, such as an identifier, is refused.
 FIT_MOST_GROUPS = 1000
+
+# Queries
+
+#: In a mean of log-weights, a mask counts as no less than minus this, so that sums of such scores cannot overflow.
+GREATEST_SCORE = 1e200

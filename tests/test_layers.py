@@ -8,7 +8,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "patterned"
 LAYERS = ["version", "errors", "limits", "thresholds", "tolerances", "util"]
-LAYERS += ["kernels", "pattern", "semiring", "contract", "tensor", "solve", "rules", "engine", "loops", "lower"]
+LAYERS += ["kernels", "pattern", "semiring", "contract", "tensor", "solve", "rules", "engine", "loops", "lower", "walk"]
 LAYERS += ["grammar", "transform", "notation", "query", "formats", "stats", "store", "cli"]
 # Convenience methods that reach down, by importing inside the function.
 REACHING_DOWN = {

@@ -8,15 +8,17 @@ from .block_system import BlockJacobian
 from .blocks import BlockProducts
 from .contraction import Contraction, PlannedRule
 from .cycle import Cycle
+from .jacobians import MaybeTensors, jacobian_vector, leaf, vector_jacobian
 from .listing import BlockInput, Listing, Output
 from .memory import SCALARS, CellStage, Memory, Rows, Shapes
+from .observing import Derived, Observing
 from .paths import ROW, End, Paths
 from .program import Program, Summary
 from .scalars import ScalarInputs, ScalarLayout, ScalarOutput
 from .schedule import Schedule
 from .stage import ComponentSize, Cost, Run, Stage
 from .sweep import ScalarSweep
-from .tensors import Constant, Label, Tensors, TensorStage, refuse_bad_weights, vector_jacobian
+from .tensors import Constant, Duals, Label, Tensors, TensorStage, refuse_bad_weights
 from .unknowns import Places, Unknowns, Vector
 
 __all__ = [
@@ -31,10 +33,14 @@ __all__ = [
     "Contraction",
     "Cost",
     "Cycle",
+    "Derived",
+    "Duals",
     "End",
     "Label",
     "Listing",
+    "MaybeTensors",
     "Memory",
+    "Observing",
     "Output",
     "Paths",
     "Places",
@@ -54,6 +60,8 @@ __all__ = [
     "Tensors",
     "Unknowns",
     "Vector",
+    "jacobian_vector",
+    "leaf",
     "refuse_bad_weights",
     "vector_jacobian",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -14,8 +15,9 @@ from torch import Tensor
 from ..contract import Plan
 from ..limits import check_memory, memory_limit
 from ..pattern import Pattern, intersect, transfer
+from .jacobians import leaf, vector_jacobian
 from .stage import Cost, Run
-from .tensors import Constant, Label, Tensors, TensorStage, refuse_bad_weights, vector_jacobian
+from .tensors import Constant, Label, Tensors, TensorStage, refuse_bad_weights
 
 # Of each step's operands and result, about this many copies are alive during the backward pass.
 _COPIES = 3
@@ -28,8 +30,29 @@ class PlannedRule(NamedTuple):
     pattern: Pattern
 
 
+class TracedStage(TensorStage):
+    """A stage that is torch operations already, so that `trace` is all it needs."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Sequence[Label]: ...
+
+    def forward(self, values: Tensors, run: Run) -> None:
+        self.trace(values, run, None)
+
+    def backward(self, values: Tensors, gradients: Tensors, run: Run, memo: None) -> None:
+        """Run again under autograd, which spares every forward pass the keeping of its partial products."""
+        wanted = [x for x in self.inputs if x not in gradients.unwanted and values[x].is_floating_point()]
+        with torch.inference_mode(False), torch.enable_grad():
+            leaves = Tensors({label: leaf(values[label]).requires_grad_(label in wanted) for label in self.inputs})
+            self.trace(leaves, run, None)
+            results, seeds = [leaves[name] for name in self.patterns], [gradients.get(name) for name in self.patterns]
+            found = vector_jacobian(results, seeds, [leaves[label] for label in wanted])
+        gradients.accumulate(zip(wanted, found, strict=True))
+
+
 @dataclass(frozen=True)
-class Contraction(TensorStage):
+class Contraction(TracedStage):
     """Nonterminals without recursion, each after those it reads."""
 
     rules: Mapping[str, Sequence[PlannedRule]]
@@ -72,19 +95,6 @@ class Contraction(TensorStage):
 
     def traces_from(self, names: Sequence[str]) -> bool:
         return set(self.inputs).issuperset(names)
-
-    def forward(self, values: Tensors, run: Run) -> None:
-        self.trace(values, run, None)
-
-    def backward(self, values: Tensors, gradients: Tensors, run: Run, memo: None) -> None:
-        """Run again under autograd, which spares every forward pass the keeping of its partial products."""
-        wanted = [x for x in self.inputs if x not in gradients.unwanted and values[x].is_floating_point()]
-        leaves = Tensors({label: values[label].detach().requires_grad_(label in wanted) for label in self.inputs})
-        with torch.enable_grad():
-            self.trace(leaves, run, None)
-            results, seeds = [leaves[name] for name in self.rules], [gradients.get(name) for name in self.rules]
-            found = vector_jacobian(results, seeds, [leaves[label] for label in wanted])
-        gradients.accumulate((label, grad) for label, grad in zip(wanted, found, strict=True) if grad is not None)
 
     def trace(self, values: Tensors, run: Run, memo: Any) -> None:
         differentiated = torch.is_grad_enabled() and any(values[label].requires_grad for label in self.inputs)

@@ -14,16 +14,15 @@ from torch import Tensor
 
 from ..errors import brief
 from ..pattern import Indices
-from ..solve import Array, Polynomials, Report, Solution, Solved, System, Terms, iterate_plainly, solve, times
+from ..solve import Array, Iterated, Polynomials, Report, Solution, Solved, System, Terms, iterate_plainly, solve, times
 from . import driver
 from .block_system import BlockJacobian, BlockSystem
 from .blocks import BlockProducts
+from .implicit import by_series, with_derivatives
 from .memory import SCALARS, Cell, CellStage, Memory
 from .stage import ComponentSize, Cost, Run
 from .unknowns import Unknowns
 
-# Each step from the solution, with the Jacobian held fixed, makes one more order of derivative exact.
-_EXACT_ORDERS = 2
 # The solvers hold about this many vectors of unknowns.
 _VECTORS = 12
 # What a cycle's Python objects take, and its index arrays for each unknown, factor and entry of the Jacobian.
@@ -108,19 +107,19 @@ class Cycle(CellStage):
             adjoint = memo.solution.propagate(self.unknowns.x.get(gradients), transposed=True)
             self.pull_back(values, gradients, run, memo.memos, adjoint)
 
-    def trace(self, values: Memory, run: Run, memo: _Memo | None) -> Any:
+    def trace(self, values: Memory, run: Run, memo: _Memo | Iterated | None) -> Any:
         apply = partial(self._traced_step, values, run)
         x = values.bank(SCALARS).new_full((len(self.unknowns.x),), run.semiring.zero)
-        if memo is None:
-            return iterate_plainly(apply, x, self.unknowns.name, run.options)[1]
-        solution = memo.solution
-        if run.native.selective:
-            for improved, _ in solution.outcome.rounds:
+        if isinstance(memo, _Memo) and run.native.selective:
+            for improved, _ in memo.solution.outcome.rounds:
                 x = x.index_put((torch.from_numpy(improved),), apply(x)[improved])
+        elif isinstance(memo, _Memo):
+            x = with_derivatives(torch.from_numpy(memo.solution.outcome.x), apply, partial(_solved, memo), run.order)
         else:
-            x = torch.from_numpy(solution.outcome.x)
-            for _ in range(_EXACT_ORDERS):
-                x = x + _Propagate.apply(solution, False, _without_value(apply(x)) - _without_value(x))
+            x, memo = iterate_plainly(apply, x, self.unknowns.name, run.options)
+            # A derivative can settle long after the value, as where a weight is 0. That of a choice never does.
+            if x.requires_grad and not _is_idempotent(run):
+                x = with_derivatives(x, apply, by_series(apply, x, run.options), run.order)
         self.unknowns.x.put_traced(values, x)
         return memo
 
@@ -155,20 +154,11 @@ class Cycle(CellStage):
         return self.unknowns.twins.get_traced(memory)
 
 
-def _without_value(x: Tensor) -> Tensor:
-    """Zero, with the derivatives of x."""
-    return torch.where(x.isfinite(), x - x.detach(), 0)
+def _solved(memo: _Memo, vector: Tensor, transposed: bool) -> Tensor:
+    with np.errstate(all="ignore"):
+        return torch.from_numpy(memo.solution.propagate(vector.numpy(), transposed))
 
 
-class _Propagate(torch.autograd.Function):
-    """(I − J)⁻¹ or its transpose as a constant linear map."""
-
-    @staticmethod
-    def forward(ctx: Any, solution: Solution, transposed: bool, vector: Tensor) -> Tensor:
-        ctx.solution, ctx.transposed = solution, transposed
-        with np.errstate(all="ignore"):
-            return torch.from_numpy(solution.propagate(vector.detach().numpy(), transposed))
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, _Propagate.apply(ctx.solution, not ctx.transposed, grads[0])
+def _is_idempotent(run: Run) -> bool:
+    one = torch.full((), run.semiring.one, dtype=run.dtype, device="cpu")
+    return bool(run.semiring.add(one, one) == one)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..solve import Solved
 from .stage import Run, Stage, Values
+from .tensors import Duals, TensorStage
 
 
 def forward(stages: Sequence[Stage[Values]], values: Values, run: Run) -> list[Any]:
@@ -18,6 +19,15 @@ def backward(
 ) -> None:
     for stage, memo in zip(reversed(stages), reversed(memos), strict=True):
         stage.backward(values, gradients, run, memo)
+
+
+def forward_duals(stages: Sequence[TensorStage], x: Duals, run: Run, memos: Sequence[Any]) -> list[Any]:
+    return [stage.forward_duals(x, run, memo) for stage, memo in zip(stages, memos, strict=True)]
+
+
+def backward_duals(stages: Sequence[TensorStage], x: Duals, gradients: Duals, run: Run, memos: Sequence[Any]) -> None:
+    for stage, memo in zip(reversed(stages), reversed(memos), strict=True):
+        stage.backward_duals(x, gradients, run, memo)
 
 
 def trace(stages: Sequence[Stage[Values]], values: Values, run: Run, memos: Sequence[Any] | None) -> list[Any]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..semiring import Semiring
 from ..solve import Solved
 from . import driver
 from .stage import Cost, Run
-from .tensors import Tensors, TensorStage
+from .tensors import Duals, Tensors, TensorStage
 
 _COMPONENTS_SHOWN = 10
 # About what the name, the pattern and the place of one input take, in a program and in its key.
@@ -80,12 +81,16 @@ class Program:
     def nbytes(self) -> int:
         return self.cost.nbytes + sum(_INPUT_BYTES + pattern.nbytes for pattern in self.patterns.values())
 
+    def after(self, stage: TensorStage) -> Program:
+        """With a first stage that makes some of the terminals."""
+        return replace(self, stages=[stage, *self.stages], components=[(), *self.components])
+
     def traces_from(self, names: Sequence[str]) -> bool:
         """Whether `trace` is as fast as `forward`, and meets all of some inputs."""
         return len(self.stages) == 1 and self.stages[0].traces_from(names)
 
     def summary(self) -> Summary:
-        cost, ways = self.cost, list(dict.fromkeys(stage.way for stage in self.stages))
+        cost, ways = self.cost, list(dict.fromkeys(stage.way for stage in compress(self.stages, self.components)))
         components = [component._asdict() for component in cost.components]
         steps = cost.levels, cost.block_calls
         return Summary(cost.cells, cost.products, *steps, cost.operations, 8 * cost.elements, components, ways)
@@ -104,6 +109,12 @@ class Program:
     def backward(self, tensors: Tensors, gradients: Tensors, run: Run, memos: Sequence[Any]) -> None:
         with np.errstate(all="ignore"):
             driver.backward(self.stages, tensors, gradients, run, memos)
+
+    def forward_duals(self, x: Duals, run: Run, memos: Sequence[Any]) -> list[Any]:
+        return driver.forward_duals(self.stages, x, run, memos)
+
+    def backward_duals(self, x: Duals, gradients: Duals, run: Run, memos: Sequence[Any]) -> None:
+        driver.backward_duals(self.stages, x, gradients, run, memos)
 
     def trace(self, tensors: Tensors, run: Run, memos: Sequence[Any] | None = None) -> list[Any]:
         return driver.trace(self.stages, tensors, run, memos)

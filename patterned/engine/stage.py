@@ -26,6 +26,8 @@ class Run(NamedTuple):
     device: torch.device
     #: The user's weights by name, each with a recursion that it feeds, if any.
     weights: Mapping[str, str | None]
+    #: How many times what `trace` computes will be differentiated.
+    order: int = 2
 
     @property
     def native(self) -> BuiltinSemiring:

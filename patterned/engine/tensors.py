@@ -12,6 +12,7 @@ from ..contract import multiple
 from ..errors import PatternedError, brief
 from ..pattern import Pattern, transfer
 from ..util import remembered
+from .jacobians import jacobian_vector, leaf, vector_jacobian
 from .stage import Run, Stage
 
 #: The name of a tensor, or the number of a constant that the compiler made.
@@ -24,9 +25,10 @@ class Tensors(dict[Label, Tensor]):
     #: Among gradients, the tensors whose gradient nobody asks for.
     unwanted: frozenset[Label] = frozenset()
 
-    def accumulate(self, gradients: Iterable[tuple[Label, Tensor]]) -> None:
+    def accumulate(self, gradients: Iterable[tuple[Label, Tensor | None]]) -> None:
         for name, gradient in gradients:
-            self[name] = self[name] + gradient if name in self else gradient
+            if gradient is not None:
+                self[name] = self[name] + gradient if name in self else gradient
 
     def with_constants(self, constants: Mapping[Label, Constant], run: Run) -> Mapping[Label, Tensor]:
         return self | {label: x.storage(run) for label, x in constants.items()} if constants else self
@@ -39,6 +41,13 @@ class Tensors(dict[Label, Tensor]):
             found = {label: x.to(values[label].device) for label, x in found.items()}
         self.accumulate([(label, found.pop(label)) for label in self.keys() & found.keys()])
         self.update(found)
+
+
+class Duals(NamedTuple):
+    """Tensors or gradients, with their derivatives in one direction of the weights. A missing tangent is zero."""
+
+    values: Tensors
+    tangents: Tensors
 
 
 class TensorStage(Stage[Tensors]):
@@ -55,6 +64,31 @@ class TensorStage(Stage[Tensors]):
     def traces_from(self, names: Sequence[str]) -> bool:
         """Whether `trace` is as fast as `forward` and meets all of some inputs, so that autograd can do the rest."""
         return False
+
+    def forward_duals(self, x: Duals, run: Run, memo: Any) -> Any:
+        """Add the tangents of the results, given the memo of `forward`. Returns a memo for `backward_duals`."""
+        with torch.inference_mode(False), torch.enable_grad():
+            operands, results = self._traced(x.values, run._replace(order=1), memo)
+            tangents = jacobian_vector(results, list(operands.values()), list(map(x.tangents.get, operands)))
+        x.tangents.accumulate(zip(self.patterns, tangents, strict=True))
+        return memo
+
+    def backward_duals(self, x: Duals, gradients: Duals, run: Run, memo: Any) -> None:
+        """`backward` on dual numbers. The tangents of the gradients are a Hessian-vector product."""
+        with torch.inference_mode(False), torch.enable_grad():
+            operands, results = self._traced(x.values, run._replace(order=2), memo)
+            seeds, seed_tangents = (list(map(own.get, self.patterns)) for own in gradients)
+            leaves = list(operands.values())
+            first = vector_jacobian(results, seeds, leaves, create_graph=True)
+            second = vector_jacobian([*first, *results], [*map(x.tangents.get, operands), *seed_tangents], leaves)
+        for total, found in zip(gradients, (first, second), strict=True):
+            total.accumulate((name, own.detach()) for name, own in zip(operands, found, strict=True) if own is not None)
+
+    def _traced(self, values: Tensors, run: Run, memo: Any) -> tuple[Tensors, list[Tensor]]:
+        """All other tensors as leaves of autograd, and the results as functions of them."""
+        operands = Tensors({name: leaf(x) for name, x in values.items() if name not in self.patterns})
+        self.trace(traced := Tensors(operands), run, memo)
+        return operands, [traced[name] for name in self.patterns]
 
     def trace_through(self, stand_in: TensorStage, values: Tensors, run: Run, memo: Any) -> None:
         """Trace a stage that computes the same, and move its results onto this one's patterns."""
@@ -97,19 +131,3 @@ def refuse_bad_weights(tensors: Tensors, labels: Iterable[Label], least: float, 
                     f"factor {brief(name)} has the negative weight {values.min().item()} and feeds the recursive "
                     f"nonterminal {brief(recursion)}; a least solution needs weights from 0 to Infinity"
                 )
-
-
-def vector_jacobian(
-    outputs: Sequence[Tensor | None],
-    vectors: Sequence[Tensor | None],
-    inputs: Sequence[Tensor | None],
-    create_graph: bool = False,
-) -> list[Tensor | None]:
-    """As `torch.autograd.grad`, but any tensor may be missing or outside the graph."""
-    pairs = zip(outputs, vectors, strict=True)
-    total = sum((x * v).sum() for x, v in pairs if x is not None and v is not None and x.requires_grad)
-    wanted = [x for x in inputs if x is not None and x.requires_grad]
-    if not isinstance(total, Tensor) or not wanted:
-        return [None] * len(inputs)
-    found = iter(torch.autograd.grad(total, wanted, create_graph=create_graph, allow_unused=True))
-    return [next(found) if x is not None and x.requires_grad else None for x in inputs]

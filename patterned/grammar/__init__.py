@@ -6,7 +6,7 @@ from .factors import ConstantFactor, Factor, FiniteFactor, IndexFactor, as_weigh
 from .fgg import FGG, FactorGraph
 from .graph import Edge, EdgeLabel, Graph, Node, NodeLabel, Skeleton, Sketch, altered, show_type
 from .hrg import HRG, HRGRule
-from .lowering import Bound, Written, bound_rules, rules_of, sizes_of, with_factors
+from .lowering import Bound, Written, bound_rules, factor_edges, node_indices, rules_of, sizes_of, with_factors
 
 __all__ = [
     "FGG",
@@ -33,7 +33,9 @@ __all__ = [
     "altered",
     "as_weights",
     "bound_rules",
+    "factor_edges",
     "is_index_factor",
+    "node_indices",
     "rules_of",
     "show_type",
     "sizes_of",

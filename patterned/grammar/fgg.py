@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..errors import PatternedError, brief
 from ..pattern import check_copy
+from ..semiring import Semiring
 from .domains import Domain, FiniteDomain
 from .factors import ConstantFactor, Factor, FiniteFactor, is_index_factor
 from .graph import Edge, EdgeLabel, Graph, LabelTables, Node, NodeLabel
@@ -117,6 +118,9 @@ class FactorGraph(Interpretation, Graph):
 
 class FGG(Interpretation, HRG):
     """A factor graph grammar: rules, with a domain for each node label and a factor for each terminal."""
+
+    #: The semiring that the weights are in, if that is known. It is the default of sum-products and queries.
+    semiring: Semiring | None = None
 
     def __init__(self, start: EdgeLabel | str | None = None) -> None:
         super().__init__(start)

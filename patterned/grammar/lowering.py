@@ -9,12 +9,12 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ..errors import PatternedError, brief
-from ..rules import Reference, Rule, RuleSet, Tables
+from ..rules import Index, Reference, Rule, RuleSet, Tables
 from ..tensor import PatternedTensor
 from .domains import Domain
 from .factors import Factor, IndexFactor
 from .fgg import FGG
-from .graph import EdgeLabel, Skeleton
+from .graph import Edge, EdgeLabel, Graph, Node, Skeleton
 from .hrg import HRG
 
 # Every call compares these. A graph keeps its skeleton until it changes, so they are mostly the very same objects.
@@ -84,15 +84,31 @@ def sizes_of(fgg: FGG, rules: RuleSet) -> dict[str, int]:
         raise PatternedError(f"node label {brief(error.args[0])} has no domain") from None
 
 
-def bound_rules(fgg: FGG) -> Bound:
-    """The grammar as `evaluate` takes it, with index expressions wherever they are still known."""
+def bound_rules(fgg: FGG, spelt_out: bool = False) -> Bound:
+    """The grammar as `evaluate` takes it, with index expressions wherever they are still known, unless `spelt_out`."""
     if not isinstance(fgg, FGG):
         raise PatternedError(f"a sum-product needs an FGG, not a {type(fgg).__name__}")
     rules, written = rules_of(fgg), fgg.compiled.written
-    if written is not None and written.stands_for(fgg):
+    if written is not None and not spelt_out and written.stands_for(fgg):
         weights = {name: factor.weights for name, factor in fgg.factors.items() if name not in written.recipes}
         return Bound(written.rules, weights, written.sizes, written.tables)
     return Bound(rules, {name: factor.weights for name, factor in fgg.factors.items()}, sizes_of(fgg, rules), {})
+
+
+def factor_edges(rule: Rule, graph: Graph) -> list[Edge]:
+    """The edge for each factor of a bound rule. The graph's other edges spell out indices and conditions."""
+    names = {name for name, _ in rule.factors}
+    return [edge for edge in graph.edges() if edge.label.name in names]
+
+
+def node_indices(rule: Rule, graph: Graph) -> dict[Node, Index]:
+    """The index that each node stands for. In the graph of a text, a variable's node has its name."""
+    if len(graph.nodes()) == len(rule.variables) and not rule.names:
+        return {node: number for number, node in enumerate(graph.nodes())}
+    found: dict[Node, Index] = dict(zip(graph.ext, rule.lhs.indices, strict=True))
+    for edge, factor in zip(factor_edges(rule, graph), rule.factors, strict=True):
+        found.update(zip(edge.nodes, factor.indices, strict=True))
+    return {node: found[node] if node in found else rule.names.index(str(node.id)) for node in graph.nodes()}
 
 
 def with_factors(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import thresholds, tolerances
+from .heap import remove_top, sift_up
 from .sums import AHEAD, Cycles, Sums, product
 from .tiers import Floats, Ints, Kernel, ints, prefetch
 
@@ -147,11 +148,11 @@ def _best_first(run: Pass, first: int, stop: int) -> bool:
     for cell in range(first, stop):
         room.offers[cell] = _pick(run, cell)
         if room.offers[cell] > -math.inf:
-            _sift_up(room, size, room.offers[cell], cell)
+            sift_up(room, size, room.offers[cell], cell)
             size += 1
     while size:
         cell, size = room.queue[0], size - 1
-        _remove_top(room, size)
+        remove_top(room, size)
         if values[cell] > -math.inf:
             continue
         values[cell], run.picks.order[done] = room.offers[cell], cell
@@ -164,7 +165,7 @@ def _best_first(run: Pass, first: int, stop: int) -> bool:
                 if values[reader] > -math.inf:
                     return False
                 room.offers[reader], run.picks.terms[reader] = offer, readers.terms[place]
-                _sift_up(room, size, offer, reader)
+                sift_up(room, size, offer, reader)
                 prefetch(readers.terms, readers.starts[reader])
                 prefetch(readers.cells, readers.starts[reader])
                 size += 1
@@ -178,24 +179,6 @@ def _best_first(run: Pass, first: int, stop: int) -> bool:
 def _prefetch_readers(run: Pass, cell: int) -> None:
     for place in range(run.readers.starts[cell], run.readers.starts[cell + 1]):
         prefetch(run.values, run.sums.factors[run.sums.starts[run.readers.terms[place] + 1] - 1])
-
-
-def _sift_up(heap: Room, hole: int, key: float, cell: int) -> None:
-    while hole and heap.keys[(hole - 1) // 2] < key:
-        parent = (hole - 1) // 2
-        heap.keys[hole], heap.queue[hole], hole = heap.keys[parent], heap.queue[parent], parent
-    heap.keys[hole], heap.queue[hole] = key, cell
-
-
-def _remove_top(heap: Room, size: int) -> None:
-    """The hole sinks to the bottom, with no branch to guess, and the last entry rises from there."""
-    hole = 0
-    while 2 * hole + 2 < size:
-        child = 2 * hole + 1 + (heap.keys[2 * hole + 2] > heap.keys[2 * hole + 1])
-        heap.keys[hole], heap.queue[hole], hole = heap.keys[child], heap.queue[child], child
-    if 2 * hole + 1 < size:
-        heap.keys[hole], heap.queue[hole], hole = heap.keys[size - 1], heap.queue[size - 1], size - 1
-    _sift_up(heap, hole, heap.keys[size], heap.queue[size])
 
 
 def _correct_labels(run: Pass, first: int, stop: int, band: float) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 
-from ..rules import Affine, variables_in
+from ..rules import Affine, coefficient, variables_in
 from .clears import with_clears
 from .nest import Array, Band, Loop, Node, Phase, Tasks, statements_in, walk
 from .phases import Ordered
-from .statements import Statement, coefficient
+from .statements import Statement
 from .support import Supports
 
 

@@ -92,7 +92,7 @@ class Blocks(StatementCode):
 
         def is_too_small(lanes: Lanes, place: Value, scale: Value) -> Value:
             small = shortfall(lanes, scale) > math.log(1 / tolerances.LEAST_BLOCK_SUM, 4)
-            return small & self.gradient(lanes).compare("ne", 0)
+            return small & self.gradient(lanes).is_nonzero()
 
         def cell(lanes: Lanes, place: Value, scale: Value) -> None:
             weight = self.gradient(lanes)
@@ -286,7 +286,8 @@ class Blocks(StatementCode):
         return rows, depth, columns
 
     def _buffer(self, name: str) -> Buffer:
-        return self.code.buffer(("scratch", self._key, name))
+        is_matrix = {**SCRATCH, **BACKWARD_SCRATCH}[name][0] is not None
+        return (self.code.numbers if is_matrix else self.code.buffer)(("scratch", self._key, name))
 
     def _stride(self, name: str) -> Value:
         return self.code.argument(("scratch stride", self._key, name))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import count
 from typing import TypeAlias
 
@@ -16,14 +17,31 @@ LANES = 4
 Number: TypeAlias = "Value | int | float"
 
 
+def tangent_key(key: Hashable) -> Hashable:
+    return "tangent", key
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A register or a constant. Python's numbers and single lanes are widened to match what they meet."""
+    """A register or a constant. Python's numbers and single lanes are widened to match what they meet.
+
+    With a `tangent` it is a dual number, so whatever writes the code of a function also writes that of its derivative.
+    """
 
     code: Function
     scalar: str
     lanes: int
     text: str
+    tangent: Value | None = None
+
+    @property
+    def plain(self) -> Value:
+        return self if self.tangent is None else replace(self, tangent=None)
+
+    @property
+    def slope(self) -> Value:
+        """The tangent, or zero."""
+        return self.tangent or self.code.constant(0, self.scalar, self.lanes)
 
     @property
     def type(self) -> str:
@@ -33,16 +51,22 @@ class Value:
         return f"{self.type} {self.text}"
 
     def __add__(self, other: Number) -> Value:
-        return self.binary("add", other)
+        a, b = self.matched(other)
+        return a.binary("add", b).with_tangent(a.tangent, b.tangent)
 
     def __sub__(self, other: Number) -> Value:
-        return self.binary("sub", other)
+        a, b = self.matched(other)
+        return a.binary("sub", b).with_tangent(a.tangent, b.tangent and b.tangent * -1)
 
     def __mul__(self, other: Number) -> Value:
-        return self.binary("mul", other)
+        return self.product(other, lambda a, b: a.binary("mul", b))
 
     def __truediv__(self, other: Number) -> Value:
-        return self.binary("div", other)
+        a, b = self.matched(other)
+        quotient = a.binary("div", b)
+        return quotient.with_tangent(
+            a.tangent and a.tangent / b.plain, b.tangent and b.tangent * quotient / b.plain * -1
+        )
 
     def __and__(self, other: Number) -> Value:
         return self.binary("and", other)
@@ -62,7 +86,19 @@ class Value:
     def __le__(self, other: Number) -> Value:
         return self.compare("le", other)
 
+    def with_tangent(self, *terms: Value | None) -> Value:
+        """The tangent is the sum of some terms, among which None is zero."""
+        present = [term for term in terms if term is not None]
+        return replace(self, tangent=reduce(Value.__add__, present).widened(self.lanes)) if present else self
+
+    def product(self, other: Number, multiply: Callable[[Value, Value], Value]) -> Value:
+        """The product rule, over some way to multiply plain numbers."""
+        a, b = self.matched(other)
+        terms = a.tangent and multiply(a.tangent, b.plain), b.tangent and multiply(a.plain, b.tangent)
+        return multiply(a.plain, b.plain).with_tangent(*terms)
+
     def binary(self, operation: str, other: Number) -> Value:
+        """It drops tangents, as comparisons and casts do."""
         a, b = self.matched(other)
         return a.like(f"{'f' * (a.scalar == FLOAT)}{operation} {a}, {b.text}")
 
@@ -77,7 +113,12 @@ class Value:
 
     def where(self, condition: Value, otherwise: Number) -> Value:
         a, b = self.widened(condition.lanes).matched(otherwise)
-        return a.like(f"select {condition.widened(a.lanes)}, {a}, {b}")
+        chosen = a.like(f"select {condition.widened(a.lanes)}, {a}, {b}")
+        return chosen.with_tangent((a.tangent or b.tangent) and a.slope.where(condition, b.slope))
+
+    def is_nonzero(self) -> Value:
+        """Whether the number or its tangent is."""
+        return self.compare("ne", 0) if self.tangent is None else self.compare("ne", 0) | self.tangent.is_nonzero()
 
     def at_least(self, other: Number) -> Value:
         """The greater of the two, or `other` if this is NaN."""
@@ -90,7 +131,9 @@ class Value:
         """In one rounding, where the processor can."""
         a, b, c = self.matched(factor, term)
         name = self.code.module.intrinsic("fmuladd", a, 3)
-        return a.like(f"call {a.type} {name}({a}, {b}, {c})")
+        return a.like(f"call {a.type} {name}({a}, {b}, {c})").with_tangent(
+            a.tangent and a.tangent * b.plain, b.tangent and a.plain * b.tangent, c.tangent
+        )
 
     def cast(self, operation: str, scalar: str) -> Value:
         return self.code.compute(
@@ -102,12 +145,16 @@ class Value:
         return self.cast("bitcast", INT if self.scalar == FLOAT else FLOAT)
 
     def lane(self, number: int) -> Value:
-        return self if self.lanes == 1 else self.code.compute(self.scalar, 1, f"extractelement {self}, i32 {number}")
+        if self.lanes == 1:
+            return self
+        value = self.code.compute(self.scalar, 1, f"extractelement {self}, i32 {number}")
+        return value.with_tangent(self.tangent and self.tangent.lane(number))
 
     def swapped(self, distance: int) -> Value:
         """Each lane exchanged with the one whose number differs in the bit `distance`."""
         picks = ", ".join(f"i32 {number ^ distance}" for number in range(self.lanes))
-        return self.like(f"shufflevector {self}, {self}, <{self.lanes} x i32> <{picks}>")
+        value = self.like(f"shufflevector {self}, {self}, <{self.lanes} x i32> <{picks}>")
+        return value.with_tangent(self.tangent and self.tangent.swapped(distance))
 
     def any(self) -> Value:
         if self.lanes == 1:
@@ -132,41 +179,51 @@ class Buffer:
     address: Value
     scalar: str
     tag: str
+    #: Where the tangents of its numbers are.
+    tangent: Buffer | None = None
 
     def moved(self, offset: Number) -> Buffer:
         if not isinstance(offset, Value):
             return self.moved(self.address.code.constant(offset, INT)) if offset else self
-        return Buffer(
-            self.address.like(f"getelementptr {self.scalar}, {self.address}, {offset}"), self.scalar, self.tag
-        )
+        address = self.address.like(f"getelementptr {self.scalar}, {self.address}, {offset}")
+        return Buffer(address, self.scalar, self.tag, self.tangent and self.tangent.moved(offset))
 
     def load(self, offset: Number, lanes: int = 1) -> Value:
         code = self.address.code
         kind = Value(code, self.scalar, lanes, "").type
-        return code.compute(self.scalar, lanes, f"load {kind}, {self.moved(offset).address}, align 1{self.tag}")
+        value = code.compute(self.scalar, lanes, f"load {kind}, {self.moved(offset).address}, align 1{self.tag}")
+        return value if self.tangent is None else value.with_tangent(self.tangent.load(offset, lanes))
 
     def store(self, offset: Number, value: Value) -> None:
         self.address.code.emit(f"store {value}, {self.moved(offset).address}, align 1{self.tag}")
+        if self.tangent is not None:
+            self.tangent.store(offset, value.slope)
 
 
 class Variable:
-    """A local that can be assigned. LLVM keeps it in a register."""
+    """A local that can be assigned. LLVM keeps it in a register, and drops a tangent that nothing reads."""
 
     def __init__(self, initial: Value) -> None:
-        self._like, self._slot = initial, initial.code.at_entry("ptr", f"alloca {initial.type}")
+        code, self._like = initial.code, initial
+        count = 2 if code.module.is_dual and initial.scalar == FLOAT else 1
+        self._slots = [code.at_entry("ptr", f"alloca {initial.type}") for _ in range(count)]
         self.set(initial)
 
     def get(self) -> Value:
-        return self._like.like(f"load {self._like.type}, {self._slot}")
+        value, *tangent = (self._like.like(f"load {self._like.type}, {slot}") for slot in self._slots)
+        return value.with_tangent(*tangent)
 
     def set(self, value: Value) -> None:
-        self._like.code.emit(f"store {value.widened(self._like.lanes)}, {self._slot}")
+        for slot, part in zip(self._slots, (value.plain, value.slope), strict=False):
+            self._like.code.emit(f"store {part.widened(self._like.lanes)}, {slot}")
 
 
 class Module:
     """Some functions. Those that a caller can reach read their arguments from one table, whose slots are `keys`."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_dual: bool = False) -> None:
+        #: Whether its floats have tangents.
+        self.is_dual = is_dual
         self.keys: dict[Hashable, int] = {}
         self.functions: dict[str, Function] = {}
         self._declarations: dict[str, None] = {}
@@ -226,7 +283,7 @@ class Function:
         whole = Value(self, values[0].scalar, len(values), "poison")
         for number, value in enumerate(values):
             whole = whole.like(f"insertelement {whole}, {value}, i32 {number}")
-        return whole
+        return whole.with_tangent(self.vector([x.slope for x in values])) if any(x.tangent for x in values) else whole
 
     def argument(self, key: Hashable, scalar: str = INT) -> Value:
         if key not in self._arguments:
@@ -237,6 +294,10 @@ class Function:
 
     def buffer(self, key: Hashable, scalar: str = FLOAT) -> Buffer:
         return Buffer(self.argument(key, "ptr"), scalar, self.module.tag(key))
+
+    def numbers(self, key: Hashable) -> Buffer:
+        """A buffer whose contents depend on the weights. In a dual module, their tangents are at `tangent_key`."""
+        return replace(self.buffer(key), tangent=self.buffer(tangent_key(key)) if self.module.is_dual else None)
 
     def call(self, name: str, *arguments: Value) -> None:
         self.emit(f"call void @{name}({', '.join(map(str, arguments))})")

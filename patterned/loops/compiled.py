@@ -47,16 +47,16 @@ class Compiled:
         self.nest, self.task_lists = nest, task_lists(nest)
         self.statements = [statements_in(phase.body) for phase in nest.phases]
         self.products = [matrix_products(nest, phase) for phase in nest.phases]
-        self._kernels: dict[tuple[Numbers, bool], Kernel] = {}
+        self._kernels: dict[tuple[Numbers, bool, bool], Kernel] = {}
 
     @cached_property
     def nbytes(self) -> int:
         return _STATEMENT_BYTES * sum(map(len, self.statements))
 
-    def kernel(self, numbers: Numbers, backward: bool) -> Kernel:
-        if (numbers, backward) not in self._kernels:
-            self._kernels[numbers, backward] = Kernel(write(self.nest, numbers, backward))
-        return self._kernels[numbers, backward]
+    def kernel(self, numbers: Numbers, backward: bool, is_dual: bool) -> Kernel:
+        if (key := (numbers, backward, is_dual)) not in self._kernels:
+            self._kernels[key] = Kernel(write(self.nest, *key))
+        return self._kernels[key]
 
 
 @remembered

@@ -57,3 +57,15 @@ def from_planes(planes: Sequence[Tensor], semiring: BuiltinSemiring) -> Tensor:
     if len(planes) == 2:
         return planes[0].log().add_(planes[1], alpha=EXPONENT_UNIT)
     return planes[0] if semiring.logarithmic or semiring.is_real else planes[0] == 0
+
+
+def to_tangent_plane(tangent: Tensor | None, planes: Sequence[Tensor]) -> Tensor:
+    """The tangent of the first of some planes, given that of their tensor. A mantissa is an exponential."""
+    (plane,) = borrow([planes[0].numel()], zeroed=tangent is None)
+    if tangent is not None:
+        plane.view(tangent.shape).copy_(tangent)
+    return plane.mul_(planes[0]) if len(planes) == 2 else plane
+
+
+def from_tangent_plane(tangent: Tensor, planes: Sequence[Tensor]) -> Tensor:
+    return tangent / planes[0] if len(planes) == 2 else tangent

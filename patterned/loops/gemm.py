@@ -24,8 +24,12 @@ def multiply(out: Matrix, left: Matrix, right: Matrix, shape: tuple[Value, Value
     code = out.row.code
     if "gemm" not in code.module.functions:
         _write(code.module)
-    addresses = (x.buffer.address for x in (out, left, right))
-    code.call("gemm", *addresses, out.row, left.row, left.column, right.row, *shape, code.constant(adds, FLAG))
+    strides, (c, a, b) = (out.row, left.row, left.column, right.row), (x.buffer for x in (out, left, right))
+    products = [(c, a, b, adds)]
+    if c.tangent and a.tangent and b.tangent:
+        products += (c.tangent, a.tangent, b, adds), (c.tangent, a, b.tangent, True)
+    for c, a, b, keeps in products:
+        code.call("gemm", c.address, a.address, b.address, *strides, *shape, code.constant(keeps, FLAG))
 
 
 def _write(module: Module) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from ..rules import Affine, Atom, Condition, Lookup, as_affine, lookups_in, variables_in
+from ..rules import Affine, Atom, Condition, Lookup, as_affine, coefficient, lookups_in, variables_in
 from .code import BYTE, INT, LANES, Buffer, Function, Value, Variable
 from .nest import Nest
 from .ranges import Range, step_along
-from .statements import Access, coefficient
+from .statements import Access
 
 _RELATIONS = {">=": "ge", "==": "eq", "!=": "ne"}
 _FLAGS_AT_ONCE = 32

@@ -7,8 +7,8 @@ from itertools import permutations
 from math import prod
 from typing import NamedTuple
 
-from ..rules import variables_in
-from .statements import Access, Statement, looked_up_with
+from ..rules import looked_up_with, variables_in
+from .statements import Access, Statement
 
 
 class MatrixProduct(NamedTuple):

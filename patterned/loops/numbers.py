@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from .code import FLOAT, INT, Function, Module, Value
+from .code import FLOAT, INT, Buffer, Function, Module, Value
 
 #: One value for each plane of an array.
 Element = tuple[Value, ...]
@@ -41,6 +41,11 @@ class Numbers(ABC):
         """The same number, as it is stored."""
         return x
 
+    def planes(self, code: Function, array: str) -> list[Buffer]:
+        """Only the first can have tangents, since an exponent is a step function."""
+        first, *others = (("plane", array, plane) for plane in range(len(self.zero)))
+        return [code.numbers(first), *map(code.buffer, others)]
+
     def constant(self, code: Function, planes: Sequence[float], lanes: int = 1) -> Element:
         return tuple(code.constant(value, FLOAT, lanes) for value in planes)
 
@@ -63,8 +68,7 @@ class Reals(Numbers):
     zero, one = (0.0,), (1.0,)
 
     def times(self, a: Element, b: Element) -> Element:
-        product = a[0] * b[0]
-        return (product.where(a[0].compare("ne", 0) & b[0].compare("ne", 0), 0) if self.careful else product,)
+        return (a[0].product(b[0], _unless_zero) if self.careful else a[0] * b[0],)
 
     def plus(self, total: Element, term: Element) -> Element:
         return (total[0] + term[0],)
@@ -110,7 +114,8 @@ class Extended(Numbers):
     def tidied(self, x: Element) -> Element:
         bits = x[0].bits()
         carried = (bits.binary("lshr", _FRACTION_BITS) | _bits_of(_HALVES)).bits() - (_HALVES + _HALF_BIAS)
-        return (bits & 2**_FRACTION_BITS - 1 | _bits_of(1.0)).bits(), x[1] + carried
+        mantissa = (bits & 2**_FRACTION_BITS - 1 | _bits_of(1.0)).bits()
+        return mantissa.with_tangent(x[0].tangent and x[0].tangent * power(carried * -1)), x[1] + carried
 
 
 def power(exponent: Value) -> Value:
@@ -143,6 +148,10 @@ def _split(log: Value) -> Element:
     for degree in reversed(range(_EXP_DEGREE)):
         mantissa = mantissa.times_plus(rest, 1 / math.factorial(degree))
     return Extended().tidied((mantissa, exponent))
+
+
+def _unless_zero(a: Value, b: Value) -> Value:
+    return (a * b).where(a.compare("ne", 0) & b.compare("ne", 0), 0)
 
 
 def _bits_of(number: float) -> int:

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .. import thresholds
-from ..rules import Affine, Condition, variables_in
+from ..rules import Affine, Condition, coefficient, looked_up_with, variables_in
 from .nest import Array
 from .polyhedra import pruned
-from .statements import Access, Statement, coefficient, looked_up_with
+from .statements import Access, Statement
 
 
 class Range(NamedTuple):

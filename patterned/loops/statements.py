@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..rules import Affine, Condition, Index, Lookup, Rule, RuleSet, as_affine, lookups_in, show_index, variables_in
+from ..rules import (
+    Affine,
+    Condition,
+    Index,
+    Lookup,
+    Rule,
+    RuleSet,
+    as_affine,
+    lookups_in,
+    show_index,
+    solve_for,
+    variables_in,
+)
 from .polyhedra import has_lookup
 
 #: The deepest nest that can be shown. The variable of the loop at depth d is −1 − d.
@@ -84,24 +96,6 @@ class Statement(NamedTuple):
 
     def bounded(self, bounds: Iterable[Affine]) -> Statement:
         return self._replace(bounds=tuple(dict.fromkeys([*self.bounds, *bounds])))
-
-
-def solve_for(difference: Affine, variables: Sequence[int]) -> tuple[int, Affine] | None:
-    """One of some variables, and its value where an expression is 0, if that needs no division."""
-    hidden = looked_up_with([difference])
-    for atom, times in difference.terms:
-        if isinstance(atom, int) and atom in variables and abs(times) == 1 and atom not in hidden:
-            return atom, Affine.of(atom).plus(difference, -times)
-    return None
-
-
-def looked_up_with(expressions: Iterable[Affine]) -> tuple[int, ...]:
-    """The variables that stand inside look-ups."""
-    return variables_in(map(Affine.of, lookups_in(expressions)))
-
-
-def coefficient(expression: Affine, variable: int) -> int:
-    return dict(expression.terms).get(variable, 0)
 
 
 def at(expression: Affine, indices: Sequence[Affine]) -> Affine:

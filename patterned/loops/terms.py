@@ -23,7 +23,7 @@ class StatementCode:
         self.scope, self.out = scope.reading(self.expressions), scope.nest.arrays[statement.out.array]
 
     def planes(self, access: Access) -> list[Buffer]:
-        return [self.code.buffer(("plane", access.array, plane)) for plane in range(len(self.numbers.zero))]
+        return self.numbers.planes(self.code, access.array)
 
     def load(self, lanes: Lanes, access: Access) -> Element:
         return lanes.load(access, self.planes(access))
@@ -46,7 +46,7 @@ class StatementCode:
         lanes.update(access, [self._gradients(access)], [amount], _REALS.plus)
 
     def _gradients(self, access: Access) -> Buffer:
-        return self.code.buffer(("gradient", access.array))
+        return self.code.numbers(("gradient", access.array))
 
 
 class Terms(StatementCode):

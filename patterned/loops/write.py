@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..rules import Affine, Lookup
+from ..rules import Affine, Lookup, coefficient
 from .blocks import Blocks
 from .code import FLOAT, INT, LANES, Function, Module, Value, Variable
 from .lanes import Scope
@@ -12,13 +12,13 @@ from .matrices import MatrixProduct, as_matrix_product
 from .nest import EXAMPLE, FIRST, STOP, Clear, Loop, Nest, Node, Phase, Tasks, statements_in, walk
 from .numbers import Numbers, Reals
 from .polyhedra import Polyhedron, pruned
-from .statements import Statement, coefficient
+from .statements import Statement
 from .terms import Terms
 
 
-def write(nest: Nest, numbers: Numbers, backward: bool) -> Module:
+def write(nest: Nest, numbers: Numbers, backward: bool, is_dual: bool = False) -> Module:
     """The function of phase n is called `phase{n}`. The backward ones must run in the opposite order."""
-    module = Module()
+    module = Module(is_dual)
     for number, phase in enumerate(nest.phases):
         _Writer(Function(module, f"phase{number}"), nest, phase, numbers, backward).write()
     return module
@@ -120,8 +120,8 @@ class _Writer:
             start = example * code.argument(("example size", clear.array)) - origin
             for low, high, lanes in (begin, begin + whole, LANES), (begin + whole, end, 1):
                 with code.count(start + low, start + high - 1, lanes) as place:
-                    for plane, value in enumerate(self._numbers.zero):
-                        code.buffer(("plane", clear.array, plane)).store(place, code.constant(value, FLOAT, lanes))
+                    for plane, value in zip(self._numbers.planes(code, clear.array), self._numbers.zero, strict=True):
+                        plane.store(place, code.constant(value, FLOAT, lanes))
 
     def _uncleared(self, clear: Clear, scope: Scope) -> tuple[Value, Value]:
         """The range of each example's elements that is to be cleared now."""

@@ -11,15 +11,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..contract import Equation
+from ..engine import Derived
 from ..rules import Affine, Reference, Rule, RuleSet, variables_in
 from ..util import FreshNames
-
-
-class Derived(NamedTuple):
-    """A factor that is an einsum of others."""
-
-    operands: tuple[str, ...]
-    equation: Equation
 
 
 class Absorbed(NamedTuple):

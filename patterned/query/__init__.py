@@ -1,15 +1,18 @@
 """`evaluate`, the one way to run rules, and its clients: sum-products, modules and queries."""
 
-from .decode import sample, viterbi
+from .derivations import Derivations
+from .distribution import Distribution
 from .evaluation import Evaluation, evaluate, prepare
-from .expectations import entropy, expected_counts, marginals
 from .explain import explain
+from .functions import entropy, expected_counts, marginals, sample, viterbi
 from .inference import Inference, TableModel
 from .linear import solve_linear
 from .module import GrammarModule
 from .sum_product import SumProduct, labels_in_order, sum_product, sum_products
 
 __all__ = [
+    "Derivations",
+    "Distribution",
     "Evaluation",
     "GrammarModule",
     "Inference",

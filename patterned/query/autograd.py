@@ -1,96 +1,201 @@
-"""A program as an autograd function, from its inputs' storage to its targets'."""
+"""A call as a node of torch's graph, in reverse and forward mode and under `torch.func`.
+
+Every derivative of a call is F⁽ᵏ⁾[v₁, …, vₖ], or the gradient of s · F⁽ᵏ⁾[v₁, …, vₖ]. Both are linear in the seeds s
+and in each direction v, so their own derivatives are of those two kinds again, and one function serves all orders.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import compress
-from operator import not_
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain, compress, islice
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.autograd import forward_ad
 
-from ..engine import Tensors, vector_jacobian
-from ..semiring import is_native
-
-if TYPE_CHECKING:
-    from .evaluation import Evaluation
-
-MaybeTensors = Sequence[Tensor | None]
+from ..engine import Tensors
+from .call import Call, Solved, Vector
+from .tickets import redeem, ticket_for
 
 
-class _Computed(NamedTuple):
-    """What a forward pass leaves for the backward pass. It holds no input, since autograd must watch over those."""
+class Point(NamedTuple):
+    """A call that has been solved for some inputs."""
 
-    evaluation: Evaluation
-    #: The results of the stages.
-    results: dict[Any, Tensor]
-    memos: Sequence[Any]
-    needs: Sequence[bool]
+    call: Call
+    ticket: Tensor
+    storage: Sequence[Tensor]
 
-    def gradients(self, seeds: MaybeTensors, storage: Sequence[Tensor]) -> list[Tensor | None]:
-        """Each input's gradient, on that input's own pattern."""
-        evaluation, names = self.evaluation, self.evaluation.names
-        if is_native(evaluation.settings.semiring):
-            tensors = evaluation.named(storage)
-            tensors.update(self.results)
-            gradients = Tensors()
-            gradients.accumulate((name, x) for name, x in zip(evaluation.targets, seeds, strict=True) if x is not None)
-            gradients.unwanted = frozenset(compress(names, map(not_, self.needs)))
-            evaluation.program.backward(tensors, gradients, evaluation.settings, self.memos)
-            found: MaybeTensors = list(map(gradients.get, names))
-        else:
-            found = self.traced_gradients(seeds, list(map(_leaf, storage)), create_graph=False)
-        return [
-            None if not needed else torch.zeros_like(x) if gradient is None else gradient
-            for needed, x, gradient in zip(self.needs, storage, found, strict=True)
-        ]
+    def derivative(self, seeds: Vector | None, directions: Sequence[Vector], wanted: Sequence[int]) -> Vector:
+        """`Call.derivative`, linked to the inputs, the seeds and the directions."""
+        if not wanted or (seeds is not None and not seeds) or not all(directions):
+            return {}
+        if not torch.is_grad_enabled() and not is_transformed():
+            return dict(zip(wanted, self.compute(seeds, directions, wanted), strict=True))
+        vectors = [*directions] if seeds is None else [seeds, *directions]
+        question = _Question(self.call, seeds is not None, list(map(list, vectors)), wanted)
+        found = _Derivative.apply(question, self.ticket, *self.storage, *chain(*(x.values() for x in vectors)))
+        return dict(zip(wanted, found, strict=True))
 
-    def traced_gradients(self, seeds: MaybeTensors, leaves: Sequence[Tensor], create_graph: bool) -> MaybeTensors:
-        """The same by autograd, from a second run that reuses this one's solutions."""
-        evaluation, tensors = self.evaluation, self.evaluation.named(leaves)
-        with torch.enable_grad():
-            memos = self.memos if is_native(evaluation.settings.semiring) else None
-            evaluation.program.trace(tensors, evaluation.settings, memos)
-            return vector_jacobian(evaluation.outputs(tensors), seeds, leaves, create_graph)
+    def compute(self, seeds: Vector | None, directions: Sequence[Vector], wanted: Sequence[int]) -> list[Tensor]:
+        solved = redeem(self.ticket) or self.call.solve(self.storage)
+        return self.call.derivative(solved, self.storage, seeds, directions, wanted)
 
 
-class Differentiable(torch.autograd.Function):
+def is_transformed() -> bool:
+    """Whether tensors may carry tangents, or be the wrappers of `torch.func`."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def solve(call: Call, storage: Sequence[Tensor], report: Callable[[Solved], None]) -> tuple[Point, list[Tensor]]:
+    """The targets' storage, linked to the inputs. `report` sees each forward pass."""
+    node = _TransformableValue if torch._C._are_functorch_transforms_active() else _Value
+    ticket, *outputs = node.apply(_Request(call, report), *storage)
+    return Point(call, ticket, storage), outputs
+
+
+@dataclass(frozen=True)
+class _Request:
+    call: Call
+    report: Callable[[Solved], None]
+
+
+class _Value(torch.autograd.Function):
+    """Gives a ticket, and then the targets."""
+
     @staticmethod
-    def forward(ctx: Any, call: Evaluation, *storage: Tensor) -> tuple[Tensor, ...]:
-        tensors, memos = call.compute(storage, traced=not is_native(call.settings.semiring))
-        results = {name: tensors[name] for stage in call.program.stages for name in stage.patterns}
-        ctx.computed = _Computed(call, results, memos, ctx.needs_input_grad[1:])
-        ctx.save_for_backward(*storage)
-        ctx.set_materialize_grads(False)
-        return tuple(call.outputs(tensors))
+    def forward(ctx: Any, request: _Request, *storage: Tensor) -> tuple[Tensor, ...]:
+        outputs = _TransformableValue.forward(request, *storage)
+        _TransformableValue.setup_context(ctx, (request, *storage), outputs)
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            return None, *_Gradient.apply(ctx.computed, *seeds, *ctx.saved_tensors)
-        return None, *ctx.computed.gradients(seeds, ctx.saved_tensors)
-
-
-class _Gradient(torch.autograd.Function):
-    """The backward pass as a function of the seeds and the weights."""
+        ticket, *storage = ctx.saved_tensors
+        wanted = list(compress(numbers := range(len(storage)), ctx.needs_input_grad[1:]))
+        return None, *map(Point(ctx.call, ticket, storage).derivative(_vector(seeds[1:]), [], wanted).get, numbers)
 
     @staticmethod
-    def forward(ctx: Any, computed: _Computed, *tensors: Any) -> tuple[Tensor | None, ...]:
-        ctx.computed, count = computed, len(computed.evaluation.targets)
-        ctx.save_for_backward(*tensors)
-        return tuple(x if x is None else x.clone() for x in computed.gradients(tensors[:count], tensors[count:]))
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        (ticket, *storage), wanted = ctx.saved_tensors, range(len(ctx.call.targets))
+        return None, *map(
+            Point(ctx.call, ticket, storage).derivative(None, [_vector(tangents[1:])], wanted).get, wanted
+        )
+
+
+class _TransformableValue(_Value):
+    """The same in the form that `torch.func` needs, which costs each call a look at the signature."""
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, *directions: Tensor | None) -> tuple[Tensor | None, ...]:
-        leaves: list[Any] = [x if x is None else _leaf(x) for x in ctx.saved_tensors]
-        count = len(ctx.computed.evaluation.targets)
-        first = ctx.computed.traced_gradients(leaves[:count], leaves[count:], create_graph=True)
-        with torch.enable_grad():
-            return None, *vector_jacobian(first, directions, leaves)
+    def forward(request: _Request, *storage: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+        request.report(solved := request.call.solve(storage))
+        return ticket_for(solved), *request.call.outputs(solved)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        ctx.call = inputs[0].call
+        _save(ctx, output[0], *inputs[1:])
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> Any:
+        return _one_by_one(_TransformableValue.apply, info.batch_size, in_dims, arguments)
 
 
-def _leaf(x: Tensor) -> Tensor:
-    return x.detach().requires_grad_(x.is_floating_point())
+@dataclass(frozen=True)
+class _Question:
+    """Which derivative is asked for. Its tensors are a ticket, the inputs, any seeds, and the directions."""
+
+    call: Call
+    has_seeds: bool
+    #: The numbers that the seeds and each direction have tensors for.
+    vectors: Sequence[Sequence[int]]
+    wanted: Sequence[int]
+
+    def split(self, tensors: Sequence[Any]) -> tuple[Point, list[dict[int, Any]]]:
+        rest = iter(tensors)
+        point = Point(self.call, next(rest), list(islice(rest, len(self.call.names))))
+        return point, [{number: next(rest) for number in numbers} for numbers in self.vectors]
+
+    def parts(self, vectors: Sequence[Vector]) -> tuple[Vector | None, list[Vector]]:
+        """The seeds and the directions."""
+        return vectors[0] if self.has_seeds else None, list(vectors[self.has_seeds :])
+
+
+class _Derivative(torch.autograd.Function):
+    @staticmethod
+    def forward(question: _Question, *tensors: Tensor) -> tuple[Tensor, ...]:
+        point, vectors = question.split(tensors)
+        found = point.compute(*question.parts(vectors), question.wanted)
+        return tuple([x.clone() for x in found] if question.has_seeds else found)  # gradients may be views, or seeds
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        ctx.question = inputs[0]
+        _save(ctx, *inputs[1:])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        question: _Question = ctx.question
+        point, vectors = question.split(ctx.saved_tensors)
+        needs, vector_needs = question.split([_is_awaited(node) for node, _ in ctx.next_functions])
+        seeds, directions = question.parts(vectors)
+        # The gradients fill the one place that was open. Each answer leaves another open.
+        given = {question.wanted[place]: x for place, x in _vector(grads).items()}
+        seeds, directions = (given, directions) if seeds is None else (seeds, [*directions, given])
+        numbers = range(len(point.storage))
+        found = list(map(point.derivative(seeds, directions, list(compress(numbers, needs.storage))).get, numbers))
+        for place, own in enumerate(vector_needs, -question.has_seeds):
+            wanted = [number for number, needed in own.items() if needed]
+            others = [x for other, x in enumerate(directions) if other != place]
+            found += map(point.derivative(None if place < 0 else seeds, others, wanted).get, own)
+        return None, None, *found
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        question: _Question = ctx.question
+        (point, vectors), (moved, changes) = question.split(ctx.saved_tensors), question.split(tangents[1:])
+        variants = [[*vectors, _vector(moved.storage)]]
+        for place, change in enumerate(changes):
+            variants.append(
+                [*vectors[:place], {n: x for n, x in change.items() if x is not None}, *vectors[place + 1 :]]
+            )
+        terms, total = [point.derivative(*question.parts(own), question.wanted) for own in variants], Tensors()
+        with forward_ad._set_fwd_grad_enabled(True):  # or an enclosing forward mode would lose its tangents
+            total.accumulate(chain(*(term.items() for term in terms)))
+        return tuple(map(total.get, question.wanted))
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> Any:
+        return _one_by_one(_Derivative.apply, info.batch_size, in_dims, arguments)
+
+
+def _save(ctx: Any, *tensors: Tensor) -> None:
+    ctx.save_for_backward(*tensors)
+    if is_transformed():
+        ctx.save_for_forward(*tensors)
+    ctx.set_materialize_grads(False)
+
+
+def _vector(tensors: Sequence[Tensor | None]) -> Vector:
+    return {number: x for number, x in enumerate(tensors) if x is not None}
+
+
+def _is_awaited(node: Any) -> bool:
+    """Whether this backward pass goes on to a node. `needs_input_grad` tells only whether some pass might.
+
+    The gradient by the weights is of a higher order than the others, and far dearer, yet `hvp` has no use for it.
+    """
+    return node is not None and (hasattr(node, "variable") or torch._C._will_engine_execute_node(node))
+
+
+def _one_by_one(apply: Callable[..., Any], count: int, dims: Sequence[int | None], arguments: Sequence[Any]) -> Any:
+    pairs = list(zip(arguments, dims, strict=True))
+    rows = [apply(*(x if dim is None else x.select(dim, number) for x, dim in pairs)) for number in range(count)]
+    return tuple(map(torch.stack, zip(*rows, strict=True))), 0
+
+
+def unwrapped(x: Tensor) -> Tensor:
+    while torch._C._functorch.is_functorch_wrapped_tensor(x):
+        x = torch._C._functorch.get_unwrapped(x)
+    return x

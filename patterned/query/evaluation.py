@@ -9,17 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..contract import contract
-from ..engine import Program, Run, Tensors, refuse_bad_weights
+from ..engine import Observing, Program, Run
 from ..errors import PatternedError, brief
-from ..lower import Derived, Job, absorb_observations, all_in_loops, check_way, lower, share_sums, wants_loops
+from ..lower import Job, absorb_observations, all_in_loops, check_way, lower, share_sums, wants_loops
 from ..pattern import Pattern
 from ..rules import RuleSet, Tables
 from ..semiring import RealSemiring, Semiring, is_native
 from ..solve import Options, Report, Rounding
 from ..tensor import PatternedTensor, in_semiring
 from ..util import CACHE
-from .autograd import Differentiable
+from .autograd import Point, is_transformed, solve
+from .call import Call, Solved
 
 _NO_TABLES: Tables = MappingProxyType({})
 _DEFAULTS = Options()
@@ -68,73 +68,67 @@ def prepare(
     dtype = _result_dtype(weights, semiring)
     storage, patterns = _in_semiring(weights, rules, semiring)
     native = semiring if is_native(semiring) else None
-    differentiated = torch.is_grad_enabled() and any(x.requires_grad for x in storage.values())
+    differentiated = is_transformed() or (torch.is_grad_enabled() and any(x.requires_grad for x in storage.values()))
     how = way, native is not None, native is not None and not native.selective, differentiated or may_differentiate
     job = Job(rules, sizes, tables, patterns, targets, *how, native is None or options.method == "fixed-point")
     observed = {name: pattern for name, pattern in patterns.items() if pattern.has_runtime_table}
     program = _loops(job) if observed and wants_loops(job) else None
-    derived: Mapping[str, Derived] = {}
     if program is None:
-        if observed and way != "dense":
-            dims = {name: tuple(d for d, x in enumerate(own.axes) if x.is_runtime) for name, own in observed.items()}
-            rules, derived = CACHE.get(("absorbed", *dims.items()), absorb_observations, rules, dims, owner=rules)
-            products = {name: _derive(recipe, weights, semiring, dtype) for name, recipe in derived.items()}
-            storage, patterns = _in_semiring({**weights, **products}, rules, semiring)
-            job = job._replace(rules=rules, patterns=patterns)
-        program = _compile(job) if wants_loops(job) else CACHE.get(job.key, _compile, job, owner=rules)
+        program = _absorbing(job, observed) if observed and way != "dense" else _planned(job)
 
     rounding = Rounding.of(given_as or dtype, program.cost.longest_sum)
     device = next((x.device for x in storage.values() if not x.is_cpu), torch.device(semiring.device))
     run = Run(semiring, options, rounding, program.working_dtype(dtype, semiring), device, program.weights)
-    for name, (operands, _) in derived.items():  # so that an error names the user's own factor
-        least = storage[name].detach().amin().item() if storage[name].numel() else 0
-        originals = Tensors({operand: weights[operand].physical for operand in operands})
-        refuse_bad_weights(originals, operands, least, run._replace(weights=dict.fromkeys(operands, run.weights[name])))
-    return Evaluation(program, run, storage, targets, dtype)
+    return Evaluation(Call(program, run, list(storage), targets, dtype), list(storage.values()))
 
 
 class Evaluation:
     """A compiled program with its settings and its input `storage`. It is what `SumProduct.prepare` gives."""
 
-    def __init__(
-        self, program: Program, settings: Run, storage: Mapping[str, Tensor], targets: Sequence[str], dtype: torch.dtype
-    ) -> None:
-        self.program, self.settings, self.targets, self.dtype = program, settings, targets, dtype
-        self.names, self.storage = list(storage), list(storage.values())
+    def __init__(self, call: Call, storage: list[Tensor]) -> None:
+        self.call, self.program, self.storage = call, call.program, storage
         self._last_memos: Sequence[Any] | None = None
 
     def run(self) -> list[PatternedTensor]:
         """The targets' tensors, linked to autograd."""
-        # Autograd gives no gradient at all to a weight that it never meets, where we give zeros.
-        meets_all = len(self.targets) == 1 and self.program.traces_from(self.names)
-        if is_native(self.settings.semiring) and not meets_all:
-            return self.wrap(Differentiable.apply(self, *self.storage))
-        return self.wrap(self.outputs(self.compute(self.storage, traced=True)[0]))
+        if is_transformed() or not self._suits_tracing():
+            return self.wrap(self.solve(self.storage)[1])
+        self._report(solved := self.call.solve(self.storage, traced=True))
+        return self.wrap(self.call.outputs(solved))
+
+    def solve(self, storage: Sequence[Tensor]) -> tuple[Point, list[Tensor]]:
+        """The targets' storage, and the point at which to take derivatives. It is one node of torch's graph."""
+        return solve(self.call, storage, self._report)
 
     def wrap(self, outputs: Sequence[Tensor]) -> list[PatternedTensor]:
         """What `SumProduct.apply` returned, as patterned tensors."""
-        patterns, zero = self.program.patterns, self.settings.semiring.zero
-        return [PatternedTensor.of(x, patterns[name], zero) for name, x in zip(self.targets, outputs, strict=True)]
+        patterns, zero = self.program.patterns, self.call.settings.semiring.zero
+        pairs = zip(self.call.targets, outputs, strict=True)
+        return [PatternedTensor.of(x, patterns[name], zero) for name, x in pairs]
 
     def reports(self) -> list[Report]:
         """How each recursive component was solved in the last run."""
         return [] if self._last_memos is None else [solved.report() for solved in self.program.solved(self._last_memos)]
 
-    def compute(self, storage: Sequence[Tensor], traced: bool) -> tuple[Tensors, Sequence[Any]]:
-        """Run the program, and warn of what is doubtful. Returns all its tensors, and its memos."""
-        tensors = self.named(storage)
-        self._last_memos = memos = (self.program.trace if traced else self.program.forward)(tensors, self.settings)
-        for solved in self.program.solved(memos):
-            if solved.calls_for_warning:
-                solved.report().warn()
-        return tensors, memos
+    def _suits_tracing(self) -> bool:
+        """Whether to leave every step to autograd."""
+        call, semiring = self.call, self.call.settings.semiring
+        if is_native(
+            semiring
+        ):  # autograd gives no gradient at all to a weight that it never meets, where we give zeros
+            return len(call.targets) == 1 and self.program.traces_from(call.names)
+        if not self.program.cost.components:
+            return True
+        # A cycle is traced for a known order of derivative. But only autograd can find a semiring's own parameters.
+        one = torch.full((), semiring.one, dtype=call.settings.dtype, device=call.settings.device)
+        return semiring.add(one, semiring.mul(one, one)).requires_grad
 
-    def named(self, storage: Sequence[Tensor]) -> Tensors:
-        return Tensors(zip(self.names, storage, strict=True))
-
-    def outputs(self, tensors: Tensors) -> list[Tensor]:
-        """The targets' storage. It is the caller's to change, so it shares nothing with the run."""
-        return [tensors[name].to(self.dtype, copy=True) for name in self.targets]
+    def _report(self, solved: Solved) -> None:
+        """Warn of what is doubtful."""
+        self._last_memos = solved.memos
+        for system in self.program.solved(solved.memos):
+            if system.calls_for_warning:
+                system.report().warn()
 
 
 def _result_dtype(weights: Mapping[str, PatternedTensor], semiring: Semiring) -> torch.dtype:
@@ -165,13 +159,18 @@ def _loops(job: Job) -> Program | None:
     return all_in_loops(job)
 
 
-def _derive(
-    recipe: Derived, weights: Mapping[str, PatternedTensor], semiring: Semiring, dtype: torch.dtype
-) -> PatternedTensor:
-    storage, patterns = zip(*(in_semiring(weights[name], semiring) for name in recipe.operands), strict=True)
-    physical, pattern = contract(recipe.equation, patterns, [x.to(dtype) for x in storage], semiring)
-    result = PatternedTensor.of(physical, pattern, semiring.zero)
-    return PatternedTensor(result.to_dense()) if pattern.has_runtime_table else result
+def _absorbing(job: Job, observed: Mapping[str, Pattern]) -> Program:
+    """A program that is planned without a look at the run-time tables, after a stage that takes them in."""
+    _check_shapes(job)
+    dims = {name: tuple(dim for dim, x in enumerate(own.axes) if x.is_runtime) for name, own in observed.items()}
+    rules, derived = CACHE.get(("absorbed", *dims.items()), absorb_observations, job.rules, dims, owner=job.rules)
+    stage = Observing(derived, job.patterns)
+    patterns = {name: x for name, x in {**job.patterns, **stage.patterns}.items() if name in rules.terminals}
+    return _planned(job._replace(rules=rules, patterns=patterns)).after(stage)
+
+
+def _planned(job: Job) -> Program:
+    return _compile(job) if wants_loops(job) else CACHE.get(job.key, _compile, job, owner=job.rules)
 
 
 def _compile(job: Job) -> Program:

@@ -46,7 +46,7 @@ def explain(
     if memory_budget is not None:
         raise PatternedError("memory_budget is an option of einsum, and a grammar's plan has none")
     bound = bound_rules(arguments[0])
-    program = prepare_with(bound, semiring=semiring, **options).program
+    program = prepare_with(bound, semiring=semiring or arguments[0].semiring, **options).program
     summary = program.summary()
     lines = list(_lines(program, bound.rules, bound.sizes))
     return GrammarExplanation(summary.ways, summary.operations, summary.bytes, lines)

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..engine import leaf
 from ..errors import LimitError
 from ..limits import check_memory
 from ..pattern import Indices, Pattern
@@ -70,15 +71,16 @@ class Inference(NamedTuple):
 
         In the Viterbi semiring, the distributions mark one best assignment.
         """
-        linked = any(table.requires_grad for table in self.tables.values())
+        linked = torch.is_grad_enabled() and any(table.requires_grad for table in self.tables.values())
         homes: dict[int, Scope] = {}
         for scope in self.tables:  # the widest come first, so few need a gradient
             if not all(variable in homes for variable in scope):
                 homes.update(dict.fromkeys(scope, scope))
         wanted = {scope: self.tables[scope] for scope in homes.values()}
-        with torch.enable_grad():
-            wanted = {scope: x if x.requires_grad else x.detach().requires_grad_() for scope, x in wanted.items()}
-            total = self._evaluate({**self.tables, **wanted}, semiring or LogSemiring())
+        with torch.inference_mode(False), torch.enable_grad():
+            wanted = {scope: x if x.requires_grad else leaf(x) for scope, x in wanted.items()}
+            constant = {scope: x.clone() if x.is_inference() else x for scope, x in self.tables.items()}
+            total = self._evaluate(constant | wanted, semiring or LogSemiring())
             if total.item() == -math.inf:
                 return -math.inf, []
             joint = torch.autograd.grad(total, list(wanted.values()), create_graph=linked) if wanted else ()

@@ -12,8 +12,9 @@ from ..errors import PatternedError, brief
 from ..grammar import FGG, as_weights, bound_rules, is_index_factor, with_factors
 from ..notation import bind, tensor_names, text_as_fgg
 from ..pattern import check_copy
-from ..semiring import Semiring
+from ..semiring import RealSemiring, Semiring
 from ..tensor import Nonphysical, PatternedTensor, as_patterned
+from .distribution import Distribution
 from .sum_product import prepare_with
 
 
@@ -37,7 +38,8 @@ class GrammarModule(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
-        self.semiring, self.options, self.sizes = semiring, options, dict(sizes or {})
+        self.semiring = semiring or (rules.semiring if isinstance(rules, FGG) else None)
+        self.options, self.sizes = options, dict(sizes or {})
         self._rules = rules if isinstance(rules, str) else FGG.copy(rules)
         self._patterns: dict[str, Nonphysical] = {}
         held: dict[str, Any] = {}
@@ -63,10 +65,17 @@ class GrammarModule(nn.Module):
         return {name: pattern.reincarnate(getattr(self, _key(name))) for name, pattern in self._patterns.items()}
 
     def fgg(self, /, **weights: Any) -> FGG:
-        """The grammar that a call with these weights would solve, for queries such as `viterbi`."""
+        """The grammar that a call with these weights would solve. It remembers the module's semiring."""
         if isinstance(self._rules, str):
-            return text_as_fgg(self._rules, self.weights() | weights, self.sizes)
-        return self._with_weights(self._rules, weights, own_rules=True)
+            fgg = text_as_fgg(self._rules, self.weights() | weights, self.sizes)
+        else:
+            fgg = self._with_weights(self._rules, weights, own_rules=True)
+        fgg.semiring = self.semiring or RealSemiring()
+        return fgg
+
+    def distribution(self, /, **weights: Any) -> Distribution:
+        """The distribution of that grammar's derivations, with the start symbol's axes as a batch."""
+        return Distribution(self.fgg(**weights), way=self.options.get("way"))
 
     def forward(self, /, **weights: Any) -> PatternedTensor:
         """The start symbol's tensor."""

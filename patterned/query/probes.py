@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,11 +20,11 @@ class Probed(NamedTuple):
         return self.rules.nbytes
 
 
-def probe_nonterminals(rules: RuleSet) -> Probed:
-    """Give X the one rule X += probe * X', and X' the rules of X."""
+def probe_nonterminals(rules: RuleSet, chosen: Sequence[str]) -> Probed:
+    """Give each chosen X the one rule X += probe * X', and X' the rules of X."""
     names, shapes = FreshNames(rules.shapes), dict(rules.shapes)
-    probes, changed = {}, list[Rule]()
-    for lhs in rules.nonterminals:
+    probes, changed = {}, [rule for lhs in sorted(set(rules.nonterminals).difference(chosen)) for rule in rules.of(lhs)]
+    for lhs in chosen:
         probes[lhs], inner = names.numbered("probe"), names.numbered(lhs)
         shapes[probes[lhs]] = shapes[inner] = shapes[lhs]
         cell = tuple(range(len(shapes[lhs])))

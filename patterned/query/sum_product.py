@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from ..grammar import FGG, Bound, EdgeLabel, NodeLabel, bound_rules, rules_of
 from ..semiring import Semiring
 from ..solve import Options
 from ..tensor import PatternedTensor
-from .autograd import Differentiable
 from .evaluation import Evaluation, prepare
 
 
@@ -25,12 +27,13 @@ def sum_product(
 ) -> PatternedTensor:
     """The start symbol's tensor: the sum, over all derivations, of the product of their weights.
 
-    The weights must already be in `semiring` (by default the real one). `method` is "newton",
+    The weights must already be in `semiring` (by default the real one, or that of the grammar's module).
+    `method` is "newton",
     "fixed-point" or "linear". `tol` is relative to each entry, and by default as tight as the dtype
     allows. `kmax` limits the steps for each recursive component. `j_precompute` has no effect. `way`
     forces a way of running wherever it applies, which changes only the speed.
     """
-    return prepare_with(bound_rules(fgg), None, semiring, method, tol, kmax, way=way).run()[0]
+    return prepare_with(bound_rules(fgg), None, semiring or fgg.semiring, method, tol, kmax, way=way).run()[0]
 
 
 def sum_products(
@@ -46,7 +49,13 @@ def sum_products(
     """The tensor of every label that the rules use, terminals first. Options are those of `sum_product`."""
     bound, labels = bound_rules(fgg), labels_in_order(fgg)
     targets = [label.name for label in labels if label.is_nonterminal]
-    found = dict(zip(targets, prepare_with(bound, targets, semiring, method, tol, kmax, way=way).run(), strict=True))
+    found = dict(
+        zip(
+            targets,
+            prepare_with(bound, targets, semiring or fgg.semiring, method, tol, kmax, way=way).run(),
+            strict=True,
+        )
+    )
     return {label: fgg.factors[label.name].weights if label.is_terminal else found[label.name] for label in labels}
 
 
@@ -80,17 +89,21 @@ def prepare_with(
     )
 
 
-class SumProduct(Differentiable):
+class SumProduct(torch.autograd.Function):
     """The autograd function behind `sum_product`. It maps the factors' storage to the results' storage.
 
         call = SumProduct.prepare(fgg, method="newton")
         (z,) = call.wrap(SumProduct.apply(call, *call.storage))
 
     The gradient is that of the solution, not of the iterations, and lies on each input's own pattern.
-    It can be differentiated once more.
     """
+
+    @classmethod
+    def apply(cls, call: Evaluation, *storage: Tensor) -> tuple[Tensor, ...]:
+        return tuple(call.solve(storage)[1])
 
     @staticmethod
     def prepare(fgg: FGG, **options: Any) -> Evaluation:
         """Compile a grammar, or find it compiled. The options are those of `sum_product`."""
-        return prepare_with(bound_rules(fgg), **options, may_differentiate=True)
+        bound, semiring = bound_rules(fgg), options.pop("semiring", None)
+        return prepare_with(bound, semiring=semiring or fgg.semiring, **options, may_differentiate=True)

@@ -2,7 +2,20 @@
 
 from .cells import Cells, Tables, cells_where, holds_where, value_of
 from .cost import count_terms, terms_formula
-from .indices import Affine, Atom, Condition, Index, Lookup, as_affine, lookups_in, show_index, variables_in
+from .indices import (
+    Affine,
+    Atom,
+    Condition,
+    Index,
+    Lookup,
+    as_affine,
+    coefficient,
+    looked_up_with,
+    lookups_in,
+    show_index,
+    solve_for,
+    variables_in,
+)
 from .rule import Reference, Rule
 from .ruleset import RuleSet
 
@@ -19,10 +32,13 @@ __all__ = [
     "Tables",
     "as_affine",
     "cells_where",
+    "coefficient",
     "count_terms",
     "holds_where",
+    "looked_up_with",
     "lookups_in",
     "show_index",
+    "solve_for",
     "terms_formula",
     "value_of",
     "variables_in",

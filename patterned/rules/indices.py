@@ -107,3 +107,21 @@ def show_index(index: Index, names: Sequence[str]) -> str:
             word = names[atom] if isinstance(atom, int) else atom
         text += ("-" if coefficient < 0 else "+") + (f"{abs(coefficient)}*" if abs(coefficient) != 1 else "") + word
     return (text + (f"{offset:+}" if offset or not terms else "")).removeprefix("+")
+
+
+def solve_for(difference: Affine, variables: Sequence[int]) -> tuple[int, Affine] | None:
+    """One of some variables, and its value where an expression is 0, if that needs no division."""
+    hidden = looked_up_with([difference])
+    for atom, times in difference.terms:
+        if isinstance(atom, int) and atom in variables and abs(times) == 1 and atom not in hidden:
+            return atom, Affine.of(atom).plus(difference, -times)
+    return None
+
+
+def looked_up_with(expressions: Iterable[Affine]) -> tuple[int, ...]:
+    """The variables that stand inside look-ups."""
+    return variables_in(map(Affine.of, lookups_in(expressions)))
+
+
+def coefficient(expression: Affine, variable: int) -> int:
+    return dict(expression.terms).get(variable, 0)

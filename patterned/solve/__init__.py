@@ -6,7 +6,7 @@ from .matrix import Array, Compressed, Full, Matrix, Sparsity
 from .monomials import ONE, Monomials, products, times
 from .options import METHODS, Options, Rounding
 from .outcome import Doubt, Report, Solved
-from .plain import iterate_plainly
+from .plain import Iterated, iterate_plainly
 from .polynomials import Polynomials, Terms
 from .solution import Solution, solve
 from .system import Copies, Point, System
@@ -20,6 +20,7 @@ __all__ = [
     "Copies",
     "Doubt",
     "Full",
+    "Iterated",
     "Matrix",
     "Monomials",
     "Options",

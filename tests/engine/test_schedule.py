@@ -20,6 +20,7 @@ from tiers import set_tier
 import patterned as pt
 from patterned import thresholds
 from patterned.engine import Schedule, summing
+from patterned.query import Evaluation
 
 inf, LOG, MIN_PLUS = math.inf, pt.LogSemiring(), pt.MinPlusSemiring()
 SHAPES = [ring, grid, networks.tree, expander, islands]
@@ -217,7 +218,7 @@ def test_zeros_infinities_and_gains_agree_with_the_stages_by_levels(seed, semiri
     by_levels = dataclasses.replace(call.program, stages=[call.program.stages[0].traceable()])
     results = []
     for program in call.program, by_levels:
-        call.program = program
+        call = Evaluation(dataclasses.replace(call.call, program=program), call.storage)
         x = call.run()[0].to_dense()
         gradients = torch.autograd.grad(x[x.isfinite()].sum(), list(leaves.values()))
         # Ties may be broken differently, but any best derivations add up to the values.

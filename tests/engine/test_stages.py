@@ -67,7 +67,7 @@ def test_a_negative_weight_is_refused_before_a_recursion_in_another_way():
 def test_a_point_of_a_cycle_outlives_later_ones():
     rule = torch.rand(3, 3, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) / 20
     call = pt.SumProduct.prepare(pt.parse_fgg("X[a] += 0.5 + r[a,b,c] * X[b] * X[c]", r=rule), way="blocks")
-    (solved,) = call.program.solved(call.compute(call.storage, traced=False)[1])
+    (solved,) = call.program.solved(call.call.solve(call.storage).memos)
     system, x = solved.solution.system, np.array([1.0, 2.0, 3.0])
     assert isinstance(system, BlockSystem)
     point = system.at(x)

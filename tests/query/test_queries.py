@@ -15,7 +15,6 @@ from strategies import SEMIRINGS, as_plain, assert_close
 
 import patterned as pt
 from patterned import entropy, expected_counts, marginals, sample, viterbi
-from patterned.thresholds import FEW_EXAMPLES
 
 LOG, REAL = pt.LogSemiring(), pt.RealSemiring()
 fewer = settings(max_examples=settings().max_examples // 4)
@@ -208,7 +207,7 @@ def states_of(derivation):
 
 @pytest.mark.parametrize("trainable", [False, True])
 def test_a_batch_of_observed_sentences_gives_an_answer_for_each(way, trainable):
-    fgg, plain, text = hmm(batch=FEW_EXAMPLES + 1)
+    fgg, plain, text = hmm(batch=5)
     assert takes(fgg, way)
     exact = [normalized({path: w.item() for path, w in paths_of(plain, sentence).items()}) for sentence in text]
     plain["move"].requires_grad_(trainable)

@@ -1,0 +1,152 @@
+"""A program as a function of plain tensors, with its derivatives of every order. Autograd plays no part outside."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..engine import Duals, MaybeTensors, Program, Run, Tensors, jacobian_vector, leaf, vector_jacobian
+from ..semiring import is_native
+
+#: A tensor for some inputs, or for some targets, by number. The others are zero.
+Vector = Mapping[int, Tensor]
+
+
+class _Moved(NamedTuple):
+    """A forward pass on dual numbers."""
+
+    direction: Vector
+    #: How often each of those tensors had been changed in place.
+    versions: list[int]
+    tangents: Tensors
+    memos: Sequence[Any]
+
+
+@dataclass(eq=False)
+class Solved:
+    """What a forward pass leaves for derivatives. It holds no input, since autograd must watch over those."""
+
+    results: Mapping[Any, Tensor]
+    memos: Sequence[Any]
+    #: The latest pass on dual numbers, since the gradient of a tangent needs it again.
+    moved: _Moved | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """The function from the storage of the inputs, which are `names`, to that of the `targets`."""
+
+    program: Program
+    settings: Run
+    names: Sequence[str]
+    targets: Sequence[str]
+    dtype: torch.dtype
+
+    def solve(self, storage: Sequence[Tensor], traced: bool = False) -> Solved:
+        """With `traced`, autograd follows every step."""
+        tensors, program = self._named(storage), self.program
+        run = program.trace if traced or not is_native(self.settings.semiring) else program.forward
+        memos = run(tensors, self.settings)
+        return Solved({name: tensors[name] for stage in program.stages for name in stage.patterns}, memos)
+
+    def outputs(self, solved: Solved) -> list[Tensor]:
+        """The targets' storage. It is the caller's to change, so it shares nothing with the run."""
+        return [solved.results[name].to(self.dtype, copy=True) for name in self.targets]
+
+    def derivative(
+        self,
+        solved: Solved,
+        storage: Sequence[Tensor],
+        seeds: Vector | None,
+        directions: Sequence[Vector],
+        wanted: Sequence[int],
+    ) -> list[Tensor]:
+        """The `wanted` targets, differentiated along each of some directions in turn.
+
+        With `seeds`, it is instead the gradient by the `wanted` inputs of the sum of seeds times those targets.
+        """
+        semiring, order = self.settings.semiring, len(directions) + (seeds is not None)
+        found: MaybeTensors
+        if not order:
+            found = [solved.results[self.targets[number]] for number in wanted]
+        elif not is_native(semiring) or len(directions) > 1:
+            found = self._traced(solved, storage, seeds, directions, wanted)
+        elif seeds is None:
+            tangents = self._moved(solved, storage, directions[0]).tangents
+            found = [tangents.get(self.targets[number]) for number in wanted]
+        elif semiring.selective and order > 1:  # the result is piecewise linear
+            found = [None] * len(wanted)
+        else:
+            found = self._gradients(solved, storage, seeds, directions, wanted)
+        if seeds is not None:
+            return [torch.zeros_like(storage[n]) if x is None else x for n, x in zip(wanted, found, strict=True)]
+        results = [solved.results[self.targets[number]] for number in wanted]
+        pairs = zip(results, found, strict=True)
+        return [(torch.zeros_like(like) if x is None else x).to(self.dtype, copy=True) for like, x in pairs]
+
+    def _gradients(
+        self,
+        solved: Solved,
+        storage: Sequence[Tensor],
+        seeds: Vector,
+        directions: Sequence[Vector],
+        wanted: Sequence[int],
+    ) -> MaybeTensors:
+        tensors, gradients, names = self._named(storage, solved), Tensors(), [self.names[n] for n in wanted]
+        gradients.accumulate((self.targets[number], seed) for number, seed in seeds.items())
+        if len(names) < len(self.names):
+            gradients.unwanted = frozenset(self.names).difference(names)
+        if not directions:
+            self.program.backward(tensors, gradients, self.settings, solved.memos)
+            return list(map(gradients.get, names))
+        moved, second = self._moved(solved, storage, directions[0]), Tensors()
+        self.program.backward_duals(
+            Duals(tensors, moved.tangents), Duals(gradients, second), self.settings, moved.memos
+        )
+        return list(map(second.get, names))
+
+    def _moved(self, solved: Solved, storage: Sequence[Tensor], direction: Vector) -> _Moved:
+        versions, known = [0 if x.is_inference() else x._version for x in direction.values()], solved.moved
+        if known is None or known.versions != versions or not _is_same(known.direction, direction):
+            tangents = Tensors({self.names[number]: x.detach() for number, x in direction.items()})
+            x = Duals(self._named(storage, solved), tangents)
+            memos = self.program.forward_duals(x, self.settings, solved.memos)
+            solved.moved = known = _Moved({n: tangents[self.names[n]] for n in direction}, versions, tangents, memos)
+        return known
+
+    def _traced(
+        self,
+        solved: Solved,
+        storage: Sequence[Tensor],
+        seeds: Vector | None,
+        directions: Sequence[Vector],
+        wanted: Sequence[int],
+    ) -> MaybeTensors:
+        """The same by autograd, from a second run that reuses the first one's solutions."""
+        with torch.inference_mode(False), torch.enable_grad():
+            tensors = self._named(leaves := list(map(leaf, storage)))
+            self.program.trace(
+                tensors, self.settings._replace(order=len(directions) + (seeds is not None)), solved.memos
+            )
+            found: MaybeTensors = [tensors[name] for name in self.targets]
+            for direction in directions:
+                found = jacobian_vector(found, leaves, list(map(direction.get, range(len(leaves)))), create_graph=True)
+            if seeds is not None:
+                return vector_jacobian(found, list(map(seeds.get, range(len(found)))), [leaves[n] for n in wanted])
+        return [x if (x := found[number]) is None else x.detach() for number in wanted]
+
+    def _named(self, storage: Sequence[Tensor], solved: Solved | None = None) -> Tensors:
+        tensors = Tensors(zip(self.names, storage, strict=True))
+        tensors.update(solved.results if solved else ())
+        return tensors
+
+
+def _is_same(a: Vector, b: Vector) -> bool:
+    def places(vector: Vector) -> list[Any]:
+        return [(number, x.data_ptr(), x.stride(), x.dtype) for number, x in vector.items()]
+
+    return places(a) == places(b)

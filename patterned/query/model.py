@@ -1,0 +1,171 @@
+"""A grammar with its weights as float64 logarithms, and the passes that its queries share."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..errors import PatternedError, brief
+from ..grammar import FGG, FactorGraph, bound_rules
+from ..pattern import Pattern, check_cells, narrow, place
+from ..rules import RuleSet
+from ..semiring import BuiltinSemiring, LogSemiring, RealSemiring, Semiring, ViterbiSemiring, is_native
+from ..tensor import PatternedTensor, in_semiring
+from ..transform import singleton_fgg
+from .autograd import Point, unwrapped
+from .evaluation import Evaluation, prepare
+
+
+class Inside(NamedTuple):
+    """A forward pass. Its first target is the start symbol."""
+
+    point: Point
+    patterns: Mapping[str, Pattern]
+
+    def tensors(self, count: int) -> list[PatternedTensor]:
+        """The first targets, linked to the weights by a node of their own."""
+        found, names = self.point.derivative(None, [], range(count)), self.point.call.targets
+        return [PatternedTensor.of(x, self.patterns[names[number]], -math.inf) for number, x in found.items()]
+
+    def numbered(self, tensors: Mapping[str, Tensor]) -> dict[int, Tensor]:
+        return {number: tensors[name] for number, name in enumerate(self.point.call.names) if name in tensors}
+
+
+class Model:
+    """Its *examples* are one cell of the start symbol (`start_asst`), each cell (`batch`), or all cells together.
+
+    The weights are in the semiring `given`. With `spelt_out`, each index expression is a factor, as in the graphs.
+    """
+
+    def __init__(
+        self,
+        model: FGG | FactorGraph,
+        given: Semiring | None,
+        batch: bool,
+        way: str | None,
+        start_asst: Sequence[int] | None = None,
+        *,
+        spelt_out: bool = False,
+        default: type[BuiltinSemiring] = RealSemiring,
+    ) -> None:
+        if not isinstance(model, FGG | FactorGraph):
+            raise PatternedError(f"a query needs an FGG or a FactorGraph, not a {type(model).__name__}")
+        self.fgg = fgg = model if isinstance(model, FGG) else singleton_fgg(model)
+        given = given or fgg.semiring or default()
+        if not is_native(given):
+            raise PatternedError(f"a query takes weights in one of the built-in semirings, not {brief(given)}")
+        self.start, self.start_shape = fgg.start.name, fgg.shape(fgg.start)
+        self.start_asst = None if start_asst is None else self._checked(start_asst)
+        self.batch = batch and start_asst is None
+        self.batch_shape = self.start_shape if self.batch else ()
+        self.rules, weights, self.sizes, self.tables = bound_rules(fgg, spelt_out)
+        components = self.rules.components([self.start])
+        #: The nonterminals that the start symbol needs, itself first.
+        self.nonterminals = list(dict.fromkeys([self.start, *(name for own in components for name in own)]))
+        used = {name for lhs in self.nonterminals for name in self.rules.reads(lhs)}
+        #: The log-weights of the factors that the start symbol needs, each in storage of its own.
+        self.logs = {name: _as_logs(name, x, given) for name, x in weights.items() if name in used}
+        dtype = given.working_dtype(list({weights[name].dtype for name in self.logs}))
+        self.dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
+        self.device = next((x.device for x in self.logs.values() if not x.physical.is_cpu), torch.device(given.device))
+        self._unused = {name: self.nothing(x.shape, -math.inf) for name, x in weights.items() if name not in used}
+        self._way, self._passes = way, dict[tuple[bool, bool], Inside]()
+
+    def inside(self, best: bool = False, everything: bool = False) -> Inside:
+        """The pass for the total weight or for the `best`. Its targets are the start symbol, or all `nonterminals`."""
+        known = self._passes.get((best, True)) or self._passes.get((best, everything))
+        if known is None:
+            targets = self.nonterminals if everything else [self.start]
+            known = self._passes[best, everything] = self.solve(self.prepare(self.rules, {}, targets, best))
+        return known
+
+    def prepare(
+        self,
+        rules: RuleSet,
+        more: Mapping[str, PatternedTensor],
+        targets: Sequence[str],
+        best: bool = False,
+        **how: Any,
+    ) -> Evaluation:
+        """The model's rules or a variant of them, which may have `more` factors."""
+        semiring = (ViterbiSemiring if best else LogSemiring)(torch.float64, self.device)
+        how = {"way": self._way, "given_as": self.dtype, "may_differentiate": not best, **how}
+        weights = {**self._unused, **self.logs, **more}
+        return prepare(rules, weights, self.sizes, self.tables, targets=targets, semiring=semiring, **how)
+
+    @staticmethod
+    def solve(evaluation: Evaluation) -> Inside:
+        point, _ = evaluation.solve([x.detach() for x in evaluation.storage])
+        return Inside(point._replace(storage=evaluation.storage), evaluation.program.patterns)
+
+    def totals(self, inside: Inside) -> Tensor:
+        """The log of each example's total weight, or of its greatest."""
+        (z,) = inside.tensors(1)
+        if self.batch or self.start_asst is not None:
+            return self.by_example(z.physical, z.pattern, -math.inf)
+        return inside.point.call.settings.semiring.sum(z.physical.reshape(-1), 0)
+
+    def by_example(self, storage: Tensor, pattern: Pattern, fill: float) -> Tensor:
+        """The cells of the start symbol that are examples by themselves."""
+        if self.start_asst is None:
+            return PatternedTensor.of(storage, pattern, fill).to_dense()
+        picks = {dim: range(index, index + 1) for dim, index in enumerate(self.start_asst)}
+        return place(*narrow(storage, pattern, picks), fill).reshape(())
+
+    def refuse(self, totals: Tensor, value: float, best: bool = False) -> None:
+        """Refuse examples whose total is one of the two infinities."""
+        if len(bad := (unwrapped(totals) == value).nonzero()):
+            cell = self.start_asst or tuple(bad[0].tolist()[bad.shape[1] - totals.dim() :])
+            raise self.unusable(value, f" at {cell}" if cell else "", best)
+
+    def unusable(self, total: float, where: str = "", best: bool = False) -> PatternedError:
+        """The error for a total weight that is zero or infinite."""
+        what = f"{brief(self.start)}{where}"
+        if total > 0 and best:
+            return PatternedError(f"{what} has no best derivation: a weight is infinite, or a cycle gains weight")
+        if total > 0:
+            return PatternedError(f"the total weight of {what} is infinite, so its derivations have no probabilities")
+        hint = "; give a start_asst, or batch=False if its axes are not a batch" if self.batch_shape else ""
+        return PatternedError(f"the total weight of {what} is zero: no derivation has a nonzero weight{hint}")
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        if not isinstance(name, str) or name in self.rules.tables or name not in self.rules.shapes:
+            known = sorted(self.rules.shapes.keys() - self.rules.tables)
+            raise PatternedError(f"{brief(name)} is no nonterminal or factor of the rules, which have {brief(known)}")
+        return tuple(self.sizes[size] for size in self.rules.shapes[name])
+
+    def nothing(self, shape: Sequence[int], default: float = 0.0) -> PatternedTensor:
+        """A tensor that stores no cell."""
+        return PatternedTensor.of(torch.zeros(0, dtype=self.dtype, device=self.device), Pattern.empty(shape), default)
+
+    def _checked(self, start_asst: Any) -> tuple[int, ...]:
+        try:
+            indices = tuple(map(operator.index, start_asst))
+            if all(0 <= index < size for index, size in zip(indices, self.start_shape, strict=True)):
+                return indices
+        except (TypeError, ValueError):
+            pass
+        raise PatternedError(
+            f"start_asst must be a tuple with an index for each axis of {brief(self.start)}, "
+            f"which has shape {self.start_shape}; {brief(start_asst)} is not"
+        )
+
+
+def _as_logs(name: str, x: PatternedTensor, given: BuiltinSemiring) -> PatternedTensor:
+    if x.dtype.is_complex:
+        raise PatternedError("a grammar's weights cannot be complex")
+    physical, pattern = in_semiring(x, given)
+    copies = 1 if given.logarithmic else 3  # the logarithm goes through two temporaries
+    check_cells(pattern.count, 8 * copies, f"a query of factor {brief(name)}")
+    values = physical.to(torch.float64, copy=True)
+    if not given.logarithmic and ((plain := unwrapped(values)) < 0).any():
+        raise PatternedError(
+            f"factor {brief(name)} has the negative weight {plain.min().item():g}, so derivations have no "
+            "probabilities; if the weights are logarithms, pass semiring=LogSemiring()"
+        )
+    return PatternedTensor.of(given.to_logs(values), pattern, -math.inf)

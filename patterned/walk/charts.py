@@ -1,0 +1,88 @@
+"""Finished tensors as one vector of log-weights, in which a cell is one number."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from math import prod
+from operator import mul
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..limits import check_memory
+from ..pattern import Indices, Pattern
+from ..tensor import PatternedTensor
+
+
+class Chart(NamedTuple):
+    """Where one tensor lies in the vector: a row for each stored position on the `listed` dimensions, and a dense
+    block for each row. A tensor that stores every cell has no rows, and lists None.
+    """
+
+    pattern: Pattern
+    origin: int
+    listed: tuple[int, ...] | None
+    columns: Sequence[Indices]
+    stored_shape: tuple[int, ...]
+
+    @staticmethod
+    def of(pattern: Pattern, origin: int) -> Chart:
+        if pattern.is_full:
+            return Chart(pattern, origin, None, (), pattern.shape)
+        plain = pattern.plain_dims if pattern.count else ()
+        listed, block = (
+            tuple(dim for dim in range(len(pattern.axes)) if dim not in plain),
+            [pattern.shape[x] for x in plain],
+        )
+        columns = (
+            pattern.locate(listed, pattern.uses(listed)) if pattern.count else [np.zeros(0, np.int64)] * len(listed)
+        )
+        return Chart(pattern, origin, listed, columns, (pattern.count // prod(block), *block))
+
+    @property
+    def stop(self) -> int:
+        return self.origin + self.pattern.count
+
+    @property
+    def strides(self) -> list[int]:
+        return strides_of(self.stored_shape)
+
+    def arranged(self, storage: Tensor) -> Tensor:
+        """The tensor's storage, with its elements in the vector's order."""
+        if self.listed is None:
+            return PatternedTensor.of(storage, self.pattern, 0).to_dense()
+        if not self.pattern.count:
+            return storage.reshape(self.stored_shape)
+        whole_axes = map(self.pattern.whole_axis, self.pattern.plain_dims)
+        return storage.permute([*self.pattern.uses(self.listed), *whole_axes])
+
+    def stored_indices(self, cells: Indices) -> list[Indices]:
+        return list(np.unravel_index(cells - self.origin, self.stored_shape)) if self.stored_shape else []
+
+    def indices(self, cells: Indices) -> list[Indices]:
+        """A column of positions for each dimension."""
+        found = self.stored_indices(cells)
+        if self.listed is not None:
+            rows, *found = found
+            for dim, column in zip(self.listed, self.columns, strict=True):
+                found.insert(dim, column[rows])
+        return found
+
+
+def strides_of(shape: Sequence[int]) -> list[int]:
+    return list(accumulate(shape[:0:-1], mul, initial=1))[::-1][: len(shape)]
+
+
+def lay_out(tensors: Mapping[str, PatternedTensor]) -> tuple[dict[str, Chart], Any]:
+    """Each tensor's chart, and the vector."""
+    *origins, cells = accumulate((x.pattern.count for x in tensors.values()), initial=0)
+    check_memory(12 * cells, f"a walk through {cells:,} cells")
+    charts = {name: Chart.of(x.pattern, origin) for (name, x), origin in zip(tensors.items(), origins, strict=True)}
+    vector = np.empty(cells)
+    for chart, x in zip(charts.values(), tensors.values(), strict=True):
+        values = chart.arranged(x.physical.detach())
+        torch.from_numpy(vector[chart.origin : chart.stop]).view(values.shape).copy_(values)
+    return charts, vector
