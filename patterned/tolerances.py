@@ -113,3 +113,5 @@ FIT_MOST_GROUPS = 1000
 
 #: In a mean of log-weights, a mask counts as no less than minus this, so that sums of such scores cannot overflow.
 GREATEST_SCORE = 1e200
+#: A term this many nats below the best of its cell is never drawn. A draw has 53 bits, which resolve 37 nats.
+LEAST_DRAWN_LOG = 45.0

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -25,6 +26,11 @@ TABLES = {
     "later": (["N"], lambda sizes, position: (position + 1, sizes["N"]) if position + 1 < sizes["N"] else (-1, 0)),
 }
 RANGES = {"b": "B", "i": "N", "k": "N", "j": "M", "l": "M", "s": "S", "r": "S", "q": "S", "e": "E", "d": "D"}
+
+
+def seeds(*usual):
+    """With PROGRAM_SEEDS="first stop", those of a longer search instead."""
+    return range(*map(int, chosen.split())) if (chosen := os.environ.get("PROGRAM_SEEDS")) else usual
 
 
 @dataclass
@@ -145,14 +151,21 @@ class Program:
                 found[name] = np.array(rng.uniform(0.3, 1.2, lengths) * (rng.random(lengths) > 0.05))
         return found
 
-    def brute_force(self, sizes, inputs, best):
-        """For each cell of Z, the sum of its derivations or the best one, with the expected uses of each weight."""
-        lengths = {name: [eval(length, dict(sizes)) for length in shape] for name, shape in self.shapes.items()}
-        terms = {}
+    def lengths(self, sizes):
+        return {name: [eval(length, dict(sizes)) for length in shape] for name, shape in self.shapes.items()}
+
+    def terms(self, sizes, inputs):
+        """For each cell, which is a name and some indices, the cells of each of its terms."""
+        lengths, terms = self.lengths(sizes), {}
         for line in self.lines:
             for factors in line.products:
                 for lhs, *cells in _terms([line.lhs, *factors], line.conditions, lengths, sizes, inputs):
                     terms.setdefault(lhs, []).append(cells)
+        return terms
+
+    def brute_force(self, sizes, inputs, best):
+        """For each cell of Z, the sum of its derivations or the best one, with the expected uses of each weight."""
+        terms = self.terms(sizes, inputs)
 
         @cache
         def total(cell):
@@ -167,7 +180,7 @@ class Program:
                     uses.update({used: count * weight / value for used, count in counts.items()})
             return value, uses
 
-        return {at: total(("Z", at)) for at in np.ndindex(*lengths["Z"])}
+        return {at: total(("Z", at)) for at in np.ndindex(*self.lengths(sizes)["Z"])}
 
 
 class _Table:

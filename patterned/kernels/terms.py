@@ -244,19 +244,23 @@ def _add_run(script: Script, charts: Charts, pool: Pool, search: int, length: in
     if first + length > len(pool.weights) or words + 1 + count > len(pool.words):
         return False
     registers, weights = pool.registers[script.first_kept[search] :], pool.weights[first : first + length]
-    shared, peak = charts.offsets[search], -math.inf
-    for term in range(length):
-        weights[term] = 0.0
+    # The last two factors that move are read in the one pass that most runs need.
+    shared, peak, moving, left, left_step, right, right_step = charts.offsets[search], -math.inf, 0, 0, 0, 0, 0
     for number in range(loops, count):
         cell, step = registers[number], _step(script, charts, search, number)
         if not step:
             shared += charts.weights[cell]
             continue
-        for term in range(length):
-            weights[term] += charts.weights[cell + term * step]
+        moving += 1
+        for term in range(length if moving > 2 else 0):
+            weights[term] = charts.weights[right + term * right_step] + (weights[term] if moving > 3 else 0.0)
+        left, left_step, right, right_step = cell, step, left, left_step
     for term in range(length):
-        weights[term] = weight = max(-math.inf, weights[term] + shared)  # which takes zero times infinity for zero
-        peak = max(peak, weight)
+        weight = shared + charts.weights[left] if moving else shared
+        if moving > 1:
+            weight += charts.weights[right] + weights[term] if moving > 2 else charts.weights[right]
+        weights[term] = weight = max(-math.inf, weight)  # which takes zero times infinity for zero
+        peak, left, right = max(peak, weight), left + left_step, right + right_step
     if peak > -math.inf:
         pool.run_terms[run], pool.run_words[run], pool.words[words] = first, words, search
         for number in range(count):

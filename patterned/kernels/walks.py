@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import tolerances
 from .heap import remove_top, sift_up
 from .terms import FULL, SEARCHES, Charts, Pool, Script, expand, first_above, kept, known_node, make_room, run_of
 from .tiers import Floats, Ints, Kernel
@@ -98,11 +99,23 @@ def sample(
 
 def _accumulate(pool: Pool, node: int) -> None:
     """Turn a node's log-weights into running sums."""
-    total, peak = 0.0, pool.peaks[node]
-    for term in range(pool.first_terms[node], pool.first_terms[node + 1]):
-        if pool.weights[term] > -math.inf:
-            total += math.exp(pool.weights[term] - peak)
-        pool.weights[term] = total
+    weights, peak, total = pool.weights[pool.first_terms[node] : pool.first_terms[node + 1]], pool.peaks[node], 0.0
+    for term in range(len(weights)):
+        weights[term] = _chance(weights[term] - peak)
+    for term in range(len(weights)):
+        weights[term] = total = total + weights[term]
+
+
+def _chance(log: float) -> float:
+    """exp, to 11 digits, for a number of at most 0. It is exp(log / 128) to the 128th, which vectorises."""
+    x = max(log, -tolerances.LEAST_DRAWN_LOG) / 128
+    high = 1 / 720 + x * (1 / 5040 + x * (1 / 40320 + x * (1 / 362880 + x * (1 / 3628800 + x * (1 / 39916800)))))
+    x = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * high)))))
+    x *= x
+    x *= x * x * x
+    x *= x * x * x
+    x *= x * x * x
+    return x if log > -tolerances.LEAST_DRAWN_LOG else 0.0
 
 
 @Kernel

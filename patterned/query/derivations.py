@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..errors import PatternedError, PatternedWarning, brief
 from ..limits import check_memory
 from ..pattern import Indices, listed, unique_rows
 from ..tensor import PatternedTensor
-from ..walk import Walks
+from ..walk import Walks, strides_of
 from .model import Model
 from .trees import build_trees
 
@@ -63,7 +63,10 @@ class Derivations:
         shape = self._each, *shape[:-1]
         check_memory(8 * math.prod(shape), f"the labels of {brief(name)}")
         *positions, labels = self._uses_of(name)
-        found, places = torch.full(shape, -1, device="cpu"), np.ravel_multi_index(tuple(positions), shape)
+        found, places = (
+            torch.full(shape, -1, device="cpu"),
+            reduce(np.add, map(np.multiply, positions, strides_of(shape))),
+        )
         flat = found.numpy().reshape(-1)
         flat[places[::-1]] = labels[::-1]
         if (flat[places] != labels).any():
@@ -84,16 +87,16 @@ class Derivations:
         return math.prod(self._model.batch_shape), self._each
 
     @cached_property
-    def _owners(self) -> Indices:
-        """The walk of each use."""
-        return np.arange(len(self._walks.use_counts)).repeat(self._walks.use_counts)
+    def _draws(self) -> Indices:
+        """The place of each use on the new axis."""
+        return np.tile(np.arange(self._each), self._flat_shape[0]).repeat(self._walks.use_counts)
 
     def _uses_of(self, name: str) -> Sequence[Indices]:
         """For each use of a tensor, its place on the new axis and then its indices."""
         chart, uses = self._walks.forest.charts.get(name), self._walks.uses
         if chart is None or not len(own := np.flatnonzero((uses >= chart.origin) & (uses < chart.stop))):
             return [np.zeros(0, np.int64)] * (1 + len(self._model.shape_of(name)))
-        return self._owners[own] % self._each, *chart.indices(uses[own])
+        return self._draws[own], *chart.indices(uses[own])
 
     def _log_weight(self) -> Tensor:
         model, walks = self._model, self._walks
@@ -104,7 +107,9 @@ class Derivations:
                 [x.arranged(model.logs[name].physical).reshape(-1).to(model.device) for name, x in charts.items()]
             )
             own = np.flatnonzero(walks.uses >= (origin := next(iter(charts.values())).origin))
-            owners, cells = torch.from_numpy(np.stack([self._owners[own], walks.uses[own] - origin])).to(model.device)
+            owners, cells = torch.from_numpy(
+                np.stack([np.arange(len(weights)).repeat(walks.use_counts)[own], walks.uses[own] - origin])
+            ).to(model.device)
             weights = weights.index_add(0, owners, logs[cells])
         weights = weights.view(self._flat_shape)
         if self._is_ranked:  # these sums round otherwise than the search's did, which must not put ties out of order

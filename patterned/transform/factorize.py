@@ -51,7 +51,9 @@ def factorize_fgg(g: FGG, method: str = "min_fill") -> FGG:
     """As `factorize_hrg`. The result shares its domains and factors with `g`."""
     if not isinstance(g, FGG):
         raise PatternedError(f"factorize_fgg needs an FGG, not a {type(g).__name__}; see factorize_hrg")
-    return FGG.from_hrg(factorize_hrg(g, method))._sharing(g)
+    factorized = FGG.from_hrg(factorize_hrg(g, method))._sharing(g)
+    factorized.semiring = g.semiring
+    return factorized
 
 
 def _wants_search(method: str) -> bool:

@@ -5,9 +5,21 @@ cell's terms, `assemble` writes those out for the kernels, and a `Forest` runs t
 """
 
 from .assemble import Assembly, assemble
-from .charts import lay_out
+from .charts import lay_out, strides_of
 from .forest import Forest, Walks
 from .search import Listed
 from .split import OWN, Piece, Split, split_wide
 
-__all__ = ["OWN", "Assembly", "Forest", "Listed", "Piece", "Split", "Walks", "assemble", "lay_out", "split_wide"]
+__all__ = [
+    "OWN",
+    "Assembly",
+    "Forest",
+    "Listed",
+    "Piece",
+    "Split",
+    "Walks",
+    "assemble",
+    "lay_out",
+    "split_wide",
+    "strides_of",
+]

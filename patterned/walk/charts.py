@@ -60,7 +60,11 @@ class Chart(NamedTuple):
         return storage.permute([*self.pattern.uses(self.listed), *whole_axes])
 
     def stored_indices(self, cells: Indices) -> list[Indices]:
-        return list(np.unravel_index(cells - self.origin, self.stored_shape)) if self.stored_shape else []
+        found, rest = [], cells - self.origin
+        for stride in self.strides:
+            found.append(rest // stride)  # NumPy divides by one number far more quickly than it unravels
+            rest = rest - stride * found[-1]
+        return found
 
     def indices(self, cells: Indices) -> list[Indices]:
         """A column of positions for each dimension."""

@@ -1,23 +1,18 @@
-"""Random programs: the loops, the listed way and a brute-force sum agree, in value and gradient."""
+"""Random programs: the loops, the listed way and a brute-force sum agree, in value and derivatives."""
 
-import os
 import random
 import re
 
 import numpy as np
 import pytest
 import torch
-from programs import SIZES, Program
+from programs import SIZES, Program, seeds
 
 import patterned as pt
 from patterned import thresholds
 
 # In 76 a partial product cannot be ordered, and in 143 one reads another that look-ups bound.
-SEEDS = (
-    range(*map(int, chosen.split()))
-    if (chosen := os.environ.get("PROGRAM_SEEDS"))
-    else [0, 1, 2, 3, 5, 6, 9, 18, 76, 143]
-)
+SEEDS = seeds(0, 1, 2, 3, 5, 6, 9, 18, 76, 143)
 #: Each semiring, with how it writes a real weight and whether it picks the best derivation.
 SEMIRINGS = [
     (pt.LogSemiring(), torch.log, False),
@@ -65,14 +60,14 @@ def test_loops_agree_with_listing_and_brute_force(seed, as_if_large):
         sums = program.brute_force(sizes, inputs, best)
         shape = [sizes[name] for name in program.shapes["Z"]]
         expected = torch.tensor([value for value, _ in sums.values()], dtype=torch.float64).reshape(shape)
-        seeds = torch.tensor(rng.uniform(0.5, 2, shape))
+        weights = torch.tensor(rng.uniform(0.5, 2, shape), requires_grad=True)
         uses = {name: torch.zeros(x.shape, dtype=torch.float64) for name, x in inputs.items() if x.dtype.kind == "f"}
         for at, (value, counts) in sums.items():
             for (name, cell), count in counts.items():
-                uses[name][cell] += seeds[at] * count * (value if semiring.is_real else 1)
+                uses[name][cell] += weights[at].item() * count * (value if semiring.is_real else 1)
 
         named = {name: size for name, size in sizes.items() if re.search(rf"\b{name}\b", program.text)}
-        gradients = {}
+        second = []
         for way in "loops", "listed":
             module = pt.GrammarModule(program.text, sizes=named, semiring=semiring, way=way)
             tensors = {name: torch.tensor(x) for name, x in inputs.items()}
@@ -86,7 +81,12 @@ def test_loops_agree_with_listing_and_brute_force(seed, as_if_large):
             leaves = [tensors[name].requires_grad_() for name in uses]
             z = module(**tensors).to_dense()
             torch.testing.assert_close(z, written(expected), rtol=1e-11, atol=1e-12)
-            gradients[way] = torch.autograd.grad(z, leaves, seeds)
-            for (name, own), leaf, found in zip(uses.items(), leaves, gradients[way], strict=True):
+            gradients = torch.autograd.grad(z, leaves, weights, create_graph=long == "S")
+            for (name, own), leaf, found in zip(uses.items(), leaves, gradients, strict=True):
                 found = found * leaf if semiring.is_real else found
                 torch.testing.assert_close({(way, name): found}, {(way, name): own}, rtol=1e-9, atol=1e-11)
+            if long == "S":  # a Hessian-vector product and a tangent, which loops compute on dual numbers
+                directions = [torch.tensor(np.random.default_rng(0).normal(size=x.shape)) for x in leaves]
+                second.append(torch.autograd.grad(gradients, [*leaves, weights], directions, materialize_grads=True))
+        if second:
+            torch.testing.assert_close(*second, rtol=1e-9, atol=1e-11)

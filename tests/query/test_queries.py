@@ -1,16 +1,15 @@
 import itertools
 import math
-from collections import Counter
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
+from enumeration import assert_drawn_from
 from grammars import build, dense_solution, random_grammars, takes
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from scipy.stats import chisquare
 from strategies import SEMIRINGS, as_plain, assert_close
 
 import patterned as pt
@@ -88,19 +87,6 @@ def log_weight(derivation):
     assert set(asst) == set(graph.nodes()) and all(edge.label.is_terminal for edge in graph.edges())
     dense = {name: factor.weights.to_dense().detach().numpy() for name, factor in graph.factors.items()}
     return sum(dense[edge.label.name][tuple(asst[node] for node in edge.nodes)] for edge in graph.edges())
-
-
-def assert_drawn_from(samples, probabilities):
-    seen = Counter(samples)
-    assert set(seen) <= set(probabilities)
-    # The likeliest outcomes are judged one by one, and the others in runs large enough for the test.
-    bins = [[0, 0.0]]
-    for outcome in sorted(probabilities, key=probabilities.get):
-        if bins[-1][1] >= 10:
-            bins.append([0, 0.0])
-        bins[-1][0] += seen[outcome]
-        bins[-1][1] += probabilities[outcome] * len(samples)
-    assert len(bins) == 1 or chisquare(*zip(*bins, strict=True)).pvalue > 1e-5
 
 
 @st.composite
