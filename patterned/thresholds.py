@@ -159,8 +159,6 @@ OPERATIONS_PER_ENTRY = 16
 BLAS_GAIN = 4
 #: An elimination returns to Python after this many operations, where Ctrl-C can end it.
 OPERATIONS_PER_CALL = 2**30
-#: A stiff chain is eliminated if that takes up to this many operations, or this many for each entry.
-CHAIN_OPERATIONS, CHAIN_OPERATIONS_PER_ENTRY = 10**11, 10**5
 #: A proof of divergence drops the entries that shrink at most this many times.
 PRUNING_STEPS = 8
 #: After this many steps in logarithms, a system seems to have long paths, and gets up to this many sweeps along them.

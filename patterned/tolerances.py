@@ -60,8 +60,11 @@ QUADRATIC_STEP, WELL_CONDITIONED, MOST_SWEPT_STEPS = 2.0**-31, 32.0, 30
 
 # Markov chains
 
-#: Beyond `ILL_CONDITIONED`, a chain is eliminated without subtraction. A large one must amplify errors by this much.
-STIFF = 2.0**20
+#: Beyond `ILL_CONDITIONED`, a chain is eliminated without subtraction. One with more states than this must amplify
+#: errors by this much.
+SMALL_CHAIN, STIFF = 1500, 2.0**20
+#: A stiff chain is eliminated if that takes up to this many operations, or this many for each entry.
+CHAIN_OPERATIONS, CHAIN_OPERATIONS_PER_ENTRY = 10**11, 10**5
 #: The product of two numbers above this does not underflow.
 FAINT = 1e-150
 

@@ -19,29 +19,15 @@ Columns = tuple[tuple[int, int], ...]
 Moves = dict[int, int]
 
 
-class SortedRows:
-    """Rows in lexical order, so that those with a given value are found by bisection."""
-
-    def __init__(self, columns: Sequence[Indices], count: int) -> None:
-        self.order = row_keys(columns).argsort(kind="stable") if columns else np.arange(count)
-        self.columns = [column[self.order] for column in columns]
-
-    def find(self, row: Sequence[int]) -> Indices:
-        """The numbers of the rows that equal one row."""
-        start, stop = 0, len(self.order)
-        for column, value in zip(self.columns, row, strict=True):
-            start, stop = (start + column[start:stop].searchsorted((value, value + 1))).tolist()
-        return self.order[start:stop]
-
-
 def match_rows(left: Sequence[Indices], right: Sequence[Indices]) -> tuple[Indices, Indices]:
     """Every pair of row numbers at which the left and the right rows are equal."""
     keys = row_keys([np.concatenate(pair) for pair in zip(left, right, strict=True)])
-    wanted, offered = keys[: len(left[0])], SortedRows([keys[len(left[0]) :]], len(right[0]))
-    starts = offered.columns[0].searchsorted(wanted, "left")
-    counts = offered.columns[0].searchsorted(wanted, "right") - starts
+    wanted, offered = np.split(keys, [len(left[0])])
+    offered = offered[order := offered.argsort(kind="stable")]
+    starts = offered.searchsorted(wanted, "left")
+    counts = offered.searchsorted(wanted, "right") - starts
     check_memory(48 * int(counts.sum()), f"listing {int(counts.sum()):,} matching pairs of cells")
-    return np.arange(len(wanted)).repeat(counts), offered.order[ranges(starts, counts)]
+    return np.arange(len(wanted)).repeat(counts), order[ranges(starts, counts)]
 
 
 @dataclass(slots=True, eq=False)

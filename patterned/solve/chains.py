@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import thresholds, tolerances
+from .. import tolerances
 from ..kernels.matrices import find_leaks
 from .critical import widest_band
 from .equations import Equations, through_logs
@@ -51,7 +51,7 @@ def is_stiff(attempt: Attempt) -> bool:
     """Whether Newton's method on a linear system has left a doubt that `solve_chain` might settle."""
     if attempt.solver is not None and attempt.solver.is_iterative and attempt.is_final:
         return False
-    is_small = len(attempt.x) <= thresholds.KRYLOV_UNKNOWNS
+    is_small = len(attempt.x) <= tolerances.SMALL_CHAIN
     is_mild = attempt.amplification <= (tolerances.ILL_CONDITIONED if is_small else tolerances.STIFF)
     return not (attempt.is_final and is_mild and attempt.x.any())
 
@@ -61,7 +61,7 @@ def solve_chain(system: System, rounding: Rounding) -> Outcome | None:
     if (chain := _as_chain(system, rounding)) is None:
         return None
     try:
-        operations = max(thresholds.CHAIN_OPERATIONS, thresholds.CHAIN_OPERATIONS_PER_ENTRY * len(chain.matrix.values))
+        operations = max(tolerances.CHAIN_OPERATIONS, tolerances.CHAIN_OPERATIONS_PER_ENTRY * len(chain.matrix.values))
         plan = plan_elimination(chain.matrix.sparsity, operations)
     except TooCostly:
         return None
@@ -87,7 +87,7 @@ def _as_chain(system: System, rounding: Rounding) -> _Chain | None:
     matrix, band = stored.without(zero), tolerances.CRITICAL_ULPS * rounding.unit
     # An earlier cycle can magnify the rounding of a row, and only the general solver asks by how much.
     least_slack = band if system.has_given_weights else widest_band(band)
-    is_whole = system.is_irreducible and matrix.sparsity is stored.sparsity and system.size > thresholds.KRYLOV_UNKNOWNS
+    is_whole = system.is_irreducible and matrix.sparsity is stored.sparsity and system.size > tolerances.SMALL_CHAIN
     for transposed in False, True:
         own = matrix.transposed() if transposed else matrix
         leaks = system.zeros() if transposed or system.ways_out is None else system.ways_out.copy()

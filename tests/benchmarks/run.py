@@ -27,6 +27,7 @@ SECTIONS = {
     "grammar_scaling": [],
     "kernels": [],
     "training": [],
+    "queries": [],
     "inference": ["data/uai"],
     "statistics_fit": [],
     "store_speed": [],

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from patterned.pattern import GrowingJoin, Relation, SortedRows, match_rows, pack_rows, unpack_rows
+from patterned.pattern import GrowingJoin, Relation, match_rows, pack_rows, unpack_rows
 
 pairs = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), unique=True)
 
@@ -18,9 +18,6 @@ def columns_of(rows):
 def test_sorted_joins_agree_with_a_double_loop(left, right):
     expected = [(i, j) for i, j in itertools.product(range(len(left)), range(len(right))) if left[i][1] == right[j][0]]
     assert sorted(zip(*match_rows(columns_of(left)[1:], columns_of(right)[:1]), strict=True)) == expected
-    assert SortedRows(columns_of(left), len(left)).find((1, 2)).tolist() == [
-        n for n, x in enumerate(left) if x == (1, 2)
-    ]
 
 
 @pytest.mark.parametrize("length", [4, 2**62])
