@@ -8,15 +8,15 @@ from functools import partial
 from itertools import chain
 from math import prod
 
-import torch
 from torch import Tensor
 
 from .. import thresholds
 from ..limits import MAX_SLICES, check_memory, memory_limit
-from ..pattern import Pattern, concatenate, narrow, needs_gradient, read, transfer, unite
+from ..pattern import Pattern, concatenate, narrow, read, transfer, unite
 from ..semiring import Semiring
+from ..util.transforms import needs_gradient
 from .equation import Equation
-from .plan import Plan, plan_einsum
+from .plan import Plan, can_checkpoint, plan_einsum
 
 
 def run_within_budget(
@@ -129,7 +129,7 @@ def _run_slice(
     ]
     sliced = tuple(pattern for _, pattern in parts)
     run = partial(run_within_budget, equation, sliced, [values for values, _ in parts], semiring, budget)
-    if torch.is_grad_enabled() and any(values.requires_grad for values in storage):
+    if any(map(needs_gradient, storage)) and can_checkpoint(storage):
         from torch.utils.checkpoint import checkpoint
 
         # Recomputing a slice for its gradient keeps the backward pass within the budget too.

@@ -13,6 +13,7 @@ from torch import Tensor
 from ..pattern import Pattern, nothing_of
 from ..semiring import Semiring
 from ..util import remembered
+from ..util.transforms import in_func_transform, is_transformed
 from .equation import Equation
 from .order import Estimate, Problem
 from .split import pair_up, private_sums
@@ -52,7 +53,7 @@ class Plan:
         if not self.pattern.count:
             return sum(map(nothing_of, storage[1:]), nothing_of(storage[0]))
         live = dict(enumerate(storage))
-        if segments == 1:
+        if segments == 1 or not can_checkpoint(storage):
             live = self._advance(live, semiring, 0, len(self.steps))
         else:
             from torch.utils.checkpoint import checkpoint
@@ -80,6 +81,11 @@ class Plan:
             peak = max(peak, held + step.workspace)
             held -= sum(self.terms[number].pattern.count for number in operands if number >= given)
         return peak
+
+
+def can_checkpoint(storage: Sequence[Tensor]) -> bool:
+    """Whether a backward pass could compute with these tensors again. By then, a transform may have ended."""
+    return not (in_func_transform() or any(map(is_transformed, storage)))
 
 
 @remembered

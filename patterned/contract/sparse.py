@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -15,6 +14,8 @@ from torch.nn.functional import embedding_bag
 from ..pattern import Collapse, Gather, Indices
 from ..semiring import RealSemiring
 from ..semiring.builtin import has_nan
+from ..util import uncompiled
+from ..util.transforms import in_func_transform, is_transformed, outside_transforms
 
 _REAL = RealSemiring()
 
@@ -47,13 +48,9 @@ class _Layout:
 
     def sampled(self, left: Tensor, right: Tensor) -> Tensor:
         """left · rightᵀ at the cells."""
-        with warnings.catch_warnings(action="ignore"):  # that CSR tensors are in beta
-            zeros = left.new_zeros(len(self.rows))
-            cells = torch.sparse_csr_tensor(
-                self._bounds, self._sorted_columns, zeros, self.shape, check_invariants=False
-            )
-        found = torch.sparse.sampled_addmm(cells, left, right.T, beta=0).values()
-        return found if self._order is None else zeros.index_copy_(0, self._order, found)
+        # This is the gradient of `times` by its values. A CSR tensor would serve too, but making one draws a warning.
+        gradient = torch.ops.aten._embedding_bag_per_sample_weights_backward
+        return gradient(left, right.contiguous(), self.columns, self._bounds[:-1], self.rows, 0)
 
 
 class _SparseMatmul(torch.autograd.Function):
@@ -64,6 +61,7 @@ class _SparseMatmul(torch.autograd.Function):
         return layout.times(values.detach(), dense.detach())
 
     @staticmethod
+    @uncompiled
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (values, dense), layout, (_, for_values, for_dense) = (
             ctx.saved_tensors,
@@ -71,7 +69,7 @@ class _SparseMatmul(torch.autograd.Function):
             ctx.needs_input_grad,
         )
         grad = grads[0].contiguous()
-        if not torch.is_grad_enabled():
+        if not (torch.is_grad_enabled() or is_transformed(grad)):
             found = (
                 layout.sampled(grad, dense) if for_values else None,
                 layout.transposed.times(values.detach(), grad) if for_dense else None,
@@ -107,6 +105,11 @@ class SparseProduct:
         side = self._listed_side
         if operands[0].device.type != "cpu" or operands[0].dtype not in (torch.float32, torch.float64):
             return None
+        if any(map(is_transformed, operands)):
+            return None
+        if in_func_transform():  # which does not concern these operands
+            with outside_transforms():
+                return self(*operands)
         gather = self._gathers[1 - side]
         values, dense = self._gathers[side](operands[side]), gather.rows(operands[1 - side]).flatten(1)
         if self._layout is None:
@@ -114,4 +117,4 @@ class SparseProduct:
             with torch.inference_mode(False):  # the layout is kept, and must serve autograd later
                 self._layout = _Layout(self._merge.rows, gather.index.numpy(), (self._merge.cells, len(dense)))
         result = _SparseMatmul.apply(self._layout, values, dense)
-        return None if has_nan(result.detach()) else result
+        return None if has_nan(result) else result

@@ -30,7 +30,7 @@ from .listing import Collapse, collapse, listed, support, unite
 from .pattern import Coordinate, Pattern, Table
 from .pieces import concatenate, narrow, standardized, take
 from .reshape import reshape
-from .room import FEW_CELLS, as_array, as_lists, check_cells, check_copy, expanded, needs_gradient, unrepeated
+from .room import FEW_CELLS, as_array, as_lists, check_cells, check_copy, expanded, unrepeated
 from .rows import Indices, grouped, ranges, run_starts, unique_rows
 from .state import pattern_from_state, pattern_state
 
@@ -68,7 +68,6 @@ __all__ = [
     "listed",
     "match_rows",
     "narrow",
-    "needs_gradient",
     "nothing_of",
     "overlap",
     "pack_rows",

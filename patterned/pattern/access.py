@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..limits import check_memory
 from ..util import remembered
+from ..util.transforms import needs_gradient
 from .intersect import intersect
 from .pattern import Pattern
 from .room import check_cells, check_copy
@@ -47,7 +48,7 @@ class Gather:
 
     def view(self, storage: Tensor) -> Tensor:
         """The affine part of the map, with the looked-up dimensions whole and in front."""
-        if storage.requires_grad and 0 in storage.stride():
+        if 0 in storage.stride() and needs_gradient(storage):
             check_copy(storage, "the gradient of a broadcast tensor")
             storage = storage.contiguous()  # as_strided would share a gradient out among broadcast cells
         steps = storage.stride()

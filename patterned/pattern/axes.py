@@ -14,6 +14,7 @@ import torch
 
 from ..errors import PatternedError
 from ..limits import MAX_AXIS_SIZE
+from ..util.transforms import to_numpy
 from .listing import collapse
 from .pattern import Coordinate, Pattern, Shape, Table
 from .room import as_array
@@ -95,7 +96,8 @@ class IndexAxis(Axis):
     """
 
     def __init__(self, table: Any, paxes: Iterable[PhysicalAxis], size: int, *, runtime: bool = False) -> None:
-        values = as_array(table.cpu().numpy() if isinstance(table, torch.Tensor) else table, "an index table")
+        what = "an index table"
+        values = as_array(to_numpy(table, what) if isinstance(table, torch.Tensor) else table, what)
         self.paxes, self.runtime = tuple(paxes), runtime
         self._size = _length(size, "the size of an index axis")
         expected = tuple(axis.numel() for axis in self.paxes)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..util.transforms import to_numpy
 from .access import Gather, nothing_of, place
 from .intersect import intersect
 from .listing import listed
@@ -37,7 +38,7 @@ def gathered(storage: Tensor, reading: Pattern) -> Tensor:
 def _run_of_rows(gather: Gather, storage: Tensor) -> Tensor:
     """As the gather, but a view if the rows that it looks up are evenly spaced."""
     assert gather.index is not None
-    rows = Coordinate.listing(0, gather.index.numpy())
+    rows = Coordinate.listing(0, to_numpy(gather.index, "a selection"))
     if not rows.strides:
         return gather(storage)
     return gather.rows(storage)[rows.offset :: rows.strides[0][1]][: len(gather.index)]

@@ -5,7 +5,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..errors import LimitError
@@ -62,8 +61,3 @@ def expanded(storage: Tensor, shape: Sequence[int]) -> Tensor:
 def unrepeated(storage: Tensor) -> Tensor:
     """A view with length 1 on the axes along which a tensor is broadcast."""
     return storage[tuple(slice(None if stride else 1) for stride in storage.stride())]
-
-
-def needs_gradient(storage: Tensor) -> bool:
-    """Whether autograd is recording. Broadcast elements then differ, since each has a gradient of its own."""
-    return storage.requires_grad and torch.is_grad_enabled()

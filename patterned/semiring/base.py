@@ -12,6 +12,8 @@ from torch import Tensor
 
 from .. import thresholds
 from ..errors import PatternedError
+from ..util import uncompiled, without_autocast
+from ..util.transforms import is_mapped
 
 
 class Semiring(ABC):
@@ -98,10 +100,13 @@ class Semiring(ABC):
         rank = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
         while rank.any():
             odd = rank % 2 == 1
-            partners = values.new_full(values.shape, self.zero).index_put((odd.roll(-1),), values[odd])
-            values, rows, rank = self.add(values, partners)[~odd], rows[~odd], rank[~odd] // 2
+            paired = odd.roll(-1)
+            values = values.index_put((paired,), self.add(values[paired], values[odd]))
+            values, rows, rank = values[~odd], rows[~odd], rank[~odd] // 2
         return values.new_full((count, *values.shape[1:]), self.zero).index_put((rows,), values)
 
+    @uncompiled
+    @without_autocast
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         """The batched product of shapes (B, M, K) and (B, K, N), none of them 0. Differentiable."""
         from torch_semiring_einsum import compile_equation, semiring_einsum_forward
@@ -115,6 +120,9 @@ class Semiring(ABC):
         def run(compute_sum: Callable[..., Tensor]) -> Tensor:
             return compute_sum(self.add_, sum_block, multiply)
 
+        if is_mapped(a) or is_mapped(b):  # the product is formed in place, so both operands must have the same examples
+            both = torch.cat([a.flatten(), b.flatten()])
+            a, b = both[: a.numel()].view(a.shape), both[a.numel() :].view(b.shape)
         block = max(1, thresholds.TERMS_AT_ONCE // (a.shape[0] * a.shape[1] * b.shape[2]))
         return semiring_einsum_forward(compile_equation("bmk,bkn->bmn"), [a, b], block, run)
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..util.transforms import on_plain_batches
 from .builtin import BuiltinSemiring, Gradients
 from .real import plain_product
 
@@ -49,6 +50,9 @@ class BoolSemiring(BuiltinSemiring):
 
     def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, None]:
         return plain_product(a.float(), b.float()) > 0, None
+
+    def transformed_product(self, a: Tensor, b: Tensor) -> Tensor:
+        return on_plain_batches(lambda a, b: self.product(a, b)[:1], a, b)[0]
 
     def product_gradients(self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]) -> Gradients:
         return None, None

@@ -12,6 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..util import uncompiled, without_autocast
+from ..util.transforms import in_func_transform, is_transformed, outside_transforms, total_of
 from .base import Semiring
 
 Array = NDArray[Any]
@@ -33,11 +35,18 @@ class BuiltinSemiring(Semiring):
 
     @abstractmethod
     def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, Any]:
-        """`matmul` outside autograd, and a memo for `product_gradients`."""
+        """`matmul` of plain tensors outside autograd, and a memo for `product_gradients`.
+
+        The memo is None, or a named tuple of tensors and Nones, so that autograd can save and free it.
+        """
+
+    @abstractmethod
+    def transformed_product(self, a: Tensor, b: Tensor) -> Tensor:
+        """`matmul` under `torch.func` or forward mode, with derivatives of every order."""
 
     @abstractmethod
     def product_gradients(self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]) -> Gradients:
-        """The gradients of a product's operands. Differentiable, if autograd is on."""
+        """The gradients of a product's operands. Differentiable if autograd is on, and `grad` may be transformed."""
 
     @abstractmethod
     def part_gradient(self, part: Tensor, total: Tensor, grad: Tensor) -> Tensor:
@@ -75,14 +84,21 @@ class BuiltinSemiring(Semiring):
         return a, b
 
     def from_int(self, n: int | Tensor) -> Tensor:
-        counts = torch.as_tensor(n, dtype=torch.float64)
+        counts = torch.as_tensor(n, dtype=torch.float64, device=n.device if isinstance(n, Tensor) else "cpu")
         return self.from_real(counts.clamp(max=1) if self.selective else counts).to(self.device, self.dtype)
 
     def working_dtype(self, dtypes: Sequence[torch.dtype]) -> torch.dtype:
         dtype = super().working_dtype(dtypes)
         return dtype if dtype.is_floating_point else torch.get_default_dtype()
 
+    @uncompiled
+    @without_autocast
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        if is_transformed(a) or is_transformed(b):
+            return self.transformed_product(a, b)
+        if in_func_transform():  # which does not concern these operands
+            with outside_transforms():
+                return self.matmul(a, b)
         if (a.requires_grad or b.requires_grad) and torch.is_grad_enabled():
             return _Matmul.apply(self, a, b)
         return self.product(a, b)[0]
@@ -94,30 +110,38 @@ def is_native(semiring: Semiring) -> TypeGuard[BuiltinSemiring]:
 
 
 class _Matmul(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, semiring: BuiltinSemiring, a: Tensor, b: Tensor) -> Tensor:
-        result, ctx.memo = semiring.product(a, b)
-        ctx.semiring = semiring
-        ctx.save_for_backward(*semiring.kept_operands(a, b, ctx.memo))
-        return result
+    """For reverse mode alone. A `setup_context`, which `torch.func` needs, would double the time of a small product."""
 
     @staticmethod
+    def forward(ctx: Any, semiring: BuiltinSemiring, a: Tensor, b: Tensor) -> Tensor:
+        result, memo = semiring.product(a, b)
+        ctx.semiring, ctx.memo_type = semiring, type(memo)
+        ctx.save_for_backward(*semiring.kept_operands(a, b, memo), *memo or ())
+        return result.detach()  # a view that was made here could not be changed in place
+
+    @staticmethod
+    @uncompiled
+    @without_autocast
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *ctx.semiring.product_gradients(*ctx.saved_tensors, ctx.memo, grads[0], ctx.needs_input_grad[1:])
+        a, b, *fields = ctx.saved_tensors
+        return None, *ctx.semiring.product_gradients(a, b, ctx.memo_type(*fields), grads[0], ctx.needs_input_grad[1:])
 
 
 def has_nan(x: Tensor) -> bool:
     """A quick test that may also say yes when +∞ and −∞ both occur."""
-    total = (x.sum() if x.numel() > 1 else x).item()
+    total = total_of(x)
     return total != total
+
+
+def is_finite(x: Tensor) -> bool:
+    """A quick test that may also say no when the elements' sum overflows."""
+    return math.isfinite(total_of(x))
 
 
 def add_logs(x: Tensor, y: Tensor, zero: float) -> Tensor:
     """x + y, in which the infinity that stands for zero wins over the other one."""
     total = x + y
-    if total.numel() and has_nan(total.detach()):
-        return total.masked_fill(x.isinf() & y.isinf() & (x != y), zero)
-    return total
+    return total.masked_fill(x.isinf() & y.isinf() & (x != y), zero) if has_nan(total) else total
 
 
 def call_kernel(kernel: Callable[..., Any], *operands: Tensor) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from torch import Tensor
 
 from .. import thresholds
 from ..errors import LimitError
+from ..util import uncompiled
+from ..util.transforms import all_examples, is_vectorized, join_examples, nested_tangents, saved_primals
 from .allocation import room_for
 from .base import Semiring
 from .builtin import BuiltinSemiring, Gradients, has_nan
@@ -43,7 +46,7 @@ class RealSemiring(BuiltinSemiring):
 
     def mul(self, x: Tensor, y: Tensor) -> Tensor:
         result = x * y
-        if result.numel() and has_nan(result.detach()):
+        if has_nan(result):
             x, y = (operand.to(result.dtype).expand_as(result).reshape(-1, 1, 1) for operand in (x, y))
             return self.matmul(x, y).view_as(result)
         return result
@@ -75,6 +78,9 @@ class RealSemiring(BuiltinSemiring):
             return result, None
         return (_repaired_product(a, b) if has_nan(result) and not a.is_complex() else result), None
 
+    def transformed_product(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.bmm(a, b) if is_vectorized(a) or is_vectorized(b) else _TransformedProduct.apply(self, a, b)
+
     def product_gradients(self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]) -> Gradients:
         return (
             product_like(a, grad, b.mH, self.matmul) if needs[0] else None,
@@ -85,13 +91,53 @@ class RealSemiring(BuiltinSemiring):
         return grad
 
 
+class _TransformedProduct(torch.autograd.Function):
+    """Each derivative of a product is a product, so 0 · ∞ = 0 holds in all of them, and autocast reaches none."""
+
+    @staticmethod
+    def forward(semiring: RealSemiring, a: Tensor, b: Tensor) -> Tensor:
+        return semiring.product(a, b)[0].detach()  # a view that was made here could not be changed in place
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.semiring, *operands = inputs
+        ctx.save_for_backward(*operands)
+        ctx.save_for_forward(*operands)
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    @uncompiled
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grads[0] is None:
+            return None, None, None
+        return None, *ctx.semiring.product_gradients(*ctx.saved_tensors, None, grads[0], ctx.needs_input_grad[1:])
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
+        with nested_tangents():
+            a, b = saved_primals(ctx)
+            pairs = (tangents[1], b), (a, tangents[2])
+            return reduce(torch.add, [ctx.semiring.matmul(x, y) for x, y in pairs if x is not None and y is not None])
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> tuple[Tensor, int]:
+        (semiring, a, b), (_, dim_a, dim_b), count = arguments, in_dims, info.batch_size
+        # An operand that all examples share is not copied: they become more rows or columns of the other.
+        if dim_b is None:
+            rows = a.movedim(dim_a, 1)
+            return semiring.matmul(rows.flatten(1, 2), b).unflatten(1, rows.shape[1:3]), 1
+        if dim_a is None:
+            columns = b.movedim(dim_b, 2)
+            return semiring.matmul(a, columns.flatten(2)).unflatten(2, columns.shape[2:]), 2
+        return semiring.matmul(*join_examples(count, in_dims[1:], (a, b))).unflatten(0, (count, -1)), 0
+
+
 def plain_product(a: Tensor, b: Tensor) -> Tensor:
-    """`torch.bmm`, but for the shapes on which that is slow."""
+    """`torch.bmm` outside autograd, but for the shapes on which that is slow."""
     (batch, rows, depth), columns = a.shape, b.shape[2]
     if columns == 1 < depth and a.stride(1) == 1 < a.stride(2):
         return plain_product(b.mT, a.mT).mT
-    traced = (a.requires_grad or b.requires_grad) and torch.is_grad_enabled()
-    return (torch.mul if depth == 1 else torch.bmm)(a, b, out=None if traced else room_for((batch, rows, columns), a))
+    return (torch.mul if depth == 1 else torch.bmm)(a, b, out=room_for((batch, rows, columns), a))
 
 
 def product_like(model: Tensor, a: Tensor, b: Tensor, multiply: Any = plain_product) -> Tensor:
@@ -125,10 +171,11 @@ def _integer_product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _largest(x: Tensor) -> int:
+    x = all_examples(x)
     return max(-int(x.min()), int(x.max())) if x.numel() else 0
 
 
 def _check_range(estimate: Tensor) -> None:
     """Arithmetic that wraps round is still exact if the final result fits."""
-    if (size := float(estimate.abs().max())) >= 2**63 * (1 - 1e-9):
+    if (size := float(all_examples(estimate).abs().max())) >= 2**63 * (1 - 1e-9):
         raise LimitError(f"an integer result of about {size:.3g} does not fit in int64; use float64 operands")

@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .. import thresholds
+from ..util.transforms import needs_gradient, on_plain_batches
 from .base import Semiring
 from .builtin import BuiltinSemiring, Gradients, add_logs, call_kernel, has_kernel
+
+
+class _Winners(NamedTuple):
+    """For each entry of a product, the first k at which its best term stands, and whether that term is zero."""
+
+    positions: Tensor
+    dead: Tensor
 
 
 class TropicalSemiring(BuiltinSemiring):
@@ -26,7 +34,7 @@ class TropicalSemiring(BuiltinSemiring):
         return self._oriented(weights.log())
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
-        if x.requires_grad or y.requires_grad:
+        if needs_gradient(x) or needs_gradient(y):
             return self.sum(torch.stack(torch.broadcast_tensors(x, y)), 0)
         return torch.maximum(x, y) if self.sign > 0 else torch.minimum(x, y)
 
@@ -42,7 +50,7 @@ class TropicalSemiring(BuiltinSemiring):
     def sum(self, x: Tensor, dim: int) -> Tensor:
         if not x.numel():
             return x.sum(dim) + self.zero
-        if not x.requires_grad:
+        if not needs_gradient(x):
             return x.amax(dim) if self.sign > 0 else x.amin(dim)
         best = (x.max(dim) if self.sign > 0 else x.min(dim)).values
         return best.masked_fill(best == self.zero, self.zero)
@@ -51,7 +59,7 @@ class TropicalSemiring(BuiltinSemiring):
         spread = rows.view(-1, *(1,) * (values.dim() - 1)).expand_as(values)
         best = values.new_full((count, *values.shape[1:]), self.zero)
         best.scatter_reduce_(0, spread, values.detach(), "amax" if self.sign > 0 else "amin")
-        if not values.requires_grad:
+        if not needs_gradient(values) or not len(rows):
             return best
         numbers = torch.arange(len(rows), device=rows.device).view(-1, *(1,) * (values.dim() - 1))
         losers = (values != best[rows]) & ~values.isnan()
@@ -59,12 +67,12 @@ class TropicalSemiring(BuiltinSemiring):
         first.scatter_reduce_(0, spread, torch.where(losers, len(rows) - 1, numbers), "amin")
         return values.gather(0, first).masked_fill(best == self.zero, self.zero)
 
-    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor] | None]:
+    def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, _Winners | None]:
         if a.shape[2] == 1:
             return self.mul(a, b), None
         if a.requires_grad or b.requires_grad:
             best, winners = self._best_terms(a, b)
-            return best, (winners, best == self.zero)
+            return best, _Winners(winners, best == self.zero)
         if a.numel() * b.shape[2] <= thresholds.COMPILED_TROPICAL_TERMS:
             return self.sum(self.mul(a.unsqueeze(3), b.unsqueeze(1)), 2), None
         if not has_kernel(a, b):
@@ -73,10 +81,15 @@ class TropicalSemiring(BuiltinSemiring):
 
         return self._oriented(call_kernel(max_plus, self._oriented(a), self._oriented(b))), None
 
+    def transformed_product(self, a: Tensor, b: Tensor) -> Tensor:
+        _, winners = on_plain_batches(self._best_terms, a, b)
+        best = self.mul(a.gather(2, winners), b.gather(1, winners))
+        return best.masked_fill(best == self.zero, self.zero)
+
     def product_gradients(self, a: Tensor, b: Tensor, memo: Any, grad: Tensor, needs: Sequence[bool]) -> Gradients:
         if memo is None:
             best, winners = self._best_terms(a, b)
-            memo = winners, best == self.zero
+            memo = _Winners(winners, best == self.zero)
         winners, dead = memo
         grad = grad.masked_fill(dead, 0) if dead.any() else grad
         return (

@@ -28,7 +28,8 @@ from ..pattern import (
     unique_rows,
 )
 from ..semiring import RealSemiring, Semiring
-from .core import Core, as_number, number_tensor, same_number, to_tensor
+from ..util.transforms import all_examples, is_mapped, to_numpy
+from .core import Core, TableZero, as_number, number_tensor, same_number, to_tensor
 from .shaping import integers
 
 _REAL = RealSemiring()
@@ -48,7 +49,8 @@ class Constructors(Core):
     @classmethod
     def full(cls, size: Sequence[int], fill_value: float, dtype: torch.dtype | None = None) -> Self:
         """One value broadcast to a shape."""
-        value = torch.as_tensor(fill_value, dtype=dtype)
+        device = fill_value.device if isinstance(fill_value, Tensor) else None
+        value = torch.as_tensor(fill_value, dtype=dtype, device=device)
         return cls(expanded(value, _shape(size)), default=value.item())
 
     @classmethod
@@ -62,7 +64,7 @@ class Constructors(Core):
     @classmethod
     def eye(cls, size: int, semiring: Semiring | None = None, *, dtype: torch.dtype | None = None) -> Self:
         """The identity matrix."""
-        return cls.from_diagonal(_ones(_shape([size]), semiring, dtype), semiring=semiring)
+        return cls.from_diagonal(_ones(_shape([size]), semiring, dtype), semiring=semiring)._as_table()
 
     @classmethod
     def one_hot(
@@ -72,10 +74,12 @@ class Constructors(Core):
 
         The indices count as data, so plans that were made for one batch serve all others of its shape.
         """
+        if isinstance(indices, Tensor) and is_mapped(indices):  # the examples of vmap cannot have a pattern each
+            return cls(_dense_one_hot(indices, size, semiring or _REAL, dtype))
         table = _positions(indices, "one-hot indices")
         paxes = [PhysicalAxis(n) for n in table.shape]
         vaxes = [*paxes, IndexAxis(table, paxes, size, runtime=True)]
-        return cls(_ones(table.shape, semiring, dtype, indices), paxes, vaxes, _blank(None, semiring))
+        return cls(_ones(table.shape, semiring, dtype, indices), paxes, vaxes, _blank(None, semiring))._as_table()
 
     @classmethod
     def permutation(cls, order: Any, *, semiring: Semiring | None = None, dtype: torch.dtype | None = None) -> Self:
@@ -85,7 +89,8 @@ class Constructors(Core):
         if table.ndim != 1 or not np.array_equal(np.sort(table), np.arange(len(table))):
             raise PatternedError("a permutation must list each of the numbers from 0 to its length − 1 once")
         cells = np.arange(len(table)), table
-        return cls._listed(cells, _ones(table.shape, semiring, dtype, order), table.shape * 2, _blank(None, semiring))
+        ones = _ones(table.shape, semiring, dtype, order)
+        return cls._listed(cells, ones, table.shape * 2, _blank(None, semiring))._as_table()
 
     @classmethod
     def from_diagonal(
@@ -221,6 +226,12 @@ class Constructors(Core):
             )
         return cls.from_coordinates(indices, values, coo.shape, default=default, semiring=semiring)
 
+    def _as_table(self) -> Self:
+        """This new tensor, marked as holding a semiring's ones. Booleans suit every semiring."""
+        if self.dtype != torch.bool:
+            self.default = TableZero(self.default)
+        return self
+
     @classmethod
     def _listed(cls, cells: Sequence[Indices], values: Tensor, shape: tuple[int, ...], default: float) -> Self:
         """`values` at distinct positions on the leading dimensions."""
@@ -259,6 +270,15 @@ def _ones(shape: Sequence[int], semiring: Semiring | None, dtype: torch.dtype | 
     return torch.full(shape, semiring.one, dtype=dtype, device=device)
 
 
+def _dense_one_hot(indices: Tensor, size: int, semiring: Semiring, dtype: torch.dtype | None) -> Tensor:
+    every = _positions(all_examples(indices), "one-hot indices")
+    if len(outside := every[(every < 0) | (every >= size)]):
+        raise PatternedError(f"one-hot index {outside[0]} is outside an axis of size {size}")
+    check_cells(every.size * size, (dtype or semiring.dtype).itemsize, "a one-hot table under vmap")
+    hot = indices.unsqueeze(-1) == torch.arange(size, device=indices.device)
+    return _ones(hot.shape, semiring, dtype, indices).masked_fill(~hot, semiring.zero)
+
+
 def _triangle(height: int, width: int, upper: bool, value_bytes: int) -> tuple[Indices, ...]:
     """The rows and columns of a triangle's cells, if they fit along with `value_bytes` for each."""
     side = min(height, width)
@@ -271,8 +291,8 @@ def _triangle(height: int, width: int, upper: bool, value_bytes: int) -> tuple[I
 def _positions(indices: Any, what: str) -> Indices:
     """A copy that the pattern can keep."""
     if isinstance(indices, list | tuple) and all(isinstance(row, Tensor) for row in indices):
-        indices = [row.cpu().numpy() for row in indices]
-    table = Core._coerce(indices).to_dense().numpy(force=True)
+        indices = [to_numpy(row, what) for row in indices]
+    table = to_numpy(Core._coerce(indices).to_dense(), what)
     if table.size and table.dtype.kind not in "iu":
         raise PatternedError(f"{what} must be integers, not {table.dtype}")
     check_cells(table.size, 8, what)

@@ -45,7 +45,7 @@ class Conversion(Core):
         physical = converted(self.physical, *plain, **options)
         if physical is self.physical:
             return self
-        return self.of(physical, self.pattern, self._default_tensor(physical.dtype).item())
+        return self.of(physical, self.pattern, self._default_as(physical.dtype))
 
     def cpu(self) -> Self:
         """This tensor on the CPU."""
@@ -115,7 +115,8 @@ class Conversion(Core):
         if layout != torch.sparse_coo and self.ndim > 1:
             self._check_lines(-1 if layout in (torch.sparse_csc, torch.sparse_bsc) else -2, 8, layout)
         positions = torch.from_numpy(self._sparse_positions()).to(self.device)
-        coo = torch.sparse_coo_tensor(positions, self.physical.reshape(-1), self.shape, check_invariants=False)
+        values = self.physical.reshape(-1)
+        coo = torch.sparse_coo_tensor(positions, values, self.shape, device=self.device, check_invariants=False)
         return coo.coalesce() if layout == torch.sparse_coo else coo.coalesce().to_sparse(layout=layout)
 
     def to_scipy(self, format: str = "csr") -> Any:
@@ -147,4 +148,4 @@ class Conversion(Core):
 
     def with_default(self, default: builtins.float) -> Self:
         """The same stored cells, with another value in all the others."""
-        return self.of(self.physical, self.pattern, as_number(default))
+        return self._sharing_storage(self.pattern, as_number(default))

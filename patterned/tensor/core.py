@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from operator import index
 from typing import Any, Self, overload
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import LimitError, PatternedError, brief
+from ..errors import LimitError, PatternedError, PatternedWarning, brief
 from ..limits import check_memory, memory_limit
 from ..pattern import (
     FEW_CELLS,
@@ -20,13 +21,14 @@ from ..pattern import (
     PhysicalAxis,
     as_array,
     axes_of,
-    needs_gradient,
     pattern_of,
     place,
     standardized,
     transfer,
     unrepeated,
 )
+from ..util.transforms import needs_gradient
+from .squeezed import Squeezed
 
 
 class OutOfRangeError(PatternedError, IndexError):
@@ -37,16 +39,26 @@ class UnsupportedError(PatternedError, TypeError):
     """An operation that would have to turn a patterned tensor dense."""
 
 
+class TableZero(float):
+    """The default of a table of one semiring's ones, such as a one-hot table. It would be wrong in another.
+
+    Views and copies keep this mark along with the default, and arithmetic drops it.
+    """
+
+    __slots__ = ()
+
+
 class Core:
     """The state of a `PatternedTensor`. Each family of operations is a subclass that adds no state."""
 
-    __slots__ = ("__weakref__", "_axes", "_unsqueezed", "default", "pattern", "physical")
+    __slots__ = ("__weakref__", "_axes", "_hides_grad", "_storage", "default", "pattern")
 
-    physical: Tensor
     pattern: Pattern
     default: float
     _axes: tuple[tuple[PhysicalAxis, ...], tuple[Axis, ...]] | None
-    _unsqueezed: Tensor | None
+    _storage: Tensor | Squeezed
+    #: Whether this is a row that was cut, outside autograd, from a tensor with a gradient. It is unset otherwise.
+    _hides_grad: bool
 
     def __init__(
         self,
@@ -72,14 +84,28 @@ class Core:
     def of(cls, physical: Tensor, pattern: Pattern, default: float = 0) -> Self:
         """Wrap storage that is known to fit a pattern."""
         self = cls.__new__(cls)
-        self.physical, self.pattern, self.default = physical, pattern, default
-        self._axes = self._unsqueezed = None
+        self._storage, self.pattern, self.default, self._axes = physical, pattern, default, None
         return self
+
+    def _sharing_storage(self, pattern: Pattern, default: float) -> Self:
+        """Another tensor on the very same storage, which it follows as this one does."""
+        other = self.of(self.physical, pattern, default)
+        other._storage = self._storage
+        return other
+
+    @property
+    def physical(self) -> Tensor:
+        """The stored cells, as a plain tensor without axes of length 1."""
+        storage = self._storage
+        return storage.view() if isinstance(storage, Squeezed) else storage
+
+    @physical.setter
+    def physical(self, physical: Tensor) -> None:
+        self._storage = physical
 
     def replace_storage(self, physical: Tensor) -> None:
         """Hold other storage for the same pattern."""
-        squeeze = 1 in physical.shape
-        self.physical, self._unsqueezed = (physical.squeeze(), physical) if squeeze else (physical, None)
+        self._storage = Squeezed(physical) if 1 in physical.shape else physical
 
     @property
     def paxes(self) -> tuple[PhysicalAxis, ...]:
@@ -142,20 +168,30 @@ class Core:
         """Have autograd record operations on the stored cells, or stop it."""
         if self.physical.requires_grad != requires_grad:
             self.leaf.requires_grad_(requires_grad)
-            if self._unsqueezed is not None and self._unsqueezed.is_leaf and not requires_grad:
-                self.replace_storage(self._unsqueezed)
         return self
 
     @property
     def leaf(self) -> Tensor:
         """The tensor in which gradients gather: `physical`, or what it was squeezed from."""
-        given = self._unsqueezed
-        return given if given is not None and given.requires_grad else self.physical
+        storage = self._storage
+        return storage.given if isinstance(storage, Squeezed) and storage.given.requires_grad else self.physical
+
+    @property
+    def _source(self) -> Tensor:
+        """The storage as it was given, for a copy to hold."""
+        return self._storage.source() if isinstance(self._storage, Squeezed) else self._storage
 
     @property
     def grad(self) -> Self | None:
         """The gradient on this tensor's pattern. It is NaN elsewhere: those cells were not computed."""
         grad = self.leaf.grad
+        if grad is None and getattr(self, "_hides_grad", False):
+            warnings.warn(
+                "the rows of a PatternedTensor have no gradients of their own; "
+                "pass x.physical, not x, to functions such as clip_grad_norm_",
+                PatternedWarning,
+                stacklevel=2,
+            )
         return None if grad is None else self.of(grad.reshape(self.physical.shape), self.pattern, math.nan)
 
     @grad.setter
@@ -217,6 +253,11 @@ class Core:
         """The default on the CPU, rounded as `to_dense` would round it, and then converted."""
         return number_tensor(self.default).to(self.physical.dtype).to(dtype or self.physical.dtype)
 
+    def _default_as(self, dtype: torch.dtype) -> float:
+        """The default of this tensor in another dtype."""
+        default = self._default_tensor(dtype).item()
+        return self.default if isinstance(self.default, TableZero) and dtype.is_floating_point else default
+
     def _map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """A function of each cell, applied to the storage and to the default."""
         default = function(self._default_tensor())
@@ -241,6 +282,8 @@ def as_number(default: Any) -> float:
     """A default as a Python number."""
     if type(default) in (int, float, bool, complex):
         return default
+    if isinstance(default, TableZero):
+        return float(default)
     if getattr(default, "requires_grad", False):
         raise PatternedError("a default is a constant, so it cannot require a gradient; store those cells instead")
     if hasattr(default, "item") and math.prod(default.shape) == 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,16 +10,19 @@ import torch
 from torch import Tensor
 
 from ..contract import Equation, contract, parse_equation
-from ..errors import PatternedError
+from ..errors import PatternedError, PatternedWarning
 from ..limits import check_memory
 from ..pattern import Pattern
 from ..semiring import RealSemiring, Semiring
-from .core import converted
+from ..util import uncompiled, without_autocast
+from .core import TableZero, converted
 from .tensor import PatternedTensor, as_patterned
 
 _REAL = RealSemiring()
 
 
+@uncompiled
+@without_autocast
 def einsum(*arguments: Any, semiring: Semiring | None = None, memory_budget: float | None = None) -> PatternedTensor:
     """Multiply tensors and sum over indices, as in `einsum("ij,jk->ik", a, b)`.
 
@@ -64,10 +68,18 @@ def in_semiring(x: PatternedTensor, semiring: Semiring) -> tuple[Tensor, Pattern
     True and False stand for the semiring's one and zero.
     """
     physical, pattern, boolean = x.physical, x.pattern, x.physical.dtype is torch.bool
+    if isinstance(x.default, TableZero) and x.default != semiring.zero:
+        warnings.warn(
+            f"a table of shape {pattern.shape} from one_hot, eye or permutation was made for a semiring whose zero is "
+            f"{x.default}, but the zero of {type(semiring).__name__} is {semiring.zero}, so every cell counts; "
+            "make it with semiring=, or call with_default(x.default) if these numbers are meant",
+            PatternedWarning,
+            stacklevel=2,
+        )
     if x.default != (False if boolean else semiring.zero) and not pattern.is_full:
         pattern = Pattern.dense(pattern.shape)
         physical = x.stored_on(pattern)
     if boolean and (semiring.zero, semiring.one) != (False, True):
         check_memory(4 * pattern.count, f"converting {pattern.count:,} booleans")
-        physical = torch.where(physical, semiring.one, semiring.zero).float()
+        physical = torch.full_like(physical, semiring.zero, dtype=torch.float32).masked_fill(physical, semiring.one)
     return physical, pattern

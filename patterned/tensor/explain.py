@@ -9,6 +9,7 @@ from ..contract import Letters, plan_einsum
 from ..contract.budget import letter_to_slice
 from ..limits import format_bytes, memory_limit
 from ..semiring import RealSemiring, Semiring
+from ..util import uncompiled
 from .einsum import read_arguments
 
 
@@ -32,6 +33,7 @@ class Explanation:
         return "\n".join([*lines, total if self.sliced is None else f"{total} before slicing on {self.sliced}"])
 
 
+@uncompiled
 def explain(*arguments: Any, semiring: Semiring | None = None, memory_budget: float | None = None) -> Explanation:
     """The steps, operations and peak memory of `einsum` with the same arguments.
 

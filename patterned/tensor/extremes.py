@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from ..errors import PatternedError
-from ..pattern import FEW_CELLS, check_cells, check_copy, needs_gradient, read, unique_rows, unrepeated
+from ..pattern import FEW_CELLS, check_cells, check_copy, read, unique_rows, unrepeated
 from ..semiring import RealSemiring
+from ..util.transforms import all_examples, needs_gradient
 from .core import Core, check_room, is_broadcast
 from .reductions import Dims, Monoid, Reductions, idempotent
 
@@ -105,7 +106,7 @@ class Extremes(Reductions):
         if self.pattern.is_full:
             return self._repeated(getattr(self._compared(), name)(dims, keepdim), dims, keepdim)
         peak = self._peak(name, dims)
-        if self.requires_grad and torch.is_grad_enabled():
+        if self._is_differentiated():
             hits = self._hits(peak)
             ties = self._fold(hits.long(), dims, _REAL).stored_on(peak.pattern)
             unstored = self._unstored(dims, peak.pattern).to(self.device)
@@ -125,13 +126,16 @@ class Extremes(Reductions):
         peak = self._peak(name, dims)
         positions = self._per_element(self.pattern.locate(dims)[0])
         first = self._fold(positions.masked_fill(~self._hits(peak), _NOWHERE), dims, _FIRST).stored_on(peak.pattern)
-        if (tied := _matches(peak.physical, self._default_tensor())).any():
+        if all_examples(tied := _matches(peak.physical, self._default_tensor())).any():
             gap = self._first_gap(dims, positions).stored_on(peak.pattern)
             first = torch.where(tied, first.minimum(gap), first)
         indices = self.of(first, peak.pattern)
-        if self.requires_grad and torch.is_grad_enabled():
+        if self._is_differentiated():
             peak = self._linked(peak, dims, positions == self._spread(indices), 1)
         return Extreme(peak._finish(dims, keepdim), indices._finish(dims, keepdim))
+
+    def _is_differentiated(self) -> bool:
+        return self.is_floating_point() and needs_gradient(self.physical)
 
     def _compared(self) -> Tensor:
         """The full tensor. If it is large, it comes without the repeats of a broadcast."""

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from math import prod
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -27,16 +27,19 @@ from ..pattern import (
     unique_rows,
     unrepeated,
 )
+from ..util.transforms import in_func_transform, is_mapped, share_memory, to_numpy
+from .conversion import Conversion
 from .core import Core, OutOfRangeError, check_room, is_broadcast
 from .shaping import Shaping
 
+Patterned = TypeVar("Patterned", bound=Core)
 #: What one entry of an index does to one axis. None adds an axis.
 Entry = int | range | Indices | None
 #: The Python objects of one view of a tensor.
 _VIEW_BYTES = 1024
 
 
-class Indexing(Shaping):
+class Indexing(Shaping, Conversion):
     """`x[...]` as in torch, and its named relatives."""
 
     __slots__ = ()
@@ -47,9 +50,13 @@ class Indexing(Shaping):
         return self.pattern.shape[0]
 
     def __iter__(self) -> Iterator[Self]:
-        return map(self.__getitem__, range(len(self)))
+        rows = map(self.__getitem__, range(len(self)))
+        # `clip_grad_norm_` takes any iterable as parameters, and would pass over these rows without a word.
+        return map(_hiding_grad, rows) if self.requires_grad and not torch.is_grad_enabled() else rows
 
     def __getitem__(self, index: Any) -> Self:
+        if in_func_transform() and (parts := _mapped_index(index)):  # the examples cannot have a pattern each
+            return self._from_dense(self.to_dense()[parts], self.default)
         entries = self._entries(index)
         if self.pattern.is_dense:
             return self._from_dense(_picked(self.to_dense(), entries), self.default)
@@ -75,12 +82,7 @@ class Indexing(Shaping):
         place = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
         x = x.movedim(-1, place).unflatten(place, shape)
         # Evenly spaced positions are read as a view, but indexing by arrays promises a copy.
-        shared = x.physical.untyped_storage().data_ptr() == self.physical.untyped_storage().data_ptr()
-        return x._copied() if shared else x
-
-    def _copied(self) -> Self:
-        check_room(self.pattern, self.physical)
-        return self.of(self.physical.clone(), self.pattern, self.default)
+        return x.clone() if share_memory(x.physical, self.physical) else x
 
     def _entries(self, index: Any) -> list[Entry]:
         """An index with an entry for every axis, checked, and with nothing counted from the end."""
@@ -104,7 +106,7 @@ class Indexing(Shaping):
             elif isinstance(part, Indexing):
                 if part.pattern.shape != shape[dim : dim + part.ndim]:
                     raise OutOfRangeError(f"a mask of shape {part.pattern.shape} does not fit shape {shape} at {dim}")
-                entries.extend(part.nonzero().cpu().numpy().T)
+                entries.extend(to_numpy(part.nonzero(), "a mask").T)
             else:
                 entries.append(_from_the_front(part, shape[dim], dim))
             dim += _axes_taken(part)
@@ -178,9 +180,20 @@ class Indexing(Shaping):
         if self.pattern.is_full or self.default != 0 or not self.ndim:
             return _nonzero(self.to_dense())
         located = self.pattern.locate()
-        found = (self.physical != 0).reshape(-1).cpu().numpy()
+        found = to_numpy(self.physical != 0, "the nonzero cells").reshape(-1)
         columns, _ = unique_rows([column[found] for column in located])
         return torch.from_numpy(np.stack(columns, 1)).to(self.device)
+
+
+def _hiding_grad(row: Patterned) -> Patterned:
+    row._hides_grad = True
+    return row
+
+
+def _mapped_index(index: Any) -> tuple[Any, ...]:
+    """An index in plain tensors, if it differs between the examples of `vmap`; else an empty one."""
+    parts = tuple(x.to_dense() if isinstance(x, Core) else x for x in (index if isinstance(index, tuple) else (index,)))
+    return parts if any(isinstance(x, Tensor) and is_mapped(x) for x in parts) else ()
 
 
 def _picked(values: Tensor, entries: Sequence[Entry]) -> Tensor:
@@ -216,7 +229,7 @@ def _part(part: Any) -> Any:
         raise OutOfRangeError(f"cannot index by {brief(part)}; use integers, slices, None, ... or a mask")
     check_cells(x.numel(), 8, "an index")
     positions = x.to_dense().long()
-    return positions.cpu().numpy() if x.ndim else int(positions)
+    return to_numpy(positions, "an index") if x.ndim else int(positions)
 
 
 def _axes_taken(part: Any) -> int:

@@ -9,14 +9,14 @@ import torch
 
 from ..errors import PatternedError, brief
 from ..pattern import check_cells, union
+from ..util.transforms import needs_gradient, share_memory
 from .binary import Binary
-from .conversion import Conversion
-from .core import is_broadcast
+from .core import Core, is_broadcast
 from .indexing import Indexing, for_torch
 from .unary import Unary
 
 
-class InPlace(Unary, Binary, Indexing, Conversion):
+class InPlace(Unary, Binary, Indexing):
     """These write into the storage, which views share, and set this tensor's own default.
 
     If the result does not fit the storage, the tensor gets new storage, and its views keep the old.
@@ -30,8 +30,7 @@ class InPlace(Unary, Binary, Indexing, Conversion):
         if union(self.pattern, source.pattern).count == self.pattern.count:
             values = source.stored_on(self.pattern)
             self._make_writable()
-            aliased = values.untyped_storage().data_ptr() == self.physical.untyped_storage().data_ptr()
-            self.physical.copy_(values.clone() if aliased else values)
+            self.physical.copy_(values.clone() if share_memory(values, self.physical) else values)
         elif self.requires_grad and self.is_leaf:
             raise PatternedError(
                 "the result has cells outside the pattern of this tensor, which gathers gradients and so "
@@ -84,7 +83,8 @@ class InPlace(Unary, Binary, Indexing, Conversion):
             self.replace_storage(self.clone().physical)
 
     def _update(self, operation: Callable[..., Self], *arguments: Any, **options: Any) -> Self:
-        recorded = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in (self, *arguments))
+        tensors = [x.physical if isinstance(x, Core) else x for x in (self, *arguments)]
+        recorded = any(isinstance(x, torch.Tensor) and needs_gradient(x) for x in tensors)
         # The backward pass may need the old values, which are about to be overwritten.
         result = operation(self.clone() if recorded else self, *arguments, **options)
         if not torch.can_cast(result.dtype, self.dtype):

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..errors import PatternedError, brief
+from ..util import uncompiled
 from .tensor import PatternedTensor, as_patterned
 
 
+@uncompiled
 def cat(tensors: Iterable[Any], dim: int = 0) -> PatternedTensor:
     """Plain or patterned tensors one after another along an axis.
 
@@ -20,9 +22,10 @@ def cat(tensors: Iterable[Any], dim: int = 0) -> PatternedTensor:
     if len({(len(shape), shape[:dim], shape[dim + 1 :]) for shape in shapes}) > 1:
         raise PatternedError(f"cat needs shapes that differ only in dimension {dim}, not {brief(shapes, 200)}")
     sparsest = max(pieces, key=lambda x: x.numel() - x.pattern.count)
-    return PatternedTensor._joined(pieces, [dim], sparsest._default_tensor().item())
+    return PatternedTensor._joined(pieces, [dim], sparsest._default_as(sparsest.dtype))
 
 
+@uncompiled
 def stack(tensors: Iterable[Any], dim: int = 0) -> PatternedTensor:
     """Plain or patterned tensors of one shape, along a new axis. Defaults are treated as in `cat`."""
     pieces = _pieces(tensors, "stack")

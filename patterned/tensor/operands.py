@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..pattern import FEW_CELLS, Pattern, broadcast, broadcast_shape, needs_gradient, overlap, read, union, unrepeated
+from ..pattern import FEW_CELLS, Pattern, broadcast, broadcast_shape, overlap, read, union, unrepeated
+from ..util.transforms import all_examples, needs_gradient
 from .core import Core, check_room
 
 Patterned = TypeVar("Patterned", bound=Core)
@@ -87,7 +88,7 @@ class Operands(Generic[Patterned]):
             if isinstance(x, Core) and not x.pattern.is_full and x.default in absorbing[side]:
                 outcome = self._beside_default(function, side, x._default_tensor().new_ones(1))
                 if always or all(
-                    bool((self._beside_default(function, side, values) == outcome.item()).all())
+                    bool(all_examples(self._beside_default(function, side, values) == outcome.item()).all())
                     for values in self._values(1 - side)
                 ):
                     deciding.append(self.pattern(side))
@@ -96,7 +97,7 @@ class Operands(Generic[Patterned]):
 
     def _promoted(self) -> Tensor:
         """A tensor in the dtype to which the operands promote."""
-        like = torch.empty(0, dtype=torch.bool)
+        like = torch.empty(0, dtype=torch.bool, device="cpu")
         for number in range(len(self.given)):
             like = like.to(torch.result_type(like, self.default(number)))
         return like

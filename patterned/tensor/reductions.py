@@ -13,6 +13,8 @@ from ..contract import Equation, contract
 from ..errors import PatternedError
 from ..pattern import Coordinate, Pattern, transfer
 from ..semiring import BoolSemiring, LogSemiring, RealSemiring, Semiring
+from ..util.transforms import needs_gradient
+from .core import number_tensor
 from .inplace import InPlace
 
 Dims = int | Sequence[int] | None
@@ -37,6 +39,8 @@ class Monoid(Semiring):
         return getattr(x, self.name)(dim)
 
     def scatter(self, values: Tensor, rows: Tensor, count: int) -> Tensor:
+        if self.name == "prod" and needs_gradient(values):  # torch's scattered product loses tangents
+            return super().scatter(values, rows, count)
         spread = rows.view(-1, *(1,) * (values.dim() - 1)).expand_as(values)
         return values.new_full((count, *values.shape[1:]), self.zero).scatter_reduce(0, spread, values, self.name)
 
@@ -120,7 +124,7 @@ class Reductions(InPlace):
 
     def _unstored(self, dims: Sequence[int], onto: Pattern) -> Tensor:
         """How many cells along `dims` hold the default, for each element of a reduction's pattern. On the CPU."""
-        stored = self._fold(torch.ones((), dtype=torch.int64).expand(self.physical.shape), dims, _REAL)
+        stored = self._fold(torch.ones((), dtype=torch.int64, device="cpu").expand(self.physical.shape), dims, _REAL)
         return _count(self._cells(dims)) - transfer(stored.physical, stored.pattern, onto, 0)
 
     def _reduce(self, dims: Sequence[int], semiring: Semiring, repeated: Callable[[Tensor, Tensor], Tensor]) -> Self:
@@ -145,4 +149,4 @@ def idempotent(default: Tensor, times: Tensor) -> Tensor:
 
 
 def _count(cells: int) -> Tensor:
-    return torch.tensor(cells, device="cpu") if cells < 2**63 else torch.tensor(float(cells), dtype=torch.float64)
+    return number_tensor(cells if cells < 2**63 else float(cells))

@@ -60,13 +60,13 @@ class Shaping(Core):
         """A new axis of length 1."""
         dim, axes = self._dim(dim, spare=1), self.pattern.axes
         pattern = Pattern(self.pattern.physical_shape, (*axes[:dim], Coordinate(1), *axes[dim:]))
-        return self.of(self.physical, pattern, self.default)
+        return self._sharing_storage(pattern, self.default)
 
     def squeeze(self, dim: int | Sequence[int] | None = None) -> Self:
         """The axes of length 1 removed: all of them, or those among `dim`."""
         dims = range(self.ndim) if dim is None or not self.ndim else self._dims(dim)
         kept = (d for d, n in enumerate(self.pattern.shape) if n != 1 or d not in dims)
-        return self.of(self.physical, self.pattern.select(kept), self.default)
+        return self._sharing_storage(self.pattern.select(kept), self.default)
 
     def reshape(self, *sizes: int | Sequence[int], shape: Sequence[int] | None = None) -> Self:
         """The cells in row-major order under another shape, in which one length may be −1. Always a view."""

@@ -13,13 +13,16 @@ from torch import Tensor
 from ..errors import PatternedError
 from ..pattern import Pattern
 from ..semiring import Semiring
+from ..util.modes import uncompile_methods
 from .constructors import Constructors
+from .containers import Fields, register_as_pytree
+from .core import Core
 from .display import Display
 from .extremes import Extremes
 from .saving import read_structure, reading, saved_structure
 
 
-class PatternedTensor(Extremes, Constructors, Display):
+class PatternedTensor(Extremes, Constructors, Display, Fields):
     """A tensor that stores only some of its cells.
 
     For each index into `physical`, whose axes are `paxes`, the expressions `vaxes` give one cell of the
@@ -91,7 +94,7 @@ class PatternedTensor(Extremes, Constructors, Display):
         return dispatch(func, args, kwargs or {})
 
     def __getstate__(self) -> dict[str, Any]:
-        return saved_structure(self.pattern, self.default) | {"physical": self.leaf}
+        return saved_structure(self.pattern, self.default) | {"physical": self._source}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         structure = Nonphysical(*read_structure(state))
@@ -99,18 +102,17 @@ class PatternedTensor(Extremes, Constructors, Display):
             self._restore(structure, state["physical"])
 
     def __copy__(self) -> Self:
-        return type(self).__new__(type(self))._restore(self.nonphysical(), self.leaf)
+        return type(self).__new__(type(self))._restore(self.nonphysical(), self._source)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # As with pickling, computed storage becomes a leaf. The pattern is immutable, so it is shared.
-        leaf = self.leaf if self.is_leaf else self.leaf.detach().requires_grad_()
+        leaf = self._source if self.is_leaf else self.leaf.detach().requires_grad_()
         return type(self).__new__(type(self))._restore(self.nonphysical(), copy.deepcopy(leaf, memo))
 
     def _restore(self, structure: Nonphysical, physical: Tensor) -> Self:
         structure.check(physical)
         self.pattern, self.default, self._axes = structure.pattern, structure.default, None
-        with torch.enable_grad():
-            self.replace_storage(physical)
+        self.replace_storage(physical)
         return self
 
 
@@ -144,6 +146,12 @@ class Nonphysical:
 
 
 torch.serialization.add_safe_globals([PatternedTensor, Nonphysical])
+register_as_pytree(PatternedTensor)
+uncompile_methods(Nonphysical)
+for _family in PatternedTensor.__mro__:
+    if issubclass(_family, Core):
+        # These only read or set attributes, and are called too often to pay for a wrapper.
+        uncompile_methods(_family, leaving=("of", "physical", "ndim", "dim", "dtype", "device", "__hash__"))
 
 
 def as_patterned(values: Any) -> PatternedTensor:

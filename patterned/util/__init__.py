@@ -1,8 +1,9 @@
-"""The one bounded cache, disjoint sets, and opening and replacing files."""
+"""The one bounded cache, disjoint sets, opening and replacing files, and torch's modes and transforms."""
 
 from .cache import CACHE, clear_caches, remembered
 from .disjoint import DisjointSets
 from .files import open_text, replace_file, sync
+from .modes import uncompiled, without_autocast
 from .names import FreshNames
 
 __all__ = [
@@ -14,4 +15,6 @@ __all__ = [
     "remembered",
     "replace_file",
     "sync",
+    "uncompiled",
+    "without_autocast",
 ]

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 from ..limits import cache_limit
+from .transforms import outside_transforms
 
 Value = TypeVar("Value")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -60,7 +61,7 @@ class Cache:
             entry.used = True
             return entry.value
         # A plan's tensors must serve autograd in later calls.
-        with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
+        with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext(), outside_transforms():
             value = make(*arguments)
         watch = None if owner is None else weakref.ref(owner, lambda _: self._orphaned(key))
         with self._lock:

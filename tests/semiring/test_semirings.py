@@ -10,6 +10,7 @@ from strategies import SEMIRINGS, assert_close
 
 import patterned as pt
 from patterned.semiring.builtin import has_kernel
+from patterned.semiring.log import _Wide
 
 inf = math.inf
 ALL = SEMIRINGS | {"min-plus": pt.MinPlusSemiring()}
@@ -89,7 +90,7 @@ def test_log_products_of_rows_that_span_thousands_of_nats(dtype, compiled):
     a, b = ((randn(*s).round() * 900 + (randn(*s, seed=3) * 8).round() / 8) for s in ((rows, depth), (depth, columns)))
     a[3], b[:, 5], a[7, ::2] = -inf, -inf, -inf
     ours, theirs = ([x.to(kind).clone().requires_grad_() for x in (a, b)] for kind in (dtype, torch.float64))
-    assert isinstance(LOG.product(*(x.detach()[None] for x in ours))[1], torch.Tensor) == compiled
+    assert isinstance(LOG.product(*(x.detach()[None] for x in ours))[1], _Wide) == compiled
     found = pt.einsum("ij,jk->ik", *ours, semiring=LOG).to_dense()
     terms = theirs[0][:, :, None] + theirs[1]
     expected = terms.masked_fill(terms == -inf, -1e9).logsumexp(1)

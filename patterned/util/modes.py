@@ -1,0 +1,68 @@
+"""Decorators that keep autocast and `torch.compile` out of our code.
+
+A backward pass runs in whatever modes surround `backward()`, so a `Function.backward` needs them too.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_BUILT = {"cpu": True, "cuda": torch.backends.cuda.is_built(), "mps": torch.backends.mps.is_built()}
+_DEVICE_TYPES = [name for name, built in (_BUILT | {"xpu": torch.version.xpu}).items() if built]
+
+
+def without_autocast(function: Function) -> Function:
+    """Have a function compute in the dtypes of its tensors, whatever autocast is set to."""
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if not any(map(torch.is_autocast_enabled, _DEVICE_TYPES)):
+            return function(*arguments, **options)
+        with ExitStack() as modes:
+            for device_type in filter(torch.is_autocast_enabled, _DEVICE_TYPES):
+                modes.enter_context(torch.autocast(device_type, enabled=False))
+            return function(*arguments, **options)
+
+    return cast(Function, call)
+
+
+def uncompiled(function: Function) -> Function:
+    """Have `torch.compile` end its graph at a function, and run it as it is. Put this decorator outermost.
+
+    The compiler would turn the NumPy of our planning into torch operations. `torch.compiler.disable` prevents that,
+    but imports the compiler, which takes seconds. So it is applied only once something else has imported it.
+    """
+    disabled = None
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        nonlocal disabled
+        if disabled is None:
+            if "torch._dynamo" not in sys.modules:
+                return function(*arguments, **options)
+            disabled = torch.compiler.disable(function)
+        return disabled(*arguments, **options)
+
+    return cast(Function, call)
+
+
+def uncompile_methods(cls: type[Any], leaving: Collection[str] = ()) -> None:
+    """Apply `uncompiled` to the public methods and operators that a class defines."""
+    for name, member in list(vars(cls).items()):
+        if name in leaving or (name.startswith("_") and not name.endswith("__")):
+            continue
+        if inspect.isfunction(member):
+            setattr(cls, name, uncompiled(member))
+        elif isinstance(member, classmethod):
+            setattr(cls, name, classmethod(uncompiled(member.__func__)))
+        elif isinstance(member, property) and member.fget is not None:
+            setattr(cls, name, member.getter(uncompiled(member.fget)))
