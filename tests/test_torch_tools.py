@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pytest
 import torch
 from devices import DEVICE, accelerator
+from torch.nn.functional import pad
 from torch_tools import IN_FLOAT32, TOOLS, direction
 
 import patterned as pt
@@ -28,7 +29,7 @@ class OwnLog(pt.Semiring):
     zero, one = -FAR, 0.0
 
     def add(self, x, y):
-        return torch.stack(torch.broadcast_tensors(x, y)).logsumexp(0)
+        return torch.stack(torch.broadcast_tensors(x, y)).logsumexp(0).clone()
 
     def mul(self, x, y):
         return x + y
@@ -125,7 +126,7 @@ def tensor_operations(default):
                 x.logsumexp(1),
                 x.log_softmax(1).exp(),
                 x.amax(0),
-                x.logaddexp(y),
+                x[2].logaddexp(y),
                 x + y[0, 0],
             ],
         }
@@ -165,7 +166,8 @@ def structures(x):
 
 
 def plain_structures(x):
-    return torch.block_diag(x[0, 0].diag_embed()[1:], x[1].tril())[:, 1:4] @ x[1, :1].expand(3, 3)[:, 1:] + x[0].trace()
+    blocks = torch.cat([pad(torch.diag_embed(x[0, 0])[1:], (0, 3)), pad(x[1].tril(), (3, 0))])
+    return blocks[:, 1:4] @ x[1, :1].expand(3, 3)[:, 1:] + x[0].diagonal().sum()
 
 
 def best_terms(x):

@@ -14,6 +14,7 @@ import torch
 
 from ..errors import PatternedError
 from ..limits import MAX_AXIS_SIZE
+from ..util import uncompiled
 from ..util.transforms import to_numpy
 from .listing import collapse
 from .pattern import Coordinate, Pattern, Shape, Table
@@ -95,6 +96,7 @@ class IndexAxis(Axis):
     shared by all tables of its shape, as suits a batch of observations.
     """
 
+    @uncompiled
     def __init__(self, table: Any, paxes: Iterable[PhysicalAxis], size: int, *, runtime: bool = False) -> None:
         what = "an index table"
         values = as_array(to_numpy(table, what) if isinstance(table, torch.Tensor) else table, what)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..util import uncompiled
 from ..util.transforms import all_examples
 
 
@@ -22,6 +23,7 @@ class Squeezed:
         self.given = given
         self._seen, self._view = _state(given), _linked_view(given)
 
+    @uncompiled
     def view(self) -> Tensor:
         """The given tensor as it is now, without its axes of length 1."""
         if (state := _state(self.given)) != self._seen:

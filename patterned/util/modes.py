@@ -52,7 +52,19 @@ def uncompiled(function: Function) -> Function:
             disabled = torch.compiler.disable(function)
         return disabled(*arguments, **options)
 
+    _hide_from_compiler(call)
     return cast(Function, call)
+
+
+def _hide_from_compiler(wrapper: Any) -> None:
+    """Keep a wrapper from being inlined, or compiled once for each function that shares its code."""
+    wrapper._torchdynamo_disable = True
+    frames: Any = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+        frames.set_code_exec_strategy(wrapper.__code__, skip)
+    else:  # torch 2.6
+        frames.skip_code(wrapper.__code__)
 
 
 def uncompile_methods(cls: type[Any], leaving: Collection[str] = ()) -> None:
