@@ -16,6 +16,8 @@ DENSE_SCATTER_GROWTH, SMALL_SCATTER = 8, 2**20
 HUGE_PAGE_BYTES = 2**22
 #: A copy of an operand is avoided by batching over its leading letters, if that leaves matrices this large.
 BATCHED_MATRIX = 1024
+#: Up to this size, comparing a real product with itself finds a NaN sooner than adding it up does.
+SMALL_RESULT = 256
 #: A real product this large, and this many times its operands, is cleared of NaN by reading the operands instead.
 LARGE_RESULT, RESULT_PER_OPERAND = 4096, 4
 #: Below this many terms, a tropical product takes less time in torch than Numba takes to load.

@@ -85,7 +85,7 @@ class Plan:
 
 def can_checkpoint(storage: Sequence[Tensor]) -> bool:
     """Whether a backward pass could compute with these tensors again. By then, a transform may have ended."""
-    return not (in_func_transform() or any(map(is_transformed, storage)))
+    return not (in_func_transform() or is_transformed(*storage))
 
 
 @remembered

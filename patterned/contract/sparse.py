@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +21,7 @@ from ..util import uncompiled
 from ..util.transforms import in_func_transform, is_transformed, outside_transforms
 
 _REAL = RealSemiring()
+_BETA_FILTER = "ignore", re.compile("Sparse (CSR tensor support is in beta|invariant checks are)"), UserWarning, None, 0
 
 
 class _Layout:
@@ -48,9 +52,25 @@ class _Layout:
 
     def sampled(self, left: Tensor, right: Tensor) -> Tensor:
         """left · rightᵀ at the cells."""
-        # This is the gradient of `times` by its values. A CSR tensor would serve too, but making one draws a warning.
-        gradient = torch.ops.aten._embedding_bag_per_sample_weights_backward
-        return gradient(left, right.contiguous(), self.columns, self._bounds[:-1], self.rows, 0)
+        zeros = left.new_zeros(len(self.rows))
+        with _beta_warning_ignored():
+            cells = torch.sparse_csr_tensor(
+                self._bounds, self._sorted_columns, zeros, self.shape, device="cpu", check_invariants=False
+            )
+        found = torch.sparse.sampled_addmm(cells, left, right.T, beta=0).values()
+        return found if self._order is None else zeros.index_copy_(0, self._order, found)
+
+
+@contextmanager
+def _beta_warning_ignored() -> Iterator[None]:
+    """`catch_warnings` and `filterwarnings` would make Python forget which warnings it has shown."""
+    filters: Any = warnings.filters
+    filters.insert(0, _BETA_FILTER)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # another thread has reset the filters
+            filters.remove(_BETA_FILTER)
 
 
 class _SparseMatmul(torch.autograd.Function):
@@ -105,7 +125,7 @@ class SparseProduct:
         side = self._listed_side
         if operands[0].device.type != "cpu" or operands[0].dtype not in (torch.float32, torch.float64):
             return None
-        if any(map(is_transformed, operands)):
+        if is_transformed(*operands):
             return None
         if in_func_transform():  # which does not concern these operands
             with outside_transforms():

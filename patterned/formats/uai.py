@@ -45,7 +45,7 @@ def read_evidence(path: str, sizes: list[int]) -> list[dict[int, int]]:
     words = _Words(path)
     if not words.all:
         raise FormatError(f"{path} is empty; an evidence file that observes nothing holds 0")
-    if words.all[0] == str(len(words.all) // 2) and len(words.all) % 2:
+    if words.all[0] == str(len(words.all) // 2) and len(words.all) % 2 and not _has_a_line_for_each_sample(words):
         return [_sample(words, sizes)]
     count = words.integer("the leading count")
     try:
@@ -58,6 +58,16 @@ def read_evidence(path: str, sizes: list[int]) -> list[dict[int, int]]:
             ) from error
         raise
     return samples
+
+
+def _has_a_line_for_each_sample(words: _Words) -> bool:
+    """Whether a count stands alone on the first line, and that many lines follow, each a count and its pairs.
+
+    The number of words can also fit one sample, as in "2 / 0 / 1 1 1".
+    """
+    (count, *more), *samples = words.lines()
+    complete = all(len(line) % 2 and line[0] == str(len(line) // 2) for line in samples)
+    return bool(samples) and not more and count == str(len(samples)) and complete
 
 
 def _sample(words: _Words, sizes: list[int]) -> dict[int, int]:
@@ -76,6 +86,10 @@ class _Words:
     def __init__(self, path: str) -> None:
         self._name, self._text = "standard input" if path == "-" else path, _COMMENT.sub("", read_text(path))
         self.all, self._taken = self._text.split(), 0
+
+    def lines(self) -> list[list[str]]:
+        """The words of each line that has any."""
+        return [line for line in map(str.split, self._text.splitlines()) if line]
 
     def error(self, message: str) -> FormatError:
         """An error at the last word taken."""

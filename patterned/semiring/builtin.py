@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..util import uncompiled, without_autocast
+from ..util.modes import autocast_is_on
 from ..util.transforms import in_func_transform, is_transformed, outside_transforms, total_of
 from .base import Semiring
 
@@ -91,14 +92,14 @@ class BuiltinSemiring(Semiring):
         dtype = super().working_dtype(dtypes)
         return dtype if dtype.is_floating_point else torch.get_default_dtype()
 
-    @uncompiled
-    @without_autocast
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        if is_transformed(a) or is_transformed(b):
+        if autocast_is_on():  # as a decorator, this would slow down small products
+            return without_autocast(BuiltinSemiring.matmul)(self, a, b)
+        if is_transformed(a, b):
             return self.transformed_product(a, b)
         if in_func_transform():  # which does not concern these operands
             with outside_transforms():
-                return self.matmul(a, b)
+                return BuiltinSemiring.matmul(self, a, b)
         if (a.requires_grad or b.requires_grad) and torch.is_grad_enabled():
             return _Matmul.apply(self, a, b)
         return self.product(a, b)[0]
@@ -144,6 +145,7 @@ def add_logs(x: Tensor, y: Tensor, zero: float) -> Tensor:
     return total.masked_fill(x.isinf() & y.isinf() & (x != y), zero) if has_nan(total) else total
 
 
+@uncompiled
 def call_kernel(kernel: Callable[..., Any], *operands: Tensor) -> Any:
     """A kernel's result or results, in storage of torch's own, which unlike NumPy's can be resized."""
     found = kernel(*(x.detach().contiguous().numpy() for x in operands))

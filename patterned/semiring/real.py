@@ -73,6 +73,8 @@ class RealSemiring(BuiltinSemiring):
         if a.dtype == torch.int64:
             return _integer_product(a, b), None
         result = plain_product(a, b)
+        if result.numel() <= thresholds.SMALL_RESULT and result.equal(result):  # so it holds no NaN
+            return result, None
         large = result.numel() > max(thresholds.LARGE_RESULT, thresholds.RESULT_PER_OPERAND * (a.numel() + b.numel()))
         if large and math.isfinite(abs(a.sum() + b.sum())):
             return result, None

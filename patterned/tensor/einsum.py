@@ -15,6 +15,7 @@ from ..limits import check_memory
 from ..pattern import Pattern
 from ..semiring import RealSemiring, Semiring
 from ..util import uncompiled, without_autocast
+from ..util.modes import autocast_is_on
 from .core import TableZero, converted
 from .tensor import PatternedTensor, as_patterned
 
@@ -22,7 +23,6 @@ _REAL = RealSemiring()
 
 
 @uncompiled
-@without_autocast
 def einsum(*arguments: Any, semiring: Semiring | None = None, memory_budget: float | None = None) -> PatternedTensor:
     """Multiply tensors and sum over indices, as in `einsum("ij,jk->ik", a, b)`.
 
@@ -32,7 +32,8 @@ def einsum(*arguments: Any, semiring: Semiring | None = None, memory_budget: flo
     """
     semiring = semiring or _REAL
     equation, patterns, storage = read_arguments(arguments, semiring)
-    physical, pattern = contract(equation, patterns, storage, semiring, memory_budget)
+    run = without_autocast(contract) if autocast_is_on() else contract
+    physical, pattern = run(equation, patterns, storage, semiring, memory_budget)
     return PatternedTensor.of(physical, pattern, semiring.zero)
 
 

@@ -148,10 +148,11 @@ class Nonphysical:
 torch.serialization.add_safe_globals([PatternedTensor, Nonphysical])
 register_as_pytree(PatternedTensor)
 uncompile_methods(Nonphysical)
+# These only read or set attributes, and are called too often to pay for a wrapper.
+_ACCESSORS = "of", "physical", "shape", "ndim", "dim", "dtype", "device", "requires_grad", "__hash__"
 for _family in PatternedTensor.__mro__:
     if issubclass(_family, Core):
-        # These only read or set attributes, and are called too often to pay for a wrapper.
-        uncompile_methods(_family, leaving=("of", "physical", "ndim", "dim", "dtype", "device", "__hash__"))
+        uncompile_methods(_family, leaving=_ACCESSORS)
 
 
 def as_patterned(values: Any) -> PatternedTensor:

@@ -20,12 +20,17 @@ _BUILT = {"cpu": True, "cuda": torch.backends.cuda.is_built(), "mps": torch.back
 _DEVICE_TYPES = [name for name, built in (_BUILT | {"xpu": torch.version.xpu}).items() if built]
 
 
+def autocast_is_on() -> bool:
+    """Whether autocast is on for any type of device."""
+    return True in map(torch.is_autocast_enabled, _DEVICE_TYPES)
+
+
 def without_autocast(function: Function) -> Function:
     """Have a function compute in the dtypes of its tensors, whatever autocast is set to."""
 
     @wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        if not any(map(torch.is_autocast_enabled, _DEVICE_TYPES)):
+        if not autocast_is_on():
             return function(*arguments, **options)
         with ExitStack() as modes:
             for device_type in filter(torch.is_autocast_enabled, _DEVICE_TYPES):

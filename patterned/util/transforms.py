@@ -29,11 +29,17 @@ is_vectorized: Callable[[Tensor], bool] = _functorch.is_legacy_batchedtensor
 _is_wrapped = _functorch.is_functorch_wrapped_tensor
 
 
-def is_transformed(x: Tensor) -> bool:
-    """Whether a tensor is more than its values and its place in autograd's graph."""
-    if _is_wrapped(x) or is_vectorized(x):
+def is_transformed(*tensors: Tensor) -> bool:
+    """Whether any of some tensors is more than its values and its place in autograd's graph."""
+    if in_func_transform() and any(map(_is_wrapped, tensors)):
         return True
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None
+    if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
+        return True
+    return True in map(is_vectorized, tensors)
+
+
+def _has_tangent(x: Tensor) -> bool:
+    return not is_vectorized(x) and forward_ad.unpack_dual(x).tangent is not None
 
 
 def needs_gradient(x: Tensor) -> bool:
@@ -67,12 +73,11 @@ def in_any_example(mask: Tensor) -> Tensor:
 
 def total_of(x: Tensor) -> Any:
     """The sum over all elements and examples, as a quick test for NaN and ∞. It is 0 if they cannot be read."""
-    if is_vectorized(x):
-        return 0.0
-    x = all_examples(x)
+    if in_func_transform():
+        x = all_examples(x)
     if x.requires_grad:
         x = x.detach()
-    return (x.sum() if x.numel() != 1 else x).item()
+    return 0.0 if is_vectorized(x) else (x.sum() if x.numel() != 1 else x).item()
 
 
 def share_memory(x: Tensor, y: Tensor) -> bool:

@@ -88,6 +88,11 @@ def infer(command, tmp_path):
         ("0", "MAP", "2 1 2"),
         ("1\n0", "MAP", "2 1 2"),
         ("2\n1 1 0\n1 1 2", "MAP", "2 0 0\n2 1 2"),
+        # These have the number of words of one sample too.
+        ("2\n0\n1 1 0", "MAP", "2 1 2\n2 0 0"),
+        ("# two samples\n2\n\n1 1 0\n0\n", "MAP", "2 0 0\n2 1 2"),
+        ("2\n0 1\n1 0", "MAP", "2 1 0"),
+        ("2 0 1 1 0", "MAP", "2 1 0"),
     ],
 )
 def test_answers(infer, evidence, task, answer):
