@@ -61,6 +61,7 @@ print(*set(sys.modules) - before)
         "llvmlite",
         "islpy",
         "sympy",
+        "torch._dynamo",
         "zarr",
         "h5py",
         "matplotlib",

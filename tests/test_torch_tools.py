@@ -15,8 +15,6 @@ import patterned as pt
 inf = math.inf
 #: Stands for an infinity in a twin, where torch's own derivatives would be NaN.
 FAR = 1e4
-# Torch warns where vmap has no rule for an operation, and then loops.
-pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop")
 
 
 class Subject(NamedTuple):
@@ -202,12 +200,29 @@ SUBJECTS = {
 }
 
 
-@pytest.mark.parametrize("tool", TOOLS)
-@pytest.mark.parametrize("subject", SUBJECTS)
+#: Compiling takes a second or so, and never looks inside our functions. So these subjects stand for those that share
+#: their prefix.
+COMPILED = {
+    "real,": ["real, run-time table"],
+    "log,": ["log, sliced"],
+    "viterbi,": ["viterbi, large"],
+    "min-plus,": [],
+    "own,": [],
+    "tensor,": ["tensor, in place", "tensor, structures"],
+}
+
+
+def is_tried(subject, tool):
+    return not tool.startswith("compile") or subject in COMPILED.get(subject.split()[0], [subject])
+
+
+@pytest.mark.parametrize(("subject", "tool"), [(s, t) for s in SUBJECTS for t in TOOLS if is_tried(s, t)])
 def test_a_tool_gives_what_it_gives_in_plain_torch(subject, tool):
     ours, twin, x = SUBJECTS[subject]
     found = TOOLS[tool](ours, x)
-    if tool in IN_FLOAT32:  # bfloat16 would be off by one part in a few hundred
+    if tool.startswith("compile"):
+        torch.testing.assert_close(found, TOOLS["grad"](twin, x), rtol=1e-9, atol=1e-9)
+    elif tool in IN_FLOAT32:  # bfloat16 would be off by one part in a few hundred
         torch.testing.assert_close(found, IN_FLOAT32[tool](twin, x.float()), rtol=2e-4, atol=2e-4)
     else:
         torch.testing.assert_close(found, TOOLS[tool](twin, x), rtol=1e-9, atol=1e-9)

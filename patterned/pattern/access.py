@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..limits import check_memory
 from ..util import remembered
-from ..util.transforms import needs_gradient
+from ..util.transforms import is_mapped, needs_gradient
 from .intersect import intersect
 from .pattern import Pattern
 from .room import check_cells, check_copy
@@ -100,7 +100,10 @@ def _place_rows(values: Tensor, mapping: Pattern, fill: float) -> Tensor:
     rows = torch.from_numpy(flat.locate(axes=axes)[0]).to(values.device)
     blocks = values.permute([*axes, *map(mapping.whole_axis, plain)]).reshape(len(rows), -1)
     result = values.new_full((flat.shape[0], blocks.shape[1]), fill)
-    (result.index_copy_ if fill else result.index_add_)(0, rows, blocks)
+    if is_mapped(blocks):  # vmap would loop over `index_copy_`
+        result[rows] = blocks
+    else:
+        (result.index_copy_ if fill else result.index_add_)(0, rows, blocks)
     order = [*dims, *plain]
     return result.view([mapping.shape[dim] for dim in order]).permute([order.index(d) for d in range(len(order))])
 

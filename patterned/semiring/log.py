@@ -126,10 +126,10 @@ class LogSemiring(BuiltinSemiring):
         (scaled_a, peak_a), (scaled_b, peak_b) = _traced_scaled(a, 2), _traced_scaled(b, 1)
         sums, ones, doubtful = _traced_sums(scaled_a, scaled_b)
         result = ones.log() + (sums.log() + peak_a + peak_b)
-        if not doubtful.any():
+        if not all_examples(doubtful).any():
             return result
         result = result.masked_fill(doubtful, self.zero)
-        for at, terms in _terms(a, b, (doubtful & in_any_example(_has_terms(a, b))).nonzero()):
+        for at, terms in _terms(a, b, in_any_example(doubtful & _has_terms(a, b)).nonzero()):
             result = result.index_put(at, self.sum(terms, 1))
         return result
 
@@ -246,7 +246,7 @@ def _traced_sums(scaled_a: Tensor, scaled_b: Tensor) -> tuple[Tensor, Tensor, Te
     divided out first, every order holds 1 / s just once. The square root leaves room for large gradients besides.
     """
     sums = _REAL.matmul(scaled_a, scaled_b)
-    doubtful = in_any_example(sums < max(_least_safe_sum(scaled_a), math.sqrt(torch.finfo(sums.dtype).tiny)))
+    doubtful = sums < max(_least_safe_sum(scaled_a), math.sqrt(torch.finfo(sums.dtype).tiny))
     sums = sums.masked_fill(doubtful, 1)
     return sums.detach(), sums / sums.detach(), doubtful
 

@@ -51,7 +51,7 @@ class Constructors(Core):
         """One value broadcast to a shape."""
         device = fill_value.device if isinstance(fill_value, Tensor) else None
         value = torch.as_tensor(fill_value, dtype=dtype, device=device)
-        return cls(expanded(value, _shape(size)), default=value.item())
+        return cls(expanded(value, _shape(size)), default=0 if is_mapped(value) else value.item())
 
     @classmethod
     def from_int(cls, x: int | Tensor, semiring: Semiring | None = None) -> Self:

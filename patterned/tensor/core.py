@@ -27,7 +27,7 @@ from ..pattern import (
     transfer,
     unrepeated,
 )
-from ..util.transforms import needs_gradient
+from ..util.transforms import is_transformed, needs_gradient
 from .squeezed import Squeezed
 
 
@@ -284,6 +284,8 @@ def as_number(default: Any) -> float:
         return default
     if isinstance(default, TableZero):
         return float(default)
+    if isinstance(default, Tensor) and is_transformed(default):
+        raise PatternedError("a default is a constant, so under a transform it must be a Python number")
     if getattr(default, "requires_grad", False):
         raise PatternedError("a default is a constant, so it cannot require a gradient; store those cells instead")
     if hasattr(default, "item") and math.prod(default.shape) == 1:

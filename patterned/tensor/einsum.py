@@ -16,6 +16,7 @@ from ..pattern import Pattern
 from ..semiring import RealSemiring, Semiring
 from ..util import uncompiled, without_autocast
 from ..util.modes import autocast_is_on
+from ..util.transforms import share_memory
 from .core import TableZero, converted
 from .tensor import PatternedTensor, as_patterned
 
@@ -34,7 +35,10 @@ def einsum(*arguments: Any, semiring: Semiring | None = None, memory_budget: flo
     equation, patterns, storage = read_arguments(arguments, semiring)
     run = without_autocast(contract) if autocast_is_on() else contract
     physical, pattern = run(equation, patterns, storage, semiring, memory_budget)
-    return PatternedTensor.of(physical, pattern, semiring.zero)
+    result = PatternedTensor.of(physical, pattern, semiring.zero)
+    # As in torch, only a rearrangement is a view. A pattern can leave each sum with a single term.
+    sums = len(storage) == 1 and not set(equation.output).issuperset(equation.inputs[0])
+    return result.clone() if sums and share_memory(physical, storage[0]) else result
 
 
 def read_arguments(arguments: Sequence[Any], semiring: Semiring) -> tuple[Equation, list[Pattern], list[Tensor]]:
@@ -51,8 +55,9 @@ def read_arguments(arguments: Sequence[Any], semiring: Semiring) -> tuple[Equati
     storage, patterns = [], []
     for operand in operands:
         plain = type(operand) is Tensor and operand.layout is torch.strided and operand.dtype is not torch.bool
-        if plain and 1 not in operand.shape:
-            physical, pattern = operand, Pattern.dense(operand.shape)
+        if plain:
+            shape = operand.shape
+            physical, pattern = operand.squeeze() if 1 in shape else operand, Pattern.dense(shape)
         else:
             physical, pattern = in_semiring(as_patterned(operand), semiring)
         storage.append(physical)

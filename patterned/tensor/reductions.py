@@ -13,7 +13,7 @@ from ..contract import Equation, contract
 from ..errors import PatternedError
 from ..pattern import Coordinate, Pattern, transfer
 from ..semiring import BoolSemiring, LogSemiring, RealSemiring, Semiring
-from ..util.transforms import needs_gradient
+from ..util.transforms import needs_gradient, share_memory
 from .core import number_tensor
 from .inplace import InPlace
 
@@ -131,7 +131,7 @@ class Reductions(InPlace):
         """The reduction of all cells. `repeated(default, times)` gives that of the unstored ones."""
         total = self._fold(self.physical, dims, semiring)
         if self.pattern.is_full or self.default == semiring.zero:
-            return total
+            return total.clone() if share_memory(total.physical, self.physical) else total  # one term to each sum
         default = self._default_tensor(torch.float64 if self.is_floating_point() else None)
         unstored = self._unstored(dims, total.pattern)
         rest = repeated(default, unstored).masked_fill(unstored == 0, semiring.zero).to(total.physical)

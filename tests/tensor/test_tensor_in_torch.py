@@ -1,0 +1,269 @@
+"""A patterned tensor among torch's modules, optimizers and containers."""
+
+import copy
+import dataclasses
+import datetime
+import math
+import os
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+from devices import DEVICE, accelerator
+from torch import func
+from torch.nn.utils import clip_grad_norm_, clip_grad_value_, vector_to_parameters
+from torch.utils._pytree import tree_leaves, tree_map
+
+import patterned as pt
+from patterned import PatternedTensor
+
+LOG, VITERBI = pt.LogSemiring(), pt.ViterbiSemiring()
+HOLDERS = {
+    "dense": PatternedTensor,
+    "diagonal": PatternedTensor.from_diagonal,
+    "listed": lambda w: PatternedTensor.from_coordinates([range(len(w))], w, (4, 3)),
+    "reincarnated": lambda w: PatternedTensor(torch.ones(w.shape)).nonphysical().reincarnate(w),
+    "copied": lambda w: copy.copy(PatternedTensor(w)),
+    "another default": lambda w: PatternedTensor(w).with_default(2).unsqueeze(0),
+}
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_given_tensor_is_followed(holder, mode, rows):
+    module = torch.nn.Linear(3, rows, bias=False).requires_grad_(mode is torch.no_grad)
+    w = module.weight
+    with mode():
+        x = HOLDERS[holder](w)
+
+    def check(value):
+        w.grad = None
+        total = x.square().sum()
+        total.backward()
+        assert total.item() == 3 * rows * value**2 and total.dtype == w.dtype
+        assert w.grad.eq(2 * value).all() and x.grad.physical.eq(2 * value).all()
+
+    w.requires_grad_()
+    vector_to_parameters(torch.full((3 * rows,), 2.0), [w])
+    with mode():
+        assert x.requires_grad
+    check(2)
+    module.to(torch.float64)
+    check(2)
+    w.data = torch.full_like(w, 3)
+    check(3)
+    assert x.physical is x.physical
+    w.requires_grad_(False)
+    assert not x.requires_grad and not x.sum().requires_grad
+
+
+def test_the_storage_of_a_tensor_with_an_axis_of_length_one_can_be_trained():
+    given = torch.ones(1, 3)
+    x = PatternedTensor(given).requires_grad_()
+    optimizer = torch.optim.SGD([x.physical], lr=1)
+    given.data = torch.full((1, 3), 5.0)
+    x.sum().backward()
+    optimizer.step()
+    assert x.tolist() == given.tolist() == [[4, 4, 4]]
+    x.physical.data = torch.zeros(3)
+    assert x.tolist() == [[0, 0, 0]]
+
+
+@pytest.mark.parametrize("clip", [clip_grad_norm_, clip_grad_value_])
+@pytest.mark.parametrize("make", [PatternedTensor, PatternedTensor.triangular])
+def test_clipping_a_patterned_tensor_says_what_to_pass_instead(make, clip):
+    x = make(torch.ones(3, 3)).requires_grad_()
+    x.square().sum().backward()
+    with pytest.warns(pt.PatternedWarning, match="x.physical"):
+        clip(x, 0.1) if clip is clip_grad_norm_ else pytest.raises(RuntimeError, clip, x, 0.1)
+    clip(x.physical, 0.1)
+    assert x.physical.grad.abs().max() <= 0.1
+
+
+@pytest.mark.parametrize("reduce", [lambda x: x.sum(0), lambda x: x[None].prod(0), lambda x: pt.einsum("ij->i", x)])
+def test_changing_a_reduction_leaves_its_operand_alone(reduce):
+    x = PatternedTensor.from_diagonal(torch.ones(3))
+    reduce(x).physical.add_(1)
+    assert x.to_dense().equal(torch.eye(3))
+
+
+def test_a_patterned_tensor_is_a_pytree_and_a_dataclass_of_its_storage():
+    x = PatternedTensor.from_diagonal(torch.tensor([1.0, 2]), default=7)
+    assert [leaf is x.physical for leaf in tree_leaves({"x": x})] == [True]
+    assert (
+        tree_map(torch.neg, x).tolist() == dataclasses.replace(x, physical=-x.physical).tolist() == [[-1, 7], [7, -2]]
+    )
+    gradient = func.grad(lambda x: x.square().sum().to_dense())(x)
+    assert gradient.pattern == x.pattern and gradient.physical.tolist() == [2, 4]
+
+
+def test_vmap_takes_and_returns_dense_patterned_tensors_and_refuses_others():
+    a = torch.arange(18.0).view(2, 3, 3)
+    assert func.vmap(lambda x: x @ x, out_dims=1)(PatternedTensor(a)).to_dense().equal((a @ a).movedim(0, 1))
+    with pytest.raises(pt.PatternedError, match="to_dense"):
+        func.vmap(PatternedTensor.from_diagonal)(a)
+
+
+def test_indices_can_differ_between_the_examples_of_vmap():
+    words, scores = torch.tensor([[0, 2, 2], [1, 0, 3]]), torch.arange(4.0)
+
+    def total(scores, sentence):
+        observed = pt.einsum("tw,w->t", PatternedTensor.one_hot(sentence, 4, semiring=LOG), scores, semiring=LOG)
+        return (observed.sum() + PatternedTensor.from_diagonal(scores)[sentence].sum()).to_dense()
+
+    per_example = func.vmap(func.grad(total), in_dims=(None, 0))
+    assert per_example(scores, words).tolist() == [[2, 0, 4, 0], [2, 2, 0, 2]]
+    assert func.grad(total)(scores, words[0]).tolist() == [2, 0, 4, 0]
+    with pytest.raises(pt.PatternedError, match="index 4 is outside"):
+        per_example(scores, words + 1)
+    with pytest.raises(pt.PatternedError, match="cannot differ between the examples"):
+        func.vmap(lambda order: PatternedTensor.permutation(order).to_dense())(words.argsort())
+
+
+def test_a_plan_that_is_made_under_a_transform_serves_later_calls():
+    pt.clear_caches()
+    dense = torch.arange(6.0).view(3, 2)
+
+    def total(values):
+        return (PatternedTensor.from_coordinates([[0, 1, 0, 1], [2, 0, 1, 1]], values) @ dense).sum().to_dense()
+
+    values = torch.ones(4, requires_grad=True)
+    assert func.grad(total)(values).tolist() == torch.autograd.grad(total(values), values)[0].tolist() == [9, 1, 5, 5]
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_compiled_training_steps_with_shapes_that_vary(backend):
+    def step(x):
+        band = PatternedTensor.triangular(x.sin(), semiring=LOG)
+        loss = torch.logsumexp(pt.einsum("ij,jk->ik", band, x, semiring=LOG, memory_budget=200).T, 0).to_dense().sum()
+        return loss, *torch.autograd.grad(loss, x)
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, backend=backend)
+    for n in 3, 4, 5:
+        x = torch.arange(n * n, dtype=torch.float64).view(n, n).cos().requires_grad_()
+        torch.testing.assert_close(compiled(x), step(x))
+
+
+def test_a_backward_pass_leaves_the_warning_filters_and_their_memory_alone():
+    cells = torch.tensor([[0, 1, 0, 1], [2, 0, 1, 1]])
+    values, dense = torch.ones(4, requires_grad=True), torch.ones(3, 2)
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("default")
+        filters = list(warnings.filters)
+        for _ in range(3):
+            warnings.warn("once", stacklevel=1)
+            x = PatternedTensor.from_coordinates(cells, values)
+            (x @ dense).sum().backward()
+        assert warnings.filters == filters
+    assert [str(x.message) for x in shown] == ["once"] and "sparse product" in str(pt.explain("ij,jk->ik", x, dense))
+
+
+@pytest.mark.parametrize(("made_for", "used_in"), [(None, LOG), (LOG, None), (VITERBI, pt.MinPlusSemiring())])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda semiring: PatternedTensor.one_hot(torch.tensor(1), 3, semiring=semiring),
+        lambda semiring: PatternedTensor.one_hot([[1, 0], [2, 2]], 3, semiring=semiring).double()[1],
+        lambda semiring: pt.stack([PatternedTensor.permutation([2, 0, 1], semiring=semiring)] * 2),
+        lambda semiring: PatternedTensor.eye(3, semiring).T,
+    ],
+)
+def test_a_table_of_another_semiring_draws_a_warning(make, made_for, used_in):
+    with pytest.warns(pt.PatternedWarning, match="semiring="):
+        pt.einsum("...i,i->...", make(made_for), torch.ones(3), semiring=used_in)
+    pt.einsum("...i,i->...", make(made_for), torch.ones(3), semiring=made_for)
+
+
+def test_right_uses_of_a_table_draw_no_warning():
+    hot, scores = PatternedTensor.one_hot([1], 3), torch.tensor([1.0, 2, 4])
+    tables = [
+        (hot.log(), 2),
+        (hot.bool(), 2),
+        (PatternedTensor.one_hot([1], 3, semiring=LOG), 2),
+        (PatternedTensor.one_hot([1], 3, dtype=torch.bool), 2),
+        (hot * 3, 5),
+        (hot.with_default(hot.default), 4),
+        (PatternedTensor.from_coordinates([[0], [1]], [1.0], (1, 3)), 4),
+    ]
+    with warnings.catch_warnings(action="error"):
+        for table, expected in tables:
+            assert pt.einsum("ti,i->", table, scores, semiring=VITERBI).item() == expected
+
+
+def test_constructors_follow_their_tensors_and_not_the_default_device():
+    def made(values, order):
+        return [
+            PatternedTensor.one_hot(order, 3),
+            PatternedTensor.permutation(order),
+            PatternedTensor.full((2,), values[0]),
+            PatternedTensor.banded([values, 2.0], [0, 1]),
+            PatternedTensor.triangular(values),
+            PatternedTensor.from_coordinates(order[None] // 2, values),
+            pt.einsum("i,i->i", values > 1, values, semiring=LOG),
+            PatternedTensor.from_diagonal(values, default=1).sum(0),
+        ]
+
+    values, order = torch.tensor([1.0, 2, 3]), torch.tensor([2, 0, 1])
+    expected = [x.tolist() for x in made(values, order)]
+    with torch.device("meta"):
+        assert [x.tolist() for x in made(values, order)] == expected
+        assert PatternedTensor.from_int(1, LOG).item() == 0
+        assert PatternedTensor.from_diagonal(values).to_sparse().is_cpu
+    with accelerator():
+        found = made(values.to(DEVICE), order.to(DEVICE))
+        assert {x.device for x in found} == {DEVICE} and [x.tolist() for x in found] == expected
+
+
+def test_a_product_on_an_accelerator_waits_once_and_moves_nothing():
+    with accelerator() as traffic:
+        a = torch.ones(3, 3).to(DEVICE)
+        assert (traffic.uploads, traffic.synchronisations) == (1, 0)
+        with pytest.raises(RuntimeError, match="one device"):
+            a + torch.ones(3)
+        traffic.reset()
+        y = pt.einsum("ij,jk->ik", a, a, semiring=LOG)
+        assert (traffic.transfers, traffic.synchronisations) == (0, 1)
+        assert y.cpu().allclose(2 + math.log(3)) and traffic.downloads == 1
+
+
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.w = torch.nn.Parameter(torch.ones(2))
+
+    def forward(self, x, diagonal):
+        return pt.einsum("i,i->ii" if diagonal else "i,i->", self.w, x)
+
+
+def train(rank, meeting):
+    torch.distributed.init_process_group("gloo", f"file://{meeting}", datetime.timedelta(seconds=40), 2, rank)
+    for option in "static_graph", "find_unused_parameters":
+        for diagonal in False, True:
+            module = Scaled()
+            model = torch.nn.parallel.DistributedDataParallel(module, **{option: True})
+            for _ in range(2):
+                module.zero_grad()
+                model(torch.full((2,), 1.0 + 2 * rank), diagonal).sum().backward()
+                print(module.w.grad.tolist())
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+def test_distributed_training_averages_the_gradients_of_a_patterned_result(tmp_path):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": os.pathsep.join(sys.path)}
+    commands = [[sys.executable, __file__, str(rank), tmp_path / "meeting"] for rank in (0, 1)]
+    ranks = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) for command in commands]
+    try:
+        printed = [rank.communicate(timeout=50)[0] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [text.count("[2.0, 2.0]\n") for text in printed] == [8, 8]
+
+
+if __name__ == "__main__":
+    train(int(sys.argv[1]), sys.argv[2])
