@@ -145,7 +145,7 @@ def written(x, y):
 
 def tensor_subject(operations, default):
     def joined(results):
-        return torch.cat([x.to_dense().flatten() for x in results])
+        return torch.cat([(x if isinstance(x, torch.Tensor) else x.to_dense()).flatten() for x in results])
 
     def ours(x):
         patterned = pt.PatternedTensor.from_coordinates(CELLS, x[0].flatten()[:6], (3, 3), default=default)

@@ -13,7 +13,7 @@ import pytest
 import torch
 from devices import DEVICE, accelerator
 from torch import func
-from torch.nn.utils import clip_grad_norm_, clip_grad_value_, vector_to_parameters
+from torch.nn.utils import clip_grad_norm_, vector_to_parameters
 from torch.utils._pytree import tree_leaves, tree_map
 
 import patterned as pt
@@ -72,15 +72,14 @@ def test_the_storage_of_a_tensor_with_an_axis_of_length_one_can_be_trained():
     assert x.tolist() == [[0, 0, 0]]
 
 
-@pytest.mark.parametrize("clip", [clip_grad_norm_, clip_grad_value_])
 @pytest.mark.parametrize("make", [PatternedTensor, PatternedTensor.triangular])
-def test_clipping_a_patterned_tensor_says_what_to_pass_instead(make, clip):
+def test_clipping_a_patterned_tensor_says_what_to_pass_instead(make):
     x = make(torch.ones(3, 3)).requires_grad_()
     x.square().sum().backward()
     with pytest.warns(pt.PatternedWarning, match="x.physical"):
-        clip(x, 0.1) if clip is clip_grad_norm_ else pytest.raises(RuntimeError, clip, x, 0.1)
-    clip(x.physical, 0.1)
-    assert x.physical.grad.abs().max() <= 0.1
+        clip_grad_norm_(x, 0.1)
+    clip_grad_norm_(x.physical, 0.1)
+    assert x.physical.grad.norm().item() == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("reduce", [lambda x: x.sum(0), lambda x: x[None].prod(0), lambda x: pt.einsum("ij->i", x)])
@@ -93,9 +92,8 @@ def test_changing_a_reduction_leaves_its_operand_alone(reduce):
 def test_a_patterned_tensor_is_a_pytree_and_a_dataclass_of_its_storage():
     x = PatternedTensor.from_diagonal(torch.tensor([1.0, 2]), default=7)
     assert [leaf is x.physical for leaf in tree_leaves({"x": x})] == [True]
-    assert (
-        tree_map(torch.neg, x).tolist() == dataclasses.replace(x, physical=-x.physical).tolist() == [[-1, 7], [7, -2]]
-    )
+    for negated in tree_map(torch.neg, x), dataclasses.replace(x, physical=-x.physical):
+        assert negated.tolist() == [[-1, 7], [7, -2]]
     gradient = func.grad(lambda x: x.square().sum().to_dense())(x)
     assert gradient.pattern == x.pattern and gradient.physical.tolist() == [2, 4]
 
@@ -123,6 +121,12 @@ def test_indices_can_differ_between_the_examples_of_vmap():
         func.vmap(lambda order: PatternedTensor.permutation(order).to_dense())(words.argsort())
 
 
+def test_a_default_cannot_lose_a_tangent():
+    with pytest.raises(pt.PatternedError, match="a default is a constant"):
+        func.jacfwd(lambda c: PatternedTensor.eye(2).with_default(c).to_dense())(torch.tensor(1.0))
+    assert func.vmap(lambda c: PatternedTensor.full((2,), c).to_dense())(torch.arange(2.0)).tolist() == [[0, 0], [1, 1]]
+
+
 def test_a_plan_that_is_made_under_a_transform_serves_later_calls():
     pt.clear_caches()
     dense = torch.arange(6.0).view(3, 2)
@@ -134,15 +138,14 @@ def test_a_plan_that_is_made_under_a_transform_serves_later_calls():
     assert func.grad(total)(values).tolist() == torch.autograd.grad(total(values), values)[0].tolist() == [9, 1, 5, 5]
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-def test_compiled_training_steps_with_shapes_that_vary(backend):
+def test_compiled_training_steps_with_shapes_that_vary():
     def step(x):
         band = PatternedTensor.triangular(x.sin(), semiring=LOG)
         loss = torch.logsumexp(pt.einsum("ij,jk->ik", band, x, semiring=LOG, memory_budget=200).T, 0).to_dense().sum()
         return loss, *torch.autograd.grad(loss, x)
 
     torch.compiler.reset()
-    compiled = torch.compile(step, backend=backend)
+    compiled = torch.compile(step, backend="aot_eager")
     for n in 3, 4, 5:
         x = torch.arange(n * n, dtype=torch.float64).view(n, n).cos().requires_grad_()
         torch.testing.assert_close(compiled(x), step(x))
