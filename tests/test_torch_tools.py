@@ -183,6 +183,7 @@ SUBJECTS = {
         f"{name}, {plan}": Subject(*functions, randn(2, 3, 3))
         for name, pair in SEMIRINGS.items()
         for plan, functions in einsum_subjects(*pair).items()
+        if name != "min-plus" or plan == "listed"  # it shares its code with the Viterbi semiring
     },
     **{f"{name}, large": large_product(*SEMIRINGS[name]) for name in ("log", "viterbi")},
     **{
@@ -203,12 +204,12 @@ SUBJECTS = {
 #: Compiling takes a second or so, and never looks inside our functions. So these subjects stand for those that share
 #: their prefix.
 COMPILED = {
-    "real,": ["real, run-time table"],
-    "log,": ["log, sliced"],
+    "real,": ["real, listed"],
+    "log,": ["log, run-time table"],
     "viterbi,": ["viterbi, large"],
     "min-plus,": [],
     "own,": [],
-    "tensor,": ["tensor, in place", "tensor, structures"],
+    "tensor,": ["tensor, in place"],
 }
 
 

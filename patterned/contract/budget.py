@@ -14,6 +14,7 @@ from .. import thresholds
 from ..limits import MAX_SLICES, check_memory, memory_limit
 from ..pattern import Pattern, concatenate, narrow, read, transfer, unite
 from ..semiring import Semiring
+from ..util import uncompiled
 from ..util.transforms import needs_gradient
 from .equation import Equation
 from .plan import Plan, can_checkpoint, plan_einsum
@@ -133,5 +134,5 @@ def _run_slice(
         from torch.utils.checkpoint import checkpoint
 
         # Recomputing a slice for its gradient keeps the backward pass within the budget too.
-        return checkpoint(run, use_reentrant=False)
+        return checkpoint(uncompiled(run), use_reentrant=False)
     return run()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..pattern import Pattern, nothing_of
 from ..semiring import Semiring
-from ..util import remembered
+from ..util import remembered, uncompiled
 from ..util.transforms import in_func_transform, is_transformed
 from .equation import Equation
 from .order import Estimate, Problem
@@ -61,7 +61,7 @@ class Plan:
             sizes = np.cumsum([float(step.result.pattern.count) for step, _ in self.steps])
             cuts = sizes.searchsorted(sizes[-1] * np.arange(1, segments) / segments).tolist()
             for start, stop in pairwise([0, *cuts, len(self.steps)]):
-                live = checkpoint(self._advance, live, semiring, start, stop, use_reentrant=False)
+                live = checkpoint(uncompiled(self._advance), live, semiring, start, stop, use_reentrant=False)
         (result,) = live.values()
         return result if self.permutation is None else result.permute(self.permutation)
 

@@ -84,9 +84,8 @@ class LogSemiring(BuiltinSemiring):
         sums = _REAL.scatter(_relative(values, peak[rows]).exp(), rows, count)
         total = sums.clamp(min=0.5).log() + peak  # a sum is at least 1 unless its row is empty
         if needs_gradient(values) and _has_infinity(peak):  # the infinite terms get the gradient
-            total = torch.where(
-                peak == math.inf, torch.zeros_like(peak).scatter_reduce(0, spread, values, "amax"), total
-            )
+            largest = torch.zeros_like(peak).scatter_reduce(0, spread, values, "amax")
+            total = torch.where(peak == math.inf, largest, total)
         return total
 
     def kept_operands(self, a: Tensor, b: Tensor, memo: Any) -> tuple[Tensor, Tensor]:

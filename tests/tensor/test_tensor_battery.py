@@ -240,7 +240,11 @@ def rearrangement(draw, name):
 
 @case("t", "trace")
 def of_a_matrix(draw, name):
-    return [draw.tensor(draw.shape(2, 2))], call(name)
+    def operation(x):
+        # Torch 2.6 gives the trace of a tall matrix a wrong gradient.
+        return x.diagonal().sum() if name == "trace" and isinstance(x, torch.Tensor) else call(name)(x)
+
+    return [draw.tensor(draw.shape(2, 2))], operation
 
 
 @case("once", "twice", "after a transpose")
