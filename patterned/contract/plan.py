@@ -12,7 +12,8 @@ from torch import Tensor
 
 from ..pattern import Pattern, nothing_of
 from ..semiring import Semiring
-from ..util import remembered
+from ..util import remembered, uncompiled
+from ..util.transforms import in_func_transform, is_transformed
 from .equation import Equation
 from .order import Estimate, Problem
 from .split import pair_up, private_sums
@@ -52,7 +53,7 @@ class Plan:
         if not self.pattern.count:
             return sum(map(nothing_of, storage[1:]), nothing_of(storage[0]))
         live = dict(enumerate(storage))
-        if segments == 1:
+        if segments == 1 or not can_checkpoint(storage):
             live = self._advance(live, semiring, 0, len(self.steps))
         else:
             from torch.utils.checkpoint import checkpoint
@@ -60,7 +61,7 @@ class Plan:
             sizes = np.cumsum([float(step.result.pattern.count) for step, _ in self.steps])
             cuts = sizes.searchsorted(sizes[-1] * np.arange(1, segments) / segments).tolist()
             for start, stop in pairwise([0, *cuts, len(self.steps)]):
-                live = checkpoint(self._advance, live, semiring, start, stop, use_reentrant=False)
+                live = checkpoint(uncompiled(self._advance), live, semiring, start, stop, use_reentrant=False)
         (result,) = live.values()
         return result if self.permutation is None else result.permute(self.permutation)
 
@@ -80,6 +81,11 @@ class Plan:
             peak = max(peak, held + step.workspace)
             held -= sum(self.terms[number].pattern.count for number in operands if number >= given)
         return peak
+
+
+def can_checkpoint(storage: Sequence[Tensor]) -> bool:
+    """Whether a backward pass could compute with these tensors again. By then, a transform may have ended."""
+    return not (in_func_transform() or is_transformed(*storage))
 
 
 @remembered

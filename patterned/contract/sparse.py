@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +17,11 @@ from torch.nn.functional import embedding_bag
 from ..pattern import Collapse, Gather, Indices
 from ..semiring import RealSemiring
 from ..semiring.builtin import has_nan
+from ..util import uncompiled
+from ..util.transforms import in_func_transform, is_transformed, outside_transforms
 
 _REAL = RealSemiring()
+_BETA_FILTER = "ignore", re.compile("Sparse (CSR tensor support is in beta|invariant checks are)"), UserWarning, None, 0
 
 
 class _Layout:
@@ -47,13 +52,25 @@ class _Layout:
 
     def sampled(self, left: Tensor, right: Tensor) -> Tensor:
         """left · rightᵀ at the cells."""
-        with warnings.catch_warnings(action="ignore"):  # that CSR tensors are in beta
-            zeros = left.new_zeros(len(self.rows))
+        zeros = left.new_zeros(len(self.rows))
+        with _beta_warning_ignored():
             cells = torch.sparse_csr_tensor(
-                self._bounds, self._sorted_columns, zeros, self.shape, check_invariants=False
+                self._bounds, self._sorted_columns, zeros, self.shape, device="cpu", check_invariants=False
             )
         found = torch.sparse.sampled_addmm(cells, left, right.T, beta=0).values()
         return found if self._order is None else zeros.index_copy_(0, self._order, found)
+
+
+@contextmanager
+def _beta_warning_ignored() -> Iterator[None]:
+    """`catch_warnings` and `filterwarnings` would make Python forget which warnings it has shown."""
+    filters: Any = warnings.filters
+    filters.insert(0, _BETA_FILTER)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # another thread has reset the filters
+            filters.remove(_BETA_FILTER)
 
 
 class _SparseMatmul(torch.autograd.Function):
@@ -64,6 +81,7 @@ class _SparseMatmul(torch.autograd.Function):
         return layout.times(values.detach(), dense.detach())
 
     @staticmethod
+    @uncompiled
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (values, dense), layout, (_, for_values, for_dense) = (
             ctx.saved_tensors,
@@ -71,7 +89,7 @@ class _SparseMatmul(torch.autograd.Function):
             ctx.needs_input_grad,
         )
         grad = grads[0].contiguous()
-        if not torch.is_grad_enabled():
+        if not (torch.is_grad_enabled() or is_transformed(grad)):
             found = (
                 layout.sampled(grad, dense) if for_values else None,
                 layout.transposed.times(values.detach(), grad) if for_dense else None,
@@ -107,6 +125,11 @@ class SparseProduct:
         side = self._listed_side
         if operands[0].device.type != "cpu" or operands[0].dtype not in (torch.float32, torch.float64):
             return None
+        if is_transformed(*operands):
+            return None
+        if in_func_transform():  # which does not concern these operands
+            with outside_transforms():
+                return self(*operands)
         gather = self._gathers[1 - side]
         values, dense = self._gathers[side](operands[side]), gather.rows(operands[1 - side]).flatten(1)
         if self._layout is None:
@@ -114,4 +137,4 @@ class SparseProduct:
             with torch.inference_mode(False):  # the layout is kept, and must serve autograd later
                 self._layout = _Layout(self._merge.rows, gather.index.numpy(), (self._merge.cells, len(dense)))
         result = _SparseMatmul.apply(self._layout, values, dense)
-        return None if has_nan(result.detach()) else result
+        return None if has_nan(result) else result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,16 +10,20 @@ import torch
 from torch import Tensor
 
 from ..contract import Equation, contract, parse_equation
-from ..errors import PatternedError
+from ..errors import PatternedError, PatternedWarning
 from ..limits import check_memory
 from ..pattern import Pattern
 from ..semiring import RealSemiring, Semiring
-from .core import converted
+from ..util import uncompiled, without_autocast
+from ..util.modes import autocast_is_on
+from ..util.transforms import share_memory
+from .core import TableZero, converted
 from .tensor import PatternedTensor, as_patterned
 
 _REAL = RealSemiring()
 
 
+@uncompiled
 def einsum(*arguments: Any, semiring: Semiring | None = None, memory_budget: float | None = None) -> PatternedTensor:
     """Multiply tensors and sum over indices, as in `einsum("ij,jk->ik", a, b)`.
 
@@ -28,8 +33,12 @@ def einsum(*arguments: Any, semiring: Semiring | None = None, memory_budget: flo
     """
     semiring = semiring or _REAL
     equation, patterns, storage = read_arguments(arguments, semiring)
-    physical, pattern = contract(equation, patterns, storage, semiring, memory_budget)
-    return PatternedTensor.of(physical, pattern, semiring.zero)
+    run = without_autocast(contract) if autocast_is_on() else contract
+    physical, pattern = run(equation, patterns, storage, semiring, memory_budget)
+    result = PatternedTensor.of(physical, pattern, semiring.zero)
+    # As in torch, only a rearrangement is a view. A pattern can leave each sum with a single term.
+    sums = len(storage) == 1 and not set(equation.output).issuperset(equation.inputs[0])
+    return result.clone() if sums and share_memory(physical, storage[0]) else result
 
 
 def read_arguments(arguments: Sequence[Any], semiring: Semiring) -> tuple[Equation, list[Pattern], list[Tensor]]:
@@ -46,8 +55,9 @@ def read_arguments(arguments: Sequence[Any], semiring: Semiring) -> tuple[Equati
     storage, patterns = [], []
     for operand in operands:
         plain = type(operand) is Tensor and operand.layout is torch.strided and operand.dtype is not torch.bool
-        if plain and 1 not in operand.shape:
-            physical, pattern = operand, Pattern.dense(operand.shape)
+        if plain:
+            shape = operand.shape
+            physical, pattern = operand.squeeze() if 1 in shape else operand, Pattern.dense(shape)
         else:
             physical, pattern = in_semiring(as_patterned(operand), semiring)
         storage.append(physical)
@@ -64,10 +74,18 @@ def in_semiring(x: PatternedTensor, semiring: Semiring) -> tuple[Tensor, Pattern
     True and False stand for the semiring's one and zero.
     """
     physical, pattern, boolean = x.physical, x.pattern, x.physical.dtype is torch.bool
+    if isinstance(x.default, TableZero) and x.default != semiring.zero:
+        warnings.warn(
+            f"a table of shape {pattern.shape} from one_hot, eye or permutation was made for a semiring whose zero is "
+            f"{x.default}, but the zero of {type(semiring).__name__} is {semiring.zero}, so every cell counts; "
+            "make it with semiring=, or call with_default(x.default) if these numbers are meant",
+            PatternedWarning,
+            stacklevel=2,
+        )
     if x.default != (False if boolean else semiring.zero) and not pattern.is_full:
         pattern = Pattern.dense(pattern.shape)
         physical = x.stored_on(pattern)
     if boolean and (semiring.zero, semiring.one) != (False, True):
         check_memory(4 * pattern.count, f"converting {pattern.count:,} booleans")
-        physical = torch.where(physical, semiring.one, semiring.zero).float()
+        physical = torch.full_like(physical, semiring.zero, dtype=torch.float32).masked_fill(physical, semiring.one)
     return physical, pattern
