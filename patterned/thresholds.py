@@ -170,6 +170,8 @@ DIVERGENCE_CHECK_STEPS = 16
 
 # Queries and transformations
 
+#: Blocks stay on an accelerator if each step has this many operations, which the host does in about a millisecond.
+ACCELERATED_OPERATIONS = 2**24
 #: A walk lists up to this many terms of one rule for a cell, rather than keep the rule's partial products.
 WALKED_TERMS = 2**10
 #: A walk first has room for this many steps in each derivation, and this many terms in all. Each retry has more.

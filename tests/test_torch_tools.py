@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pytest
 import torch
 from devices import DEVICE, accelerator
+from grammar_subjects import grammar_subjects
 from torch.nn.functional import pad
 from torch_tools import IN_FLOAT32, TOOLS, direction
 
@@ -198,6 +199,7 @@ SUBJECTS = {
     },
     "tensor, structures": Subject(structures, plain_structures, randn(2, 3, 3)),
     "einsum_argmax": Subject(best_terms, lambda x: sum((x[0][:, :, None] + x[1]).max(1)), randn(2, 3, 3)),
+    **{name: Subject(*parts) for name, parts in grammar_subjects(randn).items()},
 }
 
 
@@ -209,6 +211,9 @@ COMPILED = {
     "viterbi,": ["viterbi, large"],
     "min-plus,": [],
     "own,": [],
+    "recurrence,": ["recurrence, log, loops"],
+    "query,": ["query, entropy, loops"],
+    "cycle,": ["cycle, real, cells"],
     "tensor,": ["tensor, in place"],
 }
 

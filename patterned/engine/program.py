@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from .. import thresholds
 from ..errors import brief
 from ..limits import format_bytes
 from ..pattern import Pattern
@@ -80,6 +81,15 @@ class Program:
     @property
     def nbytes(self) -> int:
         return self.cost.nbytes + sum(_INPUT_BYTES + pattern.nbytes for pattern in self.patterns.values())
+
+    @property
+    def suits_accelerator(self) -> bool:
+        """Whether it is einsums alone, or products of blocks that are large enough to repay waiting for each."""
+        calls = self.cost.block_calls + self.cost.levels
+        if all(stage.way == "dense" for stage in self.stages):
+            return True
+        is_in_blocks = all(stage.way in ("dense", "blocks") for stage in self.stages)
+        return is_in_blocks and self.cost.operations >= thresholds.ACCELERATED_OPERATIONS * calls
 
     def after(self, stage: TensorStage) -> Program:
         """With a first stage that makes some of the terminals."""

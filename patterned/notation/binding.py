@@ -19,6 +19,7 @@ from ..limits import MAX_AXIS_SIZE, MAX_TABLE_ENTRY
 from ..pattern import Indices, check_cells
 from ..rules import Affine, Lookup, Tables, as_affine, cells_where, lookups_in, value_of, variables_in
 from ..tensor import PatternedTensor, as_patterned
+from ..util.transforms import to_numpy
 from .bounds import free_lengths
 from .lengths import Axis
 from .resolve import ONE, Position, Resolved, resolve
@@ -90,7 +91,7 @@ def _table(resolved: Resolved, name: str, x: PatternedTensor) -> Indices:
     if not x.numel():
         return np.zeros(x.pattern.shape, np.int64)
     check_cells(x.numel(), 8, f"the table {name}")
-    values = x.to_dense().numpy(force=True)
+    values = to_numpy(x.to_dense(), f"the table {name}")
     return np.array(values.clip(max=2**63 - 1) if values.dtype == np.uint64 else values, np.int64, order="C")
 
 

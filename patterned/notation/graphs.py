@@ -13,10 +13,11 @@ from ..errors import FormatError
 from ..grammar import FGG, Graph, IndexFactor, Node, RangeDomain, Written, with_factors
 from ..rules import Affine, Condition, Index, Reference, Rule, RuleSet, Tables, cells_where, show_index, variables_in
 from ..tensor import PatternedTensor
-from ..util import CACHE, FreshNames
+from ..util import CACHE, FreshNames, uncompiled
 from .binding import bind, measure, resolve_for
 
 
+@uncompiled
 def parse_fgg(rules: str, sizes: Mapping[str, int] | None = None, /, **weights: Any) -> FGG:
     """A grammar from one line per rule, such as `X[i] += move[i,j] * X[j]`, and the tensors that it names.
 

@@ -8,14 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, compress, islice
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ..engine import Tensors
+from ..util import uncompiled
+from ..util.transforms import (
+    for_each_vector,
+    in_any_transform,
+    in_func_transform,
+    is_awaited,
+    is_vectorized,
+    nested_tangents,
+    one_by_one,
+)
 from .call import Call, Solved, Vector
 from .tickets import redeem, ticket_for
 
@@ -31,11 +41,12 @@ class Point(NamedTuple):
         """`Call.derivative`, linked to the inputs, the seeds and the directions."""
         if not wanted or (seeds is not None and not seeds) or not all(directions):
             return {}
-        if not torch.is_grad_enabled() and not is_transformed():
-            return dict(zip(wanted, self.compute(seeds, directions, wanted), strict=True))
         vectors = [*directions] if seeds is None else [seeds, *directions]
+        tensors = [x for vector in vectors for x in vector.values()]
+        if not (torch.is_grad_enabled() or in_any_transform() or any(map(is_vectorized, tensors))):
+            return dict(zip(wanted, self.compute(seeds, directions, wanted), strict=True))
         question = _Question(self.call, seeds is not None, list(map(list, vectors)), wanted)
-        found = _Derivative.apply(question, self.ticket, *self.storage, *chain(*(x.values() for x in vectors)))
+        found = for_each_vector(partial(_Derivative.apply, question, self.ticket, *self.storage), tensors)
         return dict(zip(wanted, found, strict=True))
 
     def compute(self, seeds: Vector | None, directions: Sequence[Vector], wanted: Sequence[int]) -> list[Tensor]:
@@ -43,14 +54,9 @@ class Point(NamedTuple):
         return self.call.derivative(solved, self.storage, seeds, directions, wanted)
 
 
-def is_transformed() -> bool:
-    """Whether tensors may carry tangents, or be the wrappers of `torch.func`."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-
-
 def solve(call: Call, storage: Sequence[Tensor], report: Callable[[Solved], None]) -> tuple[Point, list[Tensor]]:
     """The targets' storage, linked to the inputs. `report` sees each forward pass."""
-    node = _TransformableValue if torch._C._are_functorch_transforms_active() else _Value
+    node = _TransformableValue if in_func_transform() else _Value
     ticket, *outputs = node.apply(_Request(call, report), *storage)
     return Point(call, ticket, storage), outputs
 
@@ -71,6 +77,7 @@ class _Value(torch.autograd.Function):
         return outputs
 
     @staticmethod
+    @uncompiled
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
         ticket, *storage = ctx.saved_tensors
         wanted = list(compress(numbers := range(len(storage)), ctx.needs_input_grad[1:]))
@@ -99,7 +106,7 @@ class _TransformableValue(_Value):
 
     @staticmethod
     def vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> Any:
-        return _one_by_one(_TransformableValue.apply, info.batch_size, in_dims, arguments)
+        return one_by_one(_TransformableValue.apply, info.batch_size, in_dims, arguments), 0
 
 
 @dataclass(frozen=True)
@@ -135,10 +142,12 @@ class _Derivative(torch.autograd.Function):
         _save(ctx, *inputs[1:])
 
     @staticmethod
+    @uncompiled
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         question: _Question = ctx.question
         point, vectors = question.split(ctx.saved_tensors)
-        needs, vector_needs = question.split([_is_awaited(node) for node, _ in ctx.next_functions])
+        # The gradient by the weights is of a higher order than the others, and far dearer, yet `hvp` has no use for it.
+        needs, vector_needs = question.split([is_awaited(node) for node, _ in ctx.next_functions])
         seeds, directions = question.parts(vectors)
         # The gradients fill the one place that was open. Each answer leaves another open.
         given = {question.wanted[place]: x for place, x in _vector(grads).items()}
@@ -161,41 +170,21 @@ class _Derivative(torch.autograd.Function):
                 [*vectors[:place], {n: x for n, x in change.items() if x is not None}, *vectors[place + 1 :]]
             )
         terms, total = [point.derivative(*question.parts(own), question.wanted) for own in variants], Tensors()
-        with forward_ad._set_fwd_grad_enabled(True):  # or an enclosing forward mode would lose its tangents
+        with nested_tangents():
             total.accumulate(chain(*(term.items() for term in terms)))
         return tuple(map(total.get, question.wanted))
 
     @staticmethod
     def vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> Any:
-        return _one_by_one(_Derivative.apply, info.batch_size, in_dims, arguments)
+        return one_by_one(_Derivative.apply, info.batch_size, in_dims, arguments), 0
 
 
 def _save(ctx: Any, *tensors: Tensor) -> None:
     ctx.save_for_backward(*tensors)
-    if is_transformed():
+    if in_any_transform():
         ctx.save_for_forward(*tensors)
     ctx.set_materialize_grads(False)
 
 
 def _vector(tensors: Sequence[Tensor | None]) -> Vector:
     return {number: x for number, x in enumerate(tensors) if x is not None}
-
-
-def _is_awaited(node: Any) -> bool:
-    """Whether this backward pass goes on to a node. `needs_input_grad` tells only whether some pass might.
-
-    The gradient by the weights is of a higher order than the others, and far dearer, yet `hvp` has no use for it.
-    """
-    return node is not None and (hasattr(node, "variable") or torch._C._will_engine_execute_node(node))
-
-
-def _one_by_one(apply: Callable[..., Any], count: int, dims: Sequence[int | None], arguments: Sequence[Any]) -> Any:
-    pairs = list(zip(arguments, dims, strict=True))
-    rows = [apply(*(x if dim is None else x.select(dim, number) for x, dim in pairs)) for number in range(count)]
-    return tuple(map(torch.stack, zip(*rows, strict=True))), 0
-
-
-def unwrapped(x: Tensor) -> Tensor:
-    while torch._C._functorch.is_functorch_wrapped_tensor(x):
-        x = torch._C._functorch.get_unwrapped(x)
-    return x

@@ -11,12 +11,14 @@ from torch import Tensor
 
 from ..engine import Duals, MaybeTensors, Program, Run, Tensors, jacobian_vector, leaf, vector_jacobian
 from ..semiring import is_native
+from ..util import shielded
+from .crossing import moved
 
 #: A tensor for some inputs, or for some targets, by number. The others are zero.
 Vector = Mapping[int, Tensor]
 
 
-class _Moved(NamedTuple):
+class _Tangents(NamedTuple):
     """A forward pass on dual numbers."""
 
     direction: Vector
@@ -30,10 +32,11 @@ class _Moved(NamedTuple):
 class Solved:
     """What a forward pass leaves for derivatives. It holds no input, since autograd must watch over those."""
 
+    #: The stages' results, and copies of the inputs if those came from an accelerator.
     results: Mapping[Any, Tensor]
     memos: Sequence[Any]
     #: The latest pass on dual numbers, since the gradient of a tangent needs it again.
-    moved: _Moved | None = None
+    duals: _Tangents | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +47,25 @@ class Call:
     settings: Run
     names: Sequence[str]
     targets: Sequence[str]
+    #: Those of the results. The settings may name the host instead.
     dtype: torch.dtype
+    device: torch.device
 
+    @shielded
     def solve(self, storage: Sequence[Tensor], traced: bool = False) -> Solved:
         """With `traced`, autograd follows every step."""
-        tensors, program = self._named(storage), self.program
+        is_crossing, program = self.device != self.settings.device, self.program
+        tensors = self._named(moved(storage, self.settings.device) if is_crossing else storage)
         run = program.trace if traced or not is_native(self.settings.semiring) else program.forward
         memos = run(tensors, self.settings)
-        return Solved({name: tensors[name] for stage in program.stages for name in stage.patterns}, memos)
+        kept = tensors if is_crossing else [name for stage in program.stages for name in stage.patterns]
+        return Solved({name: tensors[name] for name in kept}, memos)
 
     def outputs(self, solved: Solved) -> list[Tensor]:
         """The targets' storage. It is the caller's to change, so it shares nothing with the run."""
-        return [solved.results[name].to(self.dtype, copy=True) for name in self.targets]
+        return moved([solved.results[name].to(self.dtype, copy=True) for name in self.targets], self.device)
 
+    @shielded
     def derivative(
         self,
         solved: Solved,
@@ -69,6 +78,27 @@ class Call:
 
         With `seeds`, it is instead the gradient by the `wanted` inputs of the sum of seeds times those targets.
         """
+        if self.device == self.settings.device:
+            return self._derivative(solved, storage, seeds, directions, wanted)
+        vectors = [seeds or {}, *directions]
+        arrived = iter(moved([x for vector in vectors for x in vector.values()], self.settings.device))
+        own_seeds, *own = [{number: next(arrived) for number in vector} for vector in vectors]
+        found = self._derivative(
+            solved, [solved.results[name] for name in self.names], seeds and own_seeds, own, wanted
+        )
+        found = moved(found, self.device)
+        return (
+            found if seeds is None else [x.to(storage[number].device) for number, x in zip(wanted, found, strict=True)]
+        )
+
+    def _derivative(
+        self,
+        solved: Solved,
+        storage: Sequence[Tensor],
+        seeds: Vector | None,
+        directions: Sequence[Vector],
+        wanted: Sequence[int],
+    ) -> list[Tensor]:
         semiring, order = self.settings.semiring, len(directions) + (seeds is not None)
         found: MaybeTensors
         if not order:
@@ -76,7 +106,7 @@ class Call:
         elif not is_native(semiring) or len(directions) > 1:
             found = self._traced(solved, storage, seeds, directions, wanted)
         elif seeds is None:
-            tangents = self._moved(solved, storage, directions[0]).tangents
+            tangents = self._tangents(solved, storage, directions[0]).tangents
             found = [tangents.get(self.targets[number]) for number in wanted]
         elif semiring.selective and order > 1:  # the result is piecewise linear
             found = [None] * len(wanted)
@@ -103,19 +133,19 @@ class Call:
         if not directions:
             self.program.backward(tensors, gradients, self.settings, solved.memos)
             return list(map(gradients.get, names))
-        moved, second = self._moved(solved, storage, directions[0]), Tensors()
+        duals, second = self._tangents(solved, storage, directions[0]), Tensors()
         self.program.backward_duals(
-            Duals(tensors, moved.tangents), Duals(gradients, second), self.settings, moved.memos
+            Duals(tensors, duals.tangents), Duals(gradients, second), self.settings, duals.memos
         )
         return list(map(second.get, names))
 
-    def _moved(self, solved: Solved, storage: Sequence[Tensor], direction: Vector) -> _Moved:
-        versions, known = [0 if x.is_inference() else x._version for x in direction.values()], solved.moved
+    def _tangents(self, solved: Solved, storage: Sequence[Tensor], direction: Vector) -> _Tangents:
+        versions, known = [0 if x.is_inference() else x._version for x in direction.values()], solved.duals
         if known is None or known.versions != versions or not _is_same(known.direction, direction):
             tangents = Tensors({self.names[number]: x.detach() for number, x in direction.items()})
             x = Duals(self._named(storage, solved), tangents)
             memos = self.program.forward_duals(x, self.settings, solved.memos)
-            solved.moved = known = _Moved({n: tangents[self.names[n]] for n in direction}, versions, tangents, memos)
+            solved.duals = known = _Tangents({n: tangents[self.names[n]] for n in direction}, versions, tangents, memos)
         return known
 
     def _traced(

@@ -16,6 +16,7 @@ from ..errors import PatternedError, PatternedWarning, brief
 from ..limits import check_memory
 from ..pattern import Indices, listed, unique_rows
 from ..tensor import PatternedTensor
+from ..util import shielded, uncompiled
 from ..walk import Walks, strides_of
 from .model import Model
 from .trees import build_trees
@@ -35,16 +36,19 @@ class Derivations:
         return f"<Derivations of {brief(self._model.start)}, shaped {(*self._new_axis, *self._model.batch_shape)}>"
 
     @property
+    @shielded
     def log_weight(self) -> Tensor:
         """The log of each derivation's weight. It is differentiable in the weights."""
-        return self._log_weight().to(self._model.dtype)
+        return self._model.result(self._log_weight())
 
     @property
+    @shielded
     def log_prob(self) -> Tensor:
         """The same, less its example's log-partition."""
         weight, totals = self._log_weight(), self._model.totals(self._model.inside())
-        return (weight - totals).masked_fill(weight == -math.inf, -math.inf).to(self._model.dtype)
+        return self._model.result((weight - totals).masked_fill(weight == -math.inf, -math.inf))
 
+    @shielded
     def __getitem__(self, name: str) -> PatternedTensor:
         """How often each cell of a nonterminal or a factor is used, added up over the batch."""
         model = self._model
@@ -53,9 +57,10 @@ class Derivations:
             return model.nothing(shape)
         columns, rows = unique_rows([draws, *positions])
         pattern = listed(shape, range(len(shape)), columns if self._new_axis else columns[1:])
-        counts = torch.from_numpy(np.bincount(rows)).to(model.device, model.dtype)
+        counts = model.result(torch.from_numpy(np.bincount(rows)))
         return PatternedTensor.of(counts.reshape(pattern.physical_shape), pattern, 0.0)
 
+    @uncompiled
     def labels(self, name: str) -> Tensor:
         """The position that is used on the last axis of a nonterminal or a factor, and −1 where none is."""
         if not (shape := self._model.shape_of(name)):
@@ -63,19 +68,16 @@ class Derivations:
         shape = self._each, *shape[:-1]
         check_memory(8 * math.prod(shape), f"the labels of {brief(name)}")
         *positions, labels = self._uses_of(name)
-        found, places = (
-            torch.full(shape, -1, device="cpu"),
-            reduce(np.add, map(np.multiply, positions, strides_of(shape))),
-        )
-        flat = found.numpy().reshape(-1)
+        flat, places = np.full(math.prod(shape), -1), reduce(np.add, map(np.multiply, positions, strides_of(shape)))
         flat[places[::-1]] = labels[::-1]
         if (flat[places] != labels).any():
             message = (
                 f"{brief(name)} is used with several labels at one position. The first is given, and [{brief(name)}]"
             )
-            warnings.warn(PatternedWarning(f"{message} has them all."), stacklevel=2)
-        return (found if self._new_axis else found[0]).to(self._model.device)
+            warnings.warn(PatternedWarning(f"{message} has them all."), stacklevel=3)
+        return torch.from_numpy(flat.reshape(shape if self._new_axis else shape[1:])).to(self._model.home, copy=True)
 
+    @uncompiled
     def trees(self) -> Any:
         """Nested lists in the shape of `log_weight`, with an `FGGDerivation` or None in each place."""
         by_example = np.array(build_trees(self._model, self._walks), object).reshape(self._flat_shape)

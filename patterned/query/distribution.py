@@ -12,6 +12,7 @@ from ..errors import PatternedError, brief
 from ..grammar import FGG, FactorGraph
 from ..semiring import Semiring
 from ..tensor import PatternedTensor
+from ..util import shielded
 from ..walk import Forest
 from .decode import forest_of
 from .derivations import Derivations
@@ -26,6 +27,7 @@ class Distribution:
     with `batch=False` as random as the rest. `way` is as in `sum_product`. Queries share their passes.
     """
 
+    @shielded
     def __init__(
         self, fgg: FGG | FactorGraph, semiring: Semiring | None = None, *, batch: bool = True, way: str | None = None
     ) -> None:
@@ -37,10 +39,12 @@ class Distribution:
     def __repr__(self) -> str:
         return f"<Distribution of {brief(self._model.start)}, for a batch shaped {self._model.batch_shape}>"
 
+    @shielded
     def log_partition(self) -> Tensor:
         """The log of each example's total weight."""
-        return self._model.totals(self._model.inside()).to(self._model.dtype)
+        return self._model.result(self._model.totals(self._model.inside()))
 
+    @shielded
     def marginals(self, name: str) -> PatternedTensor:
         """How often a derivation uses each cell of a nonterminal or a factor, on average, added up over the batch."""
         model, known = self._model, self._marginals[torch.is_grad_enabled()]
@@ -51,27 +55,33 @@ class Distribution:
             known |= factor_counts(model) if name in model.logs else nonterminal_counts(model, [name])
         return known[name].clone()
 
+    @shielded
     def entropy(self) -> Tensor:
         """That of each example's derivation, in nats."""
         return mean_surprise(self._model, self._model, is_relative=False)
 
+    @shielded
     def cross_entropy(self, other: Distribution) -> Tensor:
         """For each example, the mean of −log q, where q is another distribution of the same rules and tables."""
         return mean_surprise(self._model, _model_of(other), is_relative=False)
 
+    @shielded
     def kl(self, other: Distribution) -> Tensor:
         """For each example, the mean of log p − log q, where p is this distribution and q the other."""
         return mean_surprise(self._model, _model_of(other), is_relative=True)
 
+    @shielded
     def argmax(self) -> Derivations:
         """The derivation of greatest weight, for each example."""
         return Derivations(self._model, self._forest(best=True).best(1), ())
 
+    @shielded
     def topk(self, k: int) -> Derivations:
         """The k best derivations of each example, distinct and in order."""
         k = checked_count("k", k)
         return Derivations(self._model, self._forest(best=True).best(k), (k,), is_ranked=True)
 
+    @shielded
     def sample(self, n: int, seed: int | None = None) -> Derivations:
         """n exact and independent samples for each example. Without a `seed`, torch's generator gives one."""
         n, seed = checked_count("n", n), checked_seed(seed)

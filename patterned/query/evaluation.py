@@ -17,9 +17,11 @@ from ..rules import RuleSet, Tables
 from ..semiring import RealSemiring, Semiring, is_native
 from ..solve import Options, Report, Rounding
 from ..tensor import PatternedTensor, in_semiring
-from ..util import CACHE
-from .autograd import Point, is_transformed, solve
+from ..util import CACHE, shielded
+from ..util.transforms import in_any_transform
+from .autograd import Point, solve
 from .call import Call, Solved
+from .crossing import HOST
 
 _NO_TABLES: Tables = MappingProxyType({})
 _DEFAULTS = Options()
@@ -36,6 +38,7 @@ def evaluate(
     return prepare(rules, weights, sizes, tables, **how).run()
 
 
+@shielded
 def prepare(
     rules: RuleSet,
     weights: Mapping[str, PatternedTensor],
@@ -68,7 +71,7 @@ def prepare(
     dtype = _result_dtype(weights, semiring)
     storage, patterns = _in_semiring(weights, rules, semiring)
     native = semiring if is_native(semiring) else None
-    differentiated = is_transformed() or (torch.is_grad_enabled() and any(x.requires_grad for x in storage.values()))
+    differentiated = in_any_transform() or (torch.is_grad_enabled() and any(x.requires_grad for x in storage.values()))
     how = way, native is not None, native is not None and not native.selective, differentiated or may_differentiate
     job = Job(rules, sizes, tables, patterns, targets, *how, native is None or options.method == "fixed-point")
     observed = {name: pattern for name, pattern in patterns.items() if pattern.has_runtime_table}
@@ -78,8 +81,9 @@ def prepare(
 
     rounding = Rounding.of(given_as or dtype, program.cost.longest_sum)
     device = next((x.device for x in storage.values() if not x.is_cpu), torch.device(semiring.device))
-    run = Run(semiring, options, rounding, program.working_dtype(dtype, semiring), device, program.weights)
-    return Evaluation(Call(program, run, list(storage), targets, dtype), list(storage.values()))
+    place = HOST if device != HOST and native is not None and not program.suits_accelerator else device
+    run = Run(semiring, options, rounding, program.working_dtype(dtype, semiring), place, program.weights)
+    return Evaluation(Call(program, run, list(storage), targets, dtype, device), list(storage.values()))
 
 
 class Evaluation:
@@ -89,9 +93,10 @@ class Evaluation:
         self.call, self.program, self.storage = call, call.program, storage
         self._last_memos: Sequence[Any] | None = None
 
+    @shielded
     def run(self) -> list[PatternedTensor]:
         """The targets' tensors, linked to autograd."""
-        if is_transformed() or not self._suits_tracing():
+        if in_any_transform() or not self._suits_tracing():
             return self.wrap(self.solve(self.storage)[1])
         self._report(solved := self.call.solve(self.storage, traced=True))
         return self.wrap(self.call.outputs(solved))

@@ -16,7 +16,7 @@ from ..limits import check_memory
 from ..pattern import Pattern, transfer
 from ..tensor import PatternedTensor
 from ..util import CACHE
-from .autograd import unwrapped
+from ..util.transforms import all_examples
 from .model import Inside, Model
 from .probes import Probed, probe_nonterminals, probe_variables
 
@@ -56,10 +56,10 @@ def mean_surprise(model: Model, other: Model, is_relative: bool) -> Tensor:
     endless = ~found.isfinite()
     if other is not model:
         banned = {name: (x == -math.inf) & (model.logs[name].physical > -math.inf) for name, x in theirs.items()}
-        if banned := {name: x.double() for name, x in banned.items() if unwrapped(x).any()}:
+        if banned := {name: x.double() for name, x in banned.items() if all_examples(x).any()}:
             endless = endless | (_means(model, banned).detach() > 0)
     found = found.masked_fill(endless, math.inf).masked_fill(totals == -math.inf, 0)
-    return (found - found.detach().clamp(max=0)).to(model.dtype)  # rounding can take it below 0, but has no slope
+    return model.result(found - found.detach().clamp(max=0))  # rounding can take it below 0, but has no slope
 
 
 def _means(model: Model, scores: Mapping[str, Tensor]) -> Tensor:
@@ -75,7 +75,7 @@ def _means(model: Model, scores: Mapping[str, Tensor]) -> Tensor:
         return from_counts(_shares(model, inside)).expand(model.batch_shape)
     (tangents,) = point.derivative(None, [direction], [0]).values()
     if (
-        not unwrapped(tangents).isfinite().all()
+        not all_examples(tangents).isfinite().all()
     ):  # the infinite counts of a critical example can spoil the others' means
         places = torch.arange(pattern.count, device=tangents.device).view(tangents.shape)
         tangents = torch.stack([from_counts((places == n).double()) for n in range(pattern.count)]).view(places.shape)
@@ -86,7 +86,7 @@ def _counts(model: Model, inside: Inside, factors: Mapping[str, PatternedTensor]
     _finite_totals(model, inside)
     names = inside.point.call.names
     found = inside.point.derivative({0: _shares(model, inside)}, [], [n for n, x in enumerate(names) if x in factors])
-    return {names[n]: PatternedTensor.of(x.to(model.dtype), factors[names[n]].pattern, 0.0) for n, x in found.items()}
+    return {names[n]: PatternedTensor.of(model.result(x), factors[names[n]].pattern, 0.0) for n, x in found.items()}
 
 
 def _shares(model: Model, inside: Inside) -> Tensor:

@@ -16,6 +16,7 @@ from ..grammar import FGG, FactorGraph, HRGRule
 from ..semiring import LogSemiring, Semiring, ViterbiSemiring
 from ..solve import Options
 from ..tensor import PatternedTensor
+from ..util import shielded
 from .decode import forest_of
 from .distribution import checked_count, checked_seed
 from .expectations import factor_counts, mean_surprise, nonterminal_counts, variable_counts
@@ -24,6 +25,7 @@ from .model import Inside, Model
 from .trees import build_trees
 
 
+@shielded
 def expected_counts(
     fgg: FGG | FactorGraph,
     start_asst: Sequence[int] | None = None,
@@ -44,6 +46,7 @@ def expected_counts(
     return {name: counts[name] if name in counts else model.nothing(x.shape) for name, x in model.fgg.factors.items()}
 
 
+@shielded
 def marginals(
     fgg: FGG | FactorGraph,
     start_asst: Sequence[int] | None = None,
@@ -78,6 +81,7 @@ def marginals(
     return {nodes[variable]: marginal for variable, marginal in found.items()}
 
 
+@shielded
 def entropy(
     fgg: FGG | FactorGraph,
     start_asst: Sequence[int] | None = None,
@@ -95,6 +99,7 @@ def entropy(
     return mean_surprise(model, model, is_relative=False)
 
 
+@shielded
 @torch.no_grad()
 def viterbi(
     fgg: FGG | FactorGraph,
@@ -119,6 +124,7 @@ def viterbi(
     return np.array(trees, object).reshape(model.batch_shape).tolist()
 
 
+@shielded
 @torch.no_grad()
 def sample(
     fgg: FGG | FactorGraph,
@@ -168,4 +174,4 @@ def _marginals_of_tables(model: Model, tables: TableModel) -> dict[Any, Patterne
     total, found = Inference.of(tables, {}).marginals(LogSemiring(torch.float64, model.device))
     if total == -math.inf:
         raise model.unusable(total)
-    return {variable: PatternedTensor(marginal.to(model.dtype)) for variable, marginal in enumerate(found)}
+    return {variable: PatternedTensor(model.result(marginal)) for variable, marginal in enumerate(found)}

@@ -8,11 +8,13 @@ from ..errors import PatternedError
 from ..notation import bind
 from ..semiring import Semiring
 from ..tensor import PatternedTensor, as_patterned
+from ..util import uncompiled
 from .evaluation import evaluate
 
 _RULES = {1: "x[i] += b[i] + a[i,j] * x[j]", 2: "x[i,k] += b[i,k] + a[i,j] * x[j,k]"}
 
 
+@uncompiled
 def solve_linear(a: Any, b: Any, semiring: Semiring | None = None) -> PatternedTensor:
     """The least x with x = a·x + b, where b is a vector or a matrix."""
     a, b = as_patterned(a), as_patterned(b)

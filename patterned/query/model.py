@@ -17,7 +17,9 @@ from ..rules import RuleSet
 from ..semiring import BuiltinSemiring, LogSemiring, RealSemiring, Semiring, ViterbiSemiring, is_native
 from ..tensor import PatternedTensor, in_semiring
 from ..transform import singleton_fgg
-from .autograd import Point, unwrapped
+from ..util.transforms import all_examples
+from .autograd import Point
+from .crossing import HOST, moved
 from .evaluation import Evaluation, prepare
 
 
@@ -72,9 +74,20 @@ class Model:
         self.logs = {name: _as_logs(name, x, given) for name, x in weights.items() if name in used}
         dtype = given.working_dtype(list({weights[name].dtype for name in self.logs}))
         self.dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
-        self.device = next((x.device for x in self.logs.values() if not x.physical.is_cpu), torch.device(given.device))
-        self._unused = {name: self.nothing(x.shape, -math.inf) for name, x in weights.items() if name not in used}
+        #: Where the results go, and where the work is done.
+        self.home = self.device = next(
+            (x.device for x in weights.values() if x.device != HOST), torch.device(given.device)
+        )
+        self._unused = {
+            name: _nothing(x.shape, -math.inf, torch.float64, HOST) for name, x in weights.items() if name not in used
+        }
         self._way, self._passes = way, dict[tuple[bool, bool], Inside]()
+        if self.device != HOST and not self.prepare(self.rules, {}, [self.start]).program.suits_accelerator:
+            self.device, storage = HOST, moved([x.physical for x in self.logs.values()], HOST)
+            self.logs = {
+                name: PatternedTensor.of(own, x.pattern, x.default)
+                for (name, x), own in zip(self.logs.items(), storage, strict=True)
+            }
 
     def inside(self, best: bool = False, everything: bool = False) -> Inside:
         """The pass for the total weight or for the `best`. Its targets are the start symbol, or all `nonterminals`."""
@@ -119,7 +132,7 @@ class Model:
 
     def refuse(self, totals: Tensor, value: float, best: bool = False) -> None:
         """Refuse examples whose total is one of the two infinities."""
-        if len(bad := (unwrapped(totals) == value).nonzero()):
+        if len(bad := (all_examples(totals) == value).nonzero()):
             cell = self.start_asst or tuple(bad[0].tolist()[bad.shape[1] - totals.dim() :])
             raise self.unusable(value, f" at {cell}" if cell else "", best)
 
@@ -139,9 +152,13 @@ class Model:
             raise PatternedError(f"{brief(name)} is no nonterminal or factor of the rules, which have {brief(known)}")
         return tuple(self.sizes[size] for size in self.rules.shapes[name])
 
-    def nothing(self, shape: Sequence[int], default: float = 0.0) -> PatternedTensor:
-        """A tensor that stores no cell."""
-        return PatternedTensor.of(torch.zeros(0, dtype=self.dtype, device=self.device), Pattern.empty(shape), default)
+    def result(self, x: Tensor) -> Tensor:
+        """With the dtype and the device of the weights."""
+        return x.to(self.home, self.dtype)
+
+    def nothing(self, shape: Sequence[int]) -> PatternedTensor:
+        """Counts that are all zero."""
+        return _nothing(shape, 0.0, self.dtype, self.home)
 
     def _checked(self, start_asst: Any) -> tuple[int, ...]:
         try:
@@ -156,6 +173,10 @@ class Model:
         )
 
 
+def _nothing(shape: Sequence[int], default: float, dtype: torch.dtype, device: torch.device) -> PatternedTensor:
+    return PatternedTensor.of(torch.zeros(0, dtype=dtype, device=device), Pattern.empty(shape), default)
+
+
 def _as_logs(name: str, x: PatternedTensor, given: BuiltinSemiring) -> PatternedTensor:
     if x.dtype.is_complex:
         raise PatternedError("a grammar's weights cannot be complex")
@@ -163,7 +184,7 @@ def _as_logs(name: str, x: PatternedTensor, given: BuiltinSemiring) -> Patterned
     copies = 1 if given.logarithmic else 3  # the logarithm goes through two temporaries
     check_cells(pattern.count, 8 * copies, f"a query of factor {brief(name)}")
     values = physical.to(torch.float64, copy=True)
-    if not given.logarithmic and ((plain := unwrapped(values)) < 0).any():
+    if not given.logarithmic and ((plain := all_examples(values)) < 0).any():
         raise PatternedError(
             f"factor {brief(name)} has the negative weight {plain.min().item():g}, so derivations have no "
             "probabilities; if the weights are logarithms, pass semiring=LogSemiring()"

@@ -14,6 +14,7 @@ from ..notation import bind, tensor_names, text_as_fgg
 from ..pattern import check_copy
 from ..semiring import RealSemiring, Semiring
 from ..tensor import Nonphysical, PatternedTensor, as_patterned
+from ..util import uncompiled
 from .distribution import Distribution
 from .sum_product import prepare_with
 
@@ -23,9 +24,11 @@ class GrammarModule(nn.Module):
 
     `rules` is an `FGG`, or text for `parse_fgg`. Floating-point `weights` given here (or held by the
     `FGG`) become parameters, unless `frozen` names them; the others become buffers. Weights given to a
-    call, such as observations or another network's output, serve for that call alone. `options` are
-    those of `sum_product`.
+    call, such as observations or another network's output, serve for that call alone. With `dense`,
+    a call gives a plain tensor. `options` are those of `sum_product`.
     """
+
+    dense = False  # for modules that were pickled without it
 
     def __init__(
         self,
@@ -35,11 +38,12 @@ class GrammarModule(nn.Module):
         frozen: tuple[str, ...] = (),
         sizes: Mapping[str, int] | None = None,
         semiring: Semiring | None = None,
+        dense: bool = False,
         **options: Any,
     ) -> None:
         super().__init__()
         self.semiring = semiring or (rules.semiring if isinstance(rules, FGG) else None)
-        self.options, self.sizes = options, dict(sizes or {})
+        self.dense, self.options, self.sizes = dense, options, dict(sizes or {})
         self._rules = rules if isinstance(rules, str) else FGG.copy(rules)
         self._patterns: dict[str, Nonphysical] = {}
         held: dict[str, Any] = {}
@@ -64,6 +68,7 @@ class GrammarModule(nn.Module):
         """The tensors that the module holds, by name. They share its storage."""
         return {name: pattern.reincarnate(getattr(self, _key(name))) for name, pattern in self._patterns.items()}
 
+    @uncompiled
     def fgg(self, /, **weights: Any) -> FGG:
         """The grammar that a call with these weights would solve. It remembers the module's semiring."""
         if isinstance(self._rules, str):
@@ -73,17 +78,20 @@ class GrammarModule(nn.Module):
         fgg.semiring = self.semiring or RealSemiring()
         return fgg
 
+    @uncompiled
     def distribution(self, /, **weights: Any) -> Distribution:
         """The distribution of that grammar's derivations, with the start symbol's axes as a batch."""
         return Distribution(self.fgg(**weights), way=self.options.get("way"))
 
-    def forward(self, /, **weights: Any) -> PatternedTensor:
+    @uncompiled
+    def forward(self, /, **weights: Any) -> Any:
         """The start symbol's tensor."""
         if isinstance(self._rules, str):
             bound = bind(self._rules, self.weights() | weights, self.sizes)
         else:
             bound = bound_rules(self._with_weights(self._rules, weights, own_rules=False))
-        return prepare_with(bound, semiring=self.semiring, **self.options).run()[0]
+        (z,) = prepare_with(bound, semiring=self.semiring, **self.options).run()
+        return z.to_dense() if self.dense else z
 
     def _with_weights(self, rules: FGG, given: Mapping[str, Any], own_rules: bool) -> FGG:
         self._check_names(list(given))

@@ -12,9 +12,11 @@ from ..grammar import FGG, Bound, EdgeLabel, NodeLabel, bound_rules, rules_of
 from ..semiring import Semiring
 from ..solve import Options
 from ..tensor import PatternedTensor
+from ..util import uncompiled
 from .evaluation import Evaluation, prepare
 
 
+@uncompiled
 def sum_product(
     fgg: FGG,
     *,
@@ -36,6 +38,7 @@ def sum_product(
     return prepare_with(bound_rules(fgg), None, semiring or fgg.semiring, method, tol, kmax, way=way).run()[0]
 
 
+@uncompiled
 def sum_products(
     fgg: FGG,
     *,
@@ -99,10 +102,12 @@ class SumProduct(torch.autograd.Function):
     """
 
     @classmethod
+    @uncompiled
     def apply(cls, call: Evaluation, *storage: Tensor) -> tuple[Tensor, ...]:
         return tuple(call.solve(storage)[1])
 
     @staticmethod
+    @uncompiled
     def prepare(fgg: FGG, **options: Any) -> Evaluation:
         """Compile a grammar, or find it compiled. The options are those of `sum_product`."""
         bound, semiring = bound_rules(fgg), options.pop("semiring", None)

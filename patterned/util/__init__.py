@@ -3,7 +3,7 @@
 from .cache import CACHE, clear_caches, remembered
 from .disjoint import DisjointSets
 from .files import open_text, replace_file, sync
-from .modes import uncompiled, without_autocast
+from .modes import shielded, uncompiled, without_autocast
 from .names import FreshNames
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "open_text",
     "remembered",
     "replace_file",
+    "shielded",
     "sync",
     "uncompiled",
     "without_autocast",

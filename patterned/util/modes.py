@@ -1,4 +1,4 @@
-"""Decorators that keep autocast and `torch.compile` out of our code.
+"""Decorators that keep autocast, `torch.compile` and another default device out of our code.
 
 A backward pass runs in whatever modes surround `backward()`, so a `Function.backward` needs them too.
 """
@@ -59,6 +59,19 @@ def uncompiled(function: Function) -> Function:
 
     _hide_from_compiler(call)
     return cast(Function, call)
+
+
+def shielded(function: Function) -> Function:
+    """Both of the above, and new tensors are on the host unless they name a device."""
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if not torch._C._len_torch_function_stack():  # which is where a default device would be
+            return function(*arguments, **options)
+        with torch.device("cpu"):
+            return function(*arguments, **options)
+
+    return cast(Function, uncompiled(without_autocast(call)))
 
 
 def _hide_from_compiler(wrapper: Any) -> None:

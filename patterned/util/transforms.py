@@ -38,6 +38,11 @@ def is_transformed(*tensors: Tensor) -> bool:
     return True in map(is_vectorized, tensors)
 
 
+def in_any_transform() -> bool:
+    """Whether tensors may carry tangents, or be the wrappers of `torch.func`. It looks at none of them."""
+    return in_func_transform() or forward_ad._current_level >= 0
+
+
 def _has_tangent(x: Tensor) -> bool:
     return not is_vectorized(x) and forward_ad.unpack_dual(x).tangent is not None
 
@@ -121,6 +126,33 @@ def saved_primals(ctx: Any) -> list[Tensor]:
 def nested_tangents() -> AbstractContextManager[Any]:
     """A context for a `jvp` rule. Torch turns forward mode off there, so `jacfwd` of `jacfwd` would give 0."""
     return forward_ad._set_fwd_grad_enabled(True)
+
+
+def is_awaited(node: Any) -> bool:
+    """Whether this backward pass goes on to a node. `needs_input_grad` tells only whether some pass might."""
+    return node is not None and (hasattr(node, "variable") or torch._C._will_engine_execute_node(node))
+
+
+def one_by_one(
+    function: Callable[..., Sequence[Tensor]], count: int, dims: Sequence[int | None], arguments: Sequence[Any]
+) -> tuple[Tensor, ...]:
+    """For a `vmap` rule: the results for each example, along a new first axis."""
+    pairs = list(zip(arguments, dims, strict=True))
+    rows = [function(*(x if dim is None else x.select(dim, number) for x, dim in pairs)) for number in range(count)]
+    return tuple(map(torch.stack, zip(*rows, strict=True)))
+
+
+def for_each_vector(function: Callable[..., Sequence[Tensor]], tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """A function of tensors of which some may be `is_vectorized`. It sees their vectors one by one."""
+    if not any(map(is_vectorized, tensors)):
+        return function(*tensors)
+    private: Any = torch
+    level = private._C._vmapmode_increment_nesting() - 1
+    private._C._vmapmode_decrement_nesting()
+    dims = [0 if is_vectorized(x) else None for x in tensors]
+    plain = [private._remove_batch_dim(x, level, 1, 0) if is_vectorized(x) else x for x in tensors]
+    found = one_by_one(function, len(plain[dims.index(0)]), dims, plain)
+    return [private._add_batch_dim(x, 0, level) for x in found]
 
 
 class _OnPlainBatches(torch.autograd.Function):

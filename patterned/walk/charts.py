@@ -9,12 +9,12 @@ from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..limits import check_memory
 from ..pattern import Indices, Pattern
 from ..tensor import PatternedTensor
+from ..util.transforms import to_numpy
 
 
 class Chart(NamedTuple):
@@ -87,6 +87,6 @@ def lay_out(tensors: Mapping[str, PatternedTensor]) -> tuple[dict[str, Chart], A
     charts = {name: Chart.of(x.pattern, origin) for (name, x), origin in zip(tensors.items(), origins, strict=True)}
     vector = np.empty(cells)
     for chart, x in zip(charts.values(), tensors.values(), strict=True):
-        values = chart.arranged(x.physical.detach())
-        torch.from_numpy(vector[chart.origin : chart.stop]).view(values.shape).copy_(values)
+        values = to_numpy(chart.arranged(x.physical.detach()), "the weights of a best or a sampled derivation")
+        vector[chart.origin : chart.stop].reshape(values.shape)[...] = values
     return charts, vector
