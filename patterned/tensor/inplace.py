@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import prod
 from typing import Any, Self
 
 import torch
@@ -69,7 +70,10 @@ class InPlace(Unary, Binary, Indexing):
                 "use where or masked_fill, or write to to_dense()"
             )
         self._make_writable()
-        self.physical.put_(chosen.to_dense(), values.expand(chosen.shape).to_dense())
+        # `put_` would be shorter, but vmap loops over it. The first axis serves storage that has none.
+        storage, flat = self.physical[None], chosen.to_dense()
+        at = [flat // prod(storage.shape[axis + 1 :]) % n for axis, n in enumerate(storage.shape)]
+        storage[tuple(at)] = values.expand(chosen.shape).to_dense()
 
     def _make_writable(self) -> None:
         """Give broadcast cells a place each."""
