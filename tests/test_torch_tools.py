@@ -225,6 +225,10 @@ def is_tried(subject, tool):
 @pytest.mark.parametrize(("subject", "tool"), [(s, t) for s in SUBJECTS for t in TOOLS if is_tried(s, t)])
 def test_a_tool_gives_what_it_gives_in_plain_torch(subject, tool):
     ours, twin, x = SUBJECTS[subject]
+    if subject.startswith("derivation") and ("vmap" in tool or tool == "per-example gradients"):
+        with pytest.raises(pt.PatternedError, match="cannot differ between the examples of vmap"):
+            TOOLS[tool](ours, x)
+        return
     found = TOOLS[tool](ours, x)
     if tool.startswith("compile"):
         torch.testing.assert_close(found, TOOLS["grad"](twin, x), rtol=1e-9, atol=1e-9)

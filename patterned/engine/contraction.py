@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -15,7 +14,6 @@ from torch import Tensor
 from ..contract import Plan
 from ..limits import check_memory, memory_limit
 from ..pattern import Pattern, intersect, transfer
-from .jacobians import leaf, vector_jacobian
 from .stage import Cost, Run
 from .tensors import Constant, Label, Tensors, TensorStage, refuse_bad_weights
 
@@ -33,22 +31,12 @@ class PlannedRule(NamedTuple):
 class TracedStage(TensorStage):
     """A stage that is torch operations already, so that `trace` is all it needs."""
 
-    @property
-    @abstractmethod
-    def inputs(self) -> Sequence[Label]: ...
-
     def forward(self, values: Tensors, run: Run) -> None:
         self.trace(values, run, None)
 
     def backward(self, values: Tensors, gradients: Tensors, run: Run, memo: None) -> None:
         """Run again under autograd, which spares every forward pass the keeping of its partial products."""
-        wanted = [x for x in self.inputs if x not in gradients.unwanted and values[x].is_floating_point()]
-        with torch.inference_mode(False), torch.enable_grad():
-            leaves = Tensors({label: leaf(values[label]).requires_grad_(label in wanted) for label in self.inputs})
-            self.trace(leaves, run, None)
-            results, seeds = [leaves[name] for name in self.patterns], [gradients.get(name) for name in self.patterns]
-            found = vector_jacobian(results, seeds, [leaves[label] for label in wanted])
-        gradients.accumulate(zip(wanted, found, strict=True))
+        self.backward_by_trace(values, gradients, run, memo)
 
 
 @dataclass(frozen=True)

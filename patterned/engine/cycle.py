@@ -118,7 +118,7 @@ class Cycle(CellStage):
         else:
             x, memo = iterate_plainly(apply, x, self.unknowns.name, run.options)
             # A derivative can settle long after the value, as where a weight is 0. That of a choice never does.
-            if x.requires_grad and not _is_idempotent(run):
+            if apply(x).requires_grad and not _is_idempotent(run):
                 x = with_derivatives(x, apply, by_series(apply, x, run.options), run.order)
         self.unknowns.x.put_traced(values, x)
         return memo

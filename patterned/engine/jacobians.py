@@ -10,9 +10,9 @@ from torch import Tensor
 MaybeTensors = Sequence[Tensor | None]
 
 
-def leaf(x: Tensor) -> Tensor:
+def leaf(x: Tensor, is_wanted: bool = True) -> Tensor:
     """The same numbers, as the start of a graph of their own."""
-    return (x.clone() if x.is_inference() else x.detach()).requires_grad_(x.is_floating_point())
+    return (x.clone() if x.is_inference() else x.detach()).requires_grad_(is_wanted and x.is_floating_point())
 
 
 def vector_jacobian(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from ..pattern import Pattern, transfer
 from ..semiring import RealSemiring
 from .contraction import TracedStage
 from .stage import Cost, Run
-from .tensors import Label, Tensors, refuse_bad_weights
+from .tensors import Tensors, refuse_bad_weights
 
 
 class Derived(NamedTuple):
@@ -44,10 +44,6 @@ class Observing(TracedStage):
             _, own = contract(equation, patterns, [nothing.expand(x.physical_shape) for x in patterns], RealSemiring())
             found[name] = Pattern.dense(own.shape) if own.has_runtime_table else own
         return found
-
-    @property
-    def inputs(self) -> Sequence[Label]:
-        return list({operand: None for recipe in self.derived.values() for operand in recipe.operands})
 
     @property
     def cost(self) -> Cost:

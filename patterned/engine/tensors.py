@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -65,6 +65,12 @@ class TensorStage(Stage[Tensors]):
         """Whether `trace` is as fast as `forward` and meets all of some inputs, so that autograd can do the rest."""
         return False
 
+    def backward_by_trace(self, values: Tensors, gradients: Tensors, run: Run, memo: Any) -> None:
+        with torch.inference_mode(False), torch.enable_grad():
+            operands, results = self._traced(values, run._replace(order=1), memo, gradients.unwanted)
+            found = vector_jacobian(results, list(map(gradients.get, self.patterns)), list(operands.values()))
+        gradients.accumulate(zip(operands, found, strict=True))
+
     def forward_duals(self, x: Duals, run: Run, memo: Any) -> Any:
         """Add the tangents of the results, given the memo of `forward`. Returns a memo for `backward_duals`."""
         with torch.inference_mode(False), torch.enable_grad():
@@ -84,9 +90,13 @@ class TensorStage(Stage[Tensors]):
         for total, found in zip(gradients, (first, second), strict=True):
             total.accumulate((name, own.detach()) for name, own in zip(operands, found, strict=True) if own is not None)
 
-    def _traced(self, values: Tensors, run: Run, memo: Any) -> tuple[Tensors, list[Tensor]]:
+    def _traced(
+        self, values: Tensors, run: Run, memo: Any, constant: Collection[Label] = ()
+    ) -> tuple[Tensors, list[Tensor]]:
         """All other tensors as leaves of autograd, and the results as functions of them."""
-        operands = Tensors({name: leaf(x) for name, x in values.items() if name not in self.patterns})
+        operands = Tensors(
+            {name: leaf(x, name not in constant) for name, x in values.items() if name not in self.patterns}
+        )
         self.trace(traced := Tensors(operands), run, memo)
         return operands, [traced[name] for name in self.patterns]
 

@@ -30,7 +30,7 @@ from .convert import (
 )
 from .layout import Layout, lay_out, scratch_shapes
 from .memory import borrow
-from .numbers import Numbers, Reals
+from .numbers import Extended, Numbers, Reals
 from .shares import Work, run_in_shares
 
 _NO_ENTRIES = np.zeros(1, np.int64)
@@ -82,16 +82,29 @@ class Loops(TensorStage):
         return self._solve([values], run)
 
     def backward(self, values: Tensors, gradients: Tensors, run: Run, memo: _Memo) -> None:
-        self._differentiate([values], [gradients], run, memo)
+        if self._is_unbounded(values, run):
+            self.backward_by_trace(values, gradients, run, None)
+        else:
+            self._differentiate([values], [gradients], run, memo)
 
-    def forward_duals(self, x: Duals, run: Run, memo: _Memo) -> _Memo:
+    def forward_duals(self, x: Duals, run: Run, memo: _Memo) -> Any:
+        if self._is_unbounded(x.values, run):
+            return super().forward_duals(x, run, None)
         return self._solve([Tensors(x.values), x.tangents], run)
 
-    def backward_duals(self, x: Duals, gradients: Duals, run: Run, memo: _Memo) -> None:
-        self._differentiate(x, gradients, run, memo)
+    def backward_duals(self, x: Duals, gradients: Duals, run: Run, memo: _Memo | None) -> None:
+        if memo is None:
+            super().backward_duals(x, gradients, run, None)
+        else:
+            self._differentiate(x, gradients, run, memo)
 
     def trace(self, values: Tensors, run: Run, memo: Any) -> None:
         self.trace_through(self.traceable(), values, run, None)
+
+    def _is_unbounded(self, values: Tensors, run: Run) -> bool:
+        """Whether a sum of logarithms is +∞. The compiled code would give its terms no shares."""
+        results = (values[name] for name in self.patterns if values[name].numel())
+        return numbers_for(run.native) == Extended() and any(float(x.amax()) == math.inf for x in results)
 
     # From here on, `parts` are values or gradients, and then their tangents if the numbers are dual.
 

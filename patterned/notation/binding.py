@@ -102,7 +102,7 @@ def _numbers(resolved: Resolved, weights: Mapping[str, PatternedTensor]) -> dict
     floats = [x for x in weights.values() if x.dtype.is_floating_point]
     dtype = reduce(torch.promote_types, [x.dtype for x in floats] or [torch.get_default_dtype()])
     device = next((x.device for x in floats if not x.physical.is_cpu), "cpu")
-    return {name: PatternedTensor(torch.tensor(float(name), dtype=dtype, device=device)) for name in names}
+    return {name: PatternedTensor(torch.full((), float(name), dtype=dtype, device=device)) for name in names}
 
 
 def measure(

@@ -46,7 +46,8 @@ class Point(NamedTuple):
         if not (torch.is_grad_enabled() or in_any_transform() or any(map(is_vectorized, tensors))):
             return dict(zip(wanted, self.compute(seeds, directions, wanted), strict=True))
         question = _Question(self.call, seeds is not None, list(map(list, vectors)), wanted)
-        found = for_each_vector(partial(_Derivative.apply, question, self.ticket, *self.storage), tensors)
+        storage = [x.view_as(x) if x.requires_grad and x.is_leaf else x for x in self.storage]  # for `is_awaited`
+        found = for_each_vector(partial(_Derivative.apply, question, self.ticket, *storage), tensors)
         return dict(zip(wanted, found, strict=True))
 
     def compute(self, seeds: Vector | None, directions: Sequence[Vector], wanted: Sequence[int]) -> list[Tensor]:
@@ -132,7 +133,7 @@ class _Question:
 class _Derivative(torch.autograd.Function):
     @staticmethod
     def forward(question: _Question, *tensors: Tensor) -> tuple[Tensor, ...]:
-        point, vectors = question.split(tensors)
+        point, vectors = question.split([x.detach() for x in tensors])
         found = point.compute(*question.parts(vectors), question.wanted)
         return tuple([x.clone() for x in found] if question.has_seeds else found)  # gradients may be views, or seeds
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,12 +11,14 @@ import torch
 from torch import Tensor
 
 from ..engine import Duals, MaybeTensors, Program, Run, Tensors, jacobian_vector, leaf, vector_jacobian
-from ..semiring import is_native
+from ..semiring import RealSemiring, is_native
 from ..util import shielded
 from .crossing import moved
 
 #: A tensor for some inputs, or for some targets, by number. The others are zero.
 Vector = Mapping[int, Tensor]
+
+_REAL = RealSemiring()
 
 
 class _Tangents(NamedTuple):
@@ -113,10 +116,37 @@ class Call:
         else:
             found = self._gradients(solved, storage, seeds, directions, wanted)
         if seeds is not None:
-            return [torch.zeros_like(storage[n]) if x is None else x for n, x in zip(wanted, found, strict=True)]
-        results = [solved.results[self.targets[number]] for number in wanted]
-        pairs = zip(results, found, strict=True)
-        return [(torch.zeros_like(like) if x is None else x).to(self.dtype, copy=True) for like, x in pairs]
+            filled = [torch.zeros_like(storage[n]) if x is None else x for n, x in zip(wanted, found, strict=True)]
+        else:
+            pairs = zip([solved.results[self.targets[number]] for number in wanted], found, strict=True)
+            filled = [(torch.zeros_like(like) if x is None else x).to(self.dtype, copy=True) for like, x in pairs]
+        if directions and self.program.cost.components and is_native(semiring) and not semiring.selective:
+            return self._where_divergent(filled, solved, storage, seeds, directions, wanted)
+        return filled
+
+    def _where_divergent(
+        self,
+        found: list[Tensor],
+        solved: Solved,
+        storage: Sequence[Tensor],
+        seeds: Vector | None,
+        directions: Sequence[Vector],
+        wanted: Sequence[int],
+    ) -> list[Tensor]:
+        """A finite term has no share in an infinite sum, so its tangent would vanish there. The backward pass finds
+        that its gradient is infinite. Then so is the tangent, and a higher derivative is NaN.
+        """
+        infinite = [solved.results[name].isposinf() for name in self.targets]
+        if not any(x.any() for x in infinite):
+            return found
+        ones = {number: x.to(self.dtype) for number, x in enumerate(infinite) if seeds is None or number in seeds}
+        first = self._derivative(solved, storage, ones, [], range(len(storage)))
+        flows = [sum(float(_REAL.mul(first[n], x.to(first[n])).sum()) for n, x in own.items()) for own in directions]
+        if any(map(math.isfinite, flows)):
+            return found
+        places = [infinite[number] if seeds is None else first[number].isinf() for number in wanted]
+        value = flows[0] if seeds is None and len(flows) == 1 else math.nan
+        return [x.masked_fill(own & ~x.isinf(), value) for x, own in zip(found, places, strict=True)]
 
     def _gradients(
         self,

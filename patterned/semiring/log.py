@@ -178,7 +178,9 @@ class LogSemiring(BuiltinSemiring):
         result = (part - total).exp() * grad
         if not has_nan(result):
             return result
-        return _REAL.mul(torch.where(total.isinf(), part.isposinf(), _relative(part, total).exp()), grad)
+        # The infinite terms of a sum take its gradient. An infinite one, as in a divergent cycle, reaches them all.
+        reached = part.isposinf() | (grad.isinf() & part.isfinite())
+        return _REAL.mul(torch.where(total.isinf(), reached, _relative(part, total).exp()), grad)
 
 
 def _least_safe_sum(a: Tensor) -> float:

@@ -129,7 +129,10 @@ def nested_tangents() -> AbstractContextManager[Any]:
 
 
 def is_awaited(node: Any) -> bool:
-    """Whether this backward pass goes on to a node. `needs_input_grad` tells only whether some pass might."""
+    """Whether this backward pass goes on to a node. `needs_input_grad` tells only whether some pass might.
+
+    Torch will not say for a leaf, which then counts as awaited.
+    """
     return node is not None and (hasattr(node, "variable") or torch._C._will_engine_execute_node(node))
 
 

@@ -154,3 +154,24 @@ def test_a_domain_that_no_longer_fits_its_factor_is_refused():
     fgg.domains["D"] = pt.RangeDomain(3)
     with pytest.raises(pt.PatternedError, match=r"'v' has shape \(2,\), but its domains give \(3,\)"):
         pt.sum_product(fgg)
+
+
+DIVERGENT = {
+    "branching": "Z += X[i]\nX[i] += leaf[i] + m[i,j] * X[j] * X[i]",
+    "linear": "Z += X[i]\nX[i] += leaf[i] + m[i,j] * X[j]",
+    "then loops": "shape Y[3]\nZ += Y[-1]\nY[0] += one\nY[t+1] += Y[t] * X[i]\nX[i] += leaf[i] + m[i,j] * X[j]",
+}
+
+
+@pytest.mark.parametrize("way", ["cells", "blocks", "loops"])
+@pytest.mark.parametrize("semiring", ["real", "log"])
+@pytest.mark.parametrize("rules", DIVERGENT)
+def test_no_derivative_of_a_divergent_sum_is_finite(rules, semiring, way):
+    def total(leaf):
+        fgg = pt.parse_fgg(DIVERGENT[rules], leaf=leaf, m=SEMIRINGS[semiring].from_real(torch.ones(2, 2)))
+        return pt.sum_product(fgg, semiring=SEMIRINGS[semiring], way=way).to_dense()
+
+    leaf, ones = SEMIRINGS[semiring].from_real(torch.full((2,), 2.0)), torch.ones(2)
+    assert total(leaf) == math.inf and torch.func.grad(total)(leaf).tolist() == [math.inf] * 2
+    assert [torch.func.jvp(total, (leaf,), (sign * ones,))[1] for sign in (1, -1)] == [math.inf, -math.inf]
+    assert not torch.autograd.functional.vhp(total, leaf, ones)[1].isfinite().any()
