@@ -176,6 +176,10 @@ ACCELERATED_OPERATIONS = 2**24
 WALKED_TERMS = 2**10
 #: A walk first has room for this many steps in each derivation, and this many terms in all. Each retry has more.
 WALK_STEPS, WALK_TERMS, WALK_GROWTH = 128, 2**16, 4
+#: A new example keeps the terms of earlier ones only if they take less than this fraction of the room, as 1 / n.
+WALK_KEPT_SHARE = 16
+#: A sample finds its term among up to this many by counting, and among more by bisection.
+WALK_COUNTED_TERMS = 128
 #: A start tensor this small is made dense just to say which of its cells is zero.
 SMALL_BATCH = 2**20
 #: The search for a narrow factorization restarts this often, and looks at this many nodes. It never reads the clock.

@@ -106,9 +106,9 @@ class Pool(NamedTuple):
         return Pool(counts, nodes, *by_node, np.empty(room), run_terms, run_words, words, *machine)
 
 
-def make_room(pool: Pool) -> None:
-    """Forget all nodes if the pool is half full."""
-    if 2 * pool.counts[WEIGHTS] > len(pool.weights) or 2 * pool.counts[WORDS] > len(pool.words):
+def make_room(pool: Pool, share: int) -> None:
+    """Forget all nodes if they fill more than one `share`th of the pool."""
+    if share * pool.counts[WEIGHTS] > len(pool.weights) or share * pool.counts[WORDS] > len(pool.words):
         for kind in range(len(pool.counts)):
             pool.counts[kind] = 0
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import tolerances
+from .. import thresholds, tolerances
 from .heap import remove_top, sift_up
 from .terms import FULL, SEARCHES, Charts, Pool, Script, expand, first_above, kept, known_node, make_room, run_of
 from .tiers import Floats, Ints, Kernel
@@ -70,7 +70,7 @@ def sample(
 ) -> int:
     """`draws` are uniform, one for each step. A sample may have `most` steps at the cells from `rule_cells` on."""
     for derivation in range(len(trail.step_ends)):
-        make_room(pool)
+        make_room(pool, 2 if derivation % each else thresholds.WALK_KEPT_SHARE)
         size = 0
         _begin(charts, trail, derivation // each)
         while trail.counts[PENDING]:
@@ -90,7 +90,7 @@ def sample(
                 return NO_WAY_OUT
             if trail.counts[STEPS] == len(draws):
                 return NEEDS_STEPS
-            term = first_above(pool.weights, first, last, draws[trail.counts[STEPS]] * pool.weights[last])
+            term = _drawn(pool.weights, first, last, draws[trail.counts[STEPS]] * pool.weights[last])
             if not _take(script, charts, pool, trail, node, term):
                 return NEEDS_STEPS
         _end(trail, derivation)
@@ -106,16 +106,30 @@ def _accumulate(pool: Pool, node: int) -> None:
         weights[term] = total = total + weights[term]
 
 
+def _drawn(sums: Floats, first: int, last: int, bound: float) -> int:
+    """The first term whose running sum exceeds a bound. Counting a few beats a search, whose branches are random."""
+    if last - first > thresholds.WALK_COUNTED_TERMS:
+        return first_above(sums, first, last, bound)
+    count = 0
+    for term in range(first, last + 1):
+        count += sums[term] <= bound
+    return min(first + count, last)
+
+
 def _chance(log: float) -> float:
     """exp, to 11 digits, for a number of at most 0. It is exp(log / 128) to the 128th, which vectorises."""
     x = max(log, -tolerances.LEAST_DRAWN_LOG) / 128
-    high = 1 / 720 + x * (1 / 5040 + x * (1 / 40320 + x * (1 / 362880 + x * (1 / 3628800 + x * (1 / 39916800)))))
-    x = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * high)))))
-    x *= x
-    x *= x * x * x
-    x *= x * x * x
-    x *= x * x * x
+    square, fourth = x * x, _fourth(x)
+    low = (1 + x) + square * (1 / 2 + x * (1 / 6))
+    middle = (1 / 24 + x * (1 / 120)) + square * (1 / 720 + x * (1 / 5040))
+    high = (1 / 40320 + x * (1 / 362880)) + square * (1 / 3628800 + x * (1 / 39916800))
+    x = low + fourth * (middle + fourth * high)
+    x = _fourth(_fourth(_fourth(x * x)))
     return x if log > -tolerances.LEAST_DRAWN_LOG else 0.0
+
+
+def _fourth(x: float) -> float:
+    return (x * x) * (x * x)
 
 
 @Kernel
@@ -127,7 +141,7 @@ def best(script: Script, charts: Charts, pool: Pool, trail: Trail, each: int, ra
     """
     for example in range(len(trail.step_ends) // each):
         if not shares:
-            make_room(pool)
+            make_room(pool, thresholds.WALK_KEPT_SHARE)
         waiting = 0
         for rank in range(each):
             first, weight, model, turn = trail.counts[STEPS], 0.0, 0, -1

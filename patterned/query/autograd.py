@@ -46,13 +46,19 @@ class Point(NamedTuple):
         if not (torch.is_grad_enabled() or in_any_transform() or any(map(is_vectorized, tensors))):
             return dict(zip(wanted, self.compute(seeds, directions, wanted), strict=True))
         question = _Question(self.call, seeds is not None, list(map(list, vectors)), wanted)
-        storage = [x.view_as(x) if x.requires_grad and x.is_leaf else x for x in self.storage]  # for `is_awaited`
-        found = for_each_vector(partial(_Derivative.apply, question, self.ticket, *storage), tensors)
-        return dict(zip(wanted, found, strict=True))
+        return dict(zip(wanted, self._ask(question, tensors), strict=True))
+
+    def legendre(self, inputs: Vector) -> Tensor:
+        """F′[x] − F for the first target, given x with finite values. Its derivative is just F″[x], with no F′."""
+        return self._ask(_Question(self.call, False, [list(inputs)], [0], is_legendre=True), list(inputs.values()))[0]
 
     def compute(self, seeds: Vector | None, directions: Sequence[Vector], wanted: Sequence[int]) -> list[Tensor]:
         solved = redeem(self.ticket) or self.call.solve(self.storage)
         return self.call.derivative(solved, self.storage, seeds, directions, wanted)
+
+    def _ask(self, question: _Question, vectors: Sequence[Tensor]) -> Sequence[Tensor]:
+        storage = [x.view_as(x) if x.requires_grad and x.is_leaf else x for x in self.storage]  # for `is_awaited`
+        return for_each_vector(partial(_Derivative.apply, question, self.ticket, *storage), vectors)
 
 
 def solve(call: Call, storage: Sequence[Tensor], report: Callable[[Solved], None]) -> tuple[Point, list[Tensor]]:
@@ -119,6 +125,8 @@ class _Question:
     #: The numbers that the seeds and each direction have tensors for.
     vectors: Sequence[Sequence[int]]
     wanted: Sequence[int]
+    #: Whether the value is subtracted. Its derivative then cancels that by the direction, so neither is computed.
+    is_legendre: bool = False
 
     def split(self, tensors: Sequence[Any]) -> tuple[Point, list[dict[int, Any]]]:
         rest = iter(tensors)
@@ -135,6 +143,8 @@ class _Derivative(torch.autograd.Function):
     def forward(question: _Question, *tensors: Tensor) -> tuple[Tensor, ...]:
         point, vectors = question.split([x.detach() for x in tensors])
         found = point.compute(*question.parts(vectors), question.wanted)
+        if question.is_legendre:
+            return (found[0] - point.compute(None, [], question.wanted)[0].nan_to_num(0, 0, 0),)
         return tuple([x.clone() for x in found] if question.has_seeds else found)  # gradients may be views, or seeds
 
     @staticmethod
@@ -156,7 +166,7 @@ class _Derivative(torch.autograd.Function):
         numbers = range(len(point.storage))
         found = list(map(point.derivative(seeds, directions, list(compress(numbers, needs.storage))).get, numbers))
         for place, own in enumerate(vector_needs, -question.has_seeds):
-            wanted = [number for number, needed in own.items() if needed]
+            wanted = [number for number, needed in own.items() if needed and not question.is_legendre]
             others = [x for other, x in enumerate(directions) if other != place]
             found += map(point.derivative(None if place < 0 else seeds, others, wanted).get, own)
         return None, None, *found
@@ -166,7 +176,7 @@ class _Derivative(torch.autograd.Function):
         question: _Question = ctx.question
         (point, vectors), (moved, changes) = question.split(ctx.saved_tensors), question.split(tangents[1:])
         variants = [[*vectors, _vector(moved.storage)]]
-        for place, change in enumerate(changes):
+        for place, change in enumerate([] if question.is_legendre else changes):
             variants.append(
                 [*vectors[:place], {n: x for n, x in change.items() if x is not None}, *vectors[place + 1 :]]
             )

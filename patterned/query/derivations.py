@@ -71,10 +71,8 @@ class Derivations:
         flat, places = np.full(math.prod(shape), -1), reduce(np.add, map(np.multiply, positions, strides_of(shape)))
         flat[places[::-1]] = labels[::-1]
         if (flat[places] != labels).any():
-            message = (
-                f"{brief(name)} is used with several labels at one position. The first is given, and [{brief(name)}]"
-            )
-            warnings.warn(PatternedWarning(f"{message} has them all."), stacklevel=3)
+            message = f"{brief(name)} is used with several labels at one position, and the first is given"
+            warnings.warn(PatternedWarning(f"{message}; [{brief(name)}] has them all"), stacklevel=3)
         return torch.from_numpy(flat.reshape(shape if self._new_axis else shape[1:])).to(self._model.home, copy=True)
 
     @uncompiled

@@ -118,9 +118,8 @@ class Evaluation:
     def _suits_tracing(self) -> bool:
         """Whether to leave every step to autograd."""
         call, semiring = self.call, self.call.settings.semiring
-        if is_native(
-            semiring
-        ):  # autograd gives no gradient at all to a weight that it never meets, where we give zeros
+        # Autograd gives no gradient at all to a weight that it never meets, where we give zeros.
+        if is_native(semiring):
             return len(call.targets) == 1 and self.program.traces_from(call.names)
         if not self.program.cost.components:
             return True

@@ -51,7 +51,9 @@ def mean_surprise(model: Model, other: Model, is_relative: bool) -> Tensor:
     scores = {name: _finite(x) for name, x in theirs.items()}
     if is_relative:
         scores = {name: x - _finite(model.logs[name].physical) for name, x in scores.items()}
-    found = _finite(their_totals) - _means(model, scores) - (_finite(totals) if is_relative else 0)
+    found = _entropies(model, scores) if other is model and not is_relative else None
+    if found is None:
+        found = _finite(their_totals) - _means(model, scores) - (_finite(totals) if is_relative else 0)
     # Only infinite counts give NaN, and then derivations make infinitely many choices on average.
     endless = ~found.isfinite()
     if other is not model:
@@ -60,6 +62,15 @@ def mean_surprise(model: Model, other: Model, is_relative: bool) -> Tensor:
             endless = endless | (_means(model, banned).detach() > 0)
     found = found.masked_fill(endless, math.inf).masked_fill(totals == -math.inf, 0)
     return model.result(found - found.detach().clamp(max=0))  # rounding can take it below 0, but has no slope
+
+
+def _entropies(model: Model, logs: Mapping[str, Tensor]) -> Tensor | None:
+    """Those of a batch, in the form whose gradient takes one pass. None where `_means` is quicker, or is needed."""
+    if not logs or math.prod(model.batch_shape) == 1:
+        return None
+    inside = model.inside()
+    found = -inside.point.legendre(inside.numbered(logs))
+    return model.by_example(found, inside.patterns[model.start], 0.0) if all_examples(found).isfinite().all() else None
 
 
 def _means(model: Model, scores: Mapping[str, Tensor]) -> Tensor:
@@ -74,9 +85,8 @@ def _means(model: Model, scores: Mapping[str, Tensor]) -> Tensor:
     if not direction or math.prod(model.batch_shape) == 1:
         return from_counts(_shares(model, inside)).expand(model.batch_shape)
     (tangents,) = point.derivative(None, [direction], [0]).values()
-    if (
-        not all_examples(tangents).isfinite().all()
-    ):  # the infinite counts of a critical example can spoil the others' means
+    # The infinite counts of a critical example can spoil the others' means.
+    if not all_examples(tangents).isfinite().all():
         places = torch.arange(pattern.count, device=tangents.device).view(tangents.shape)
         tangents = torch.stack([from_counts((places == n).double()) for n in range(pattern.count)]).view(places.shape)
     return model.by_example(tangents, pattern, 0.0)

@@ -29,11 +29,10 @@ def sum_product(
 ) -> PatternedTensor:
     """The start symbol's tensor: the sum, over all derivations, of the product of their weights.
 
-    The weights must already be in `semiring` (by default the real one, or that of the grammar's module).
-    `method` is "newton",
-    "fixed-point" or "linear". `tol` is relative to each entry, and by default as tight as the dtype
-    allows. `kmax` limits the steps for each recursive component. `j_precompute` has no effect. `way`
-    forces a way of running wherever it applies, which changes only the speed.
+    The weights must already be in `semiring` (by default the real one, or that of the grammar's module). `method` is
+    "newton", "fixed-point" or "linear". `tol` is relative to each entry, and by default as tight as the dtype allows.
+    `kmax` limits the steps for each recursive component. `j_precompute` has no effect. `way` forces a way of running
+    wherever it applies, which changes only the speed.
     """
     return prepare_with(bound_rules(fgg), None, semiring or fgg.semiring, method, tol, kmax, way=way).run()[0]
 
@@ -52,13 +51,8 @@ def sum_products(
     """The tensor of every label that the rules use, terminals first. Options are those of `sum_product`."""
     bound, labels = bound_rules(fgg), labels_in_order(fgg)
     targets = [label.name for label in labels if label.is_nonterminal]
-    found = dict(
-        zip(
-            targets,
-            prepare_with(bound, targets, semiring or fgg.semiring, method, tol, kmax, way=way).run(),
-            strict=True,
-        )
-    )
+    evaluation = prepare_with(bound, targets, semiring or fgg.semiring, method, tol, kmax, way=way)
+    found = dict(zip(targets, evaluation.run(), strict=True))
     return {label: fgg.factors[label.name].weights if label.is_terminal else found[label.name] for label in labels}
 
 
