@@ -98,25 +98,22 @@ class Inference(NamedTuple):
         return total.item(), marginals
 
     def _evaluate(self, tables: Mapping[Scope, Tensor], semiring: Semiring) -> Tensor:
-        counts = [len(values) if len(values) > 1 else 1 for values in self.values]
+        counts = [max(1, len(values)) for values in self.values]  # a variable with no value is in no table
         variables = tuple(map(str, counts))
-        factors = tuple(Reference(f"table {number}", scope) for number, scope in enumerate(tables))
-        shapes = {_TOTAL: ()} | {
-            x.name: tuple([variables[v] for v in scope]) for x, scope in zip(factors, tables, strict=True)
-        }
-        rules = RuleSet(
-            _TOTAL, (Rule(Reference(_TOTAL, ()), factors, variables),), shapes, frozenset(shapes) - {_TOTAL}
-        )
+        sizes, names = dict(zip(variables, counts, strict=True)), [f"table {number}" for number in range(len(tables))]
+        factors = tuple(map(Reference, names, tables))
+        shapes = {name: tuple([variables[x] for x in scope]) for name, scope in zip(names, tables, strict=True)}
+        rule = Rule(Reference(_TOTAL, ()), factors, variables)
+        rules = RuleSet(_TOTAL, (rule,), {_TOTAL: (), **shapes}, frozenset(shapes))
         weights = {
-            factor.name: PatternedTensor.of(x, Pattern.dense(x.shape), semiring.zero)
-            for factor, x in zip(factors, tables.values(), strict=True)
+            name: PatternedTensor.of(x, Pattern.dense(x.shape), semiring.zero)
+            for name, x in zip(names, tables.values(), strict=True)
         }
         try:
-            return evaluate(rules, weights, dict(zip(variables, counts, strict=True)), semiring=semiring, way="dense")[
-                0
-            ].physical
+            (total,) = evaluate(rules, weights, sizes, semiring=semiring, way="dense")
         except LimitError as error:
             raise LimitError(f"the model is too wide: {error}") from None
+        return total.physical
 
 
 def _possible_values(model: TableModel, evidence: Mapping[int, int]) -> list[Indices]:
