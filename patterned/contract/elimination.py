@@ -53,9 +53,8 @@ def min_fill_order(
                 changed |= neighbours[a] & neighbours[b]
                 neighbours[a].add(b)
         # Once tables are this wide, the exact fill of letters that were not touched is not worth its cost.
-        for other in (
-            changed if len(near) <= thresholds.TOO_WIDE // 2 or len(changed) < thresholds.MOST_RESCORED else near
-        ):
+        is_cheap = len(near) <= thresholds.TOO_WIDE // 2 or len(changed) < thresholds.MOST_RESCORED
+        for other in changed if is_cheap else near:
             if other in scores:
                 scores[other] = score(other)
                 heapq.heappush(heap, (scores[other], other))

@@ -109,9 +109,8 @@ def best_order(problem: Problem) -> Order:
     attempts = _attempts(problem, sparse)
     best = next(attempts)
     for made in range(1, min(thresholds.MOST_ATTEMPTS, 3 + thresholds.MOST_SEARCHED_OPERANDS // count)):
-        if best.cost < made * count * thresholds.ATTEMPT_COST or (
-            made > 1 + sparse and not best.cost < thresholds.HOPELESS_COST
-        ):
+        is_hopeless = made > 1 + sparse and not best.cost < thresholds.HOPELESS_COST
+        if is_hopeless or best.cost < made * count * thresholds.ATTEMPT_COST:
             break
         best = min(best, next(attempts), key=lambda progress: progress.cost)
     if not sparse and best.largest > thresholds.HOPELESS_COST:

@@ -136,9 +136,8 @@ def _scatter(values: Tensor, cells: Pattern, semiring: Semiring) -> tuple[Tensor
     others = [dim for dim in range(len(cells.axes)) if dim not in dims]
     rest, sizes = cells.select(others), tuple(cells.shape[dim] for dim in dims)
     scattered = prod(cells.physical_shape[axis] for axis in axes)
-    if dims and prod(sizes) <= max(
-        thresholds.DENSE_SCATTER_GROWTH * scattered, thresholds.SMALL_SCATTER * scattered // cells.count
-    ):
+    small = thresholds.SMALL_SCATTER * scattered // max(1, cells.count)
+    if dims and prod(sizes) <= max(thresholds.DENSE_SCATTER_GROWTH * scattered, small):
         rows, total = cells.flattened(dims).grid(cells.physical_shape).ravel(), prod(sizes)
         pattern = Pattern.dense(sizes).beside(rest.over(rest.uses())).select(np.argsort(dims + others).tolist())
     elif (merge := collapse(cells)) is not None:

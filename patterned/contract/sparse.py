@@ -83,11 +83,9 @@ class _SparseMatmul(torch.autograd.Function):
     @staticmethod
     @uncompiled
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (values, dense), layout, (_, for_values, for_dense) = (
-            ctx.saved_tensors,
-            ctx.layout,
-            ctx.needs_input_grad,
-        )
+        (values, dense) = ctx.saved_tensors
+        layout = ctx.layout
+        (_, for_values, for_dense) = ctx.needs_input_grad
         grad = grads[0].contiguous()
         if not (torch.is_grad_enabled() or is_transformed(grad)):
             found = (

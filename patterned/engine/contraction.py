@@ -15,7 +15,7 @@ from ..contract import Plan
 from ..limits import check_memory, memory_limit
 from ..pattern import Pattern, intersect, transfer
 from .stage import Cost, Run
-from .tensors import Constant, Label, Tensors, TensorStage, refuse_bad_weights
+from .tensors import Constant, Label, Tensors, TracedStage, refuse_bad_weights
 
 # Of each step's operands and result, about this many copies are alive during the backward pass.
 _COPIES = 3
@@ -26,17 +26,6 @@ class PlannedRule(NamedTuple):
     plan: Plan
     #: The plan's pattern, with the axes of length 1 that the left side has.
     pattern: Pattern
-
-
-class TracedStage(TensorStage):
-    """A stage that is torch operations already, so that `trace` is all it needs."""
-
-    def forward(self, values: Tensors, run: Run) -> None:
-        self.trace(values, run, None)
-
-    def backward(self, values: Tensors, gradients: Tensors, run: Run, memo: None) -> None:
-        """Run again under autograd, which spares every forward pass the keeping of its partial products."""
-        self.backward_by_trace(values, gradients, run, memo)
 
 
 @dataclass(frozen=True)

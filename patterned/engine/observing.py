@@ -12,9 +12,8 @@ import torch
 from ..contract import Equation, contract
 from ..pattern import Pattern, transfer
 from ..semiring import RealSemiring
-from .contraction import TracedStage
 from .stage import Cost, Run
-from .tensors import Tensors, refuse_bad_weights
+from .tensors import Tensors, TracedStage, refuse_bad_weights
 
 
 class Derived(NamedTuple):

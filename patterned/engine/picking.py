@@ -13,8 +13,8 @@ from ..kernels import best
 from ..kernels.tiers import Ints, ints
 from ..semiring import BuiltinSemiring, ViterbiSemiring
 from ..solve import Array
+from .ordered import Ordered, Swept
 from .stage import Run
-from .sweeps import Ordered, Swept
 
 _VITERBI = ViterbiSemiring()
 

@@ -14,11 +14,11 @@ from ..errors import brief
 from ..kernels.sums import Cycles, Sums
 from ..pattern import Pattern
 from ..solve import Array, Solved
+from .ordered import Ordered
 from .picking import Picking
 from .scalars import ScalarLayout
 from .stage import Cost, Run
 from .summing import Summing
-from .sweeps import Ordered
 from .tensors import Tensors, TensorStage, refuse_bad_weights
 
 _CYCLES_SHOWN = 10

@@ -16,7 +16,7 @@ from ..kernels.sums import Linear, as_linear
 from ..kernels.tiers import Ints, ints
 from ..pattern import Indices
 from ..solve import (
-    Affine,
+    AffineSystem,
     Array,
     Compressed,
     Doubt,
@@ -29,9 +29,9 @@ from ..solve import (
     solve,
     widest_band,
 )
+from .ordered import Ordered, Swept
 from .rounding import effect_of_rounding
 from .stage import Run
-from .sweeps import Ordered, Swept
 
 _NO_ADJOINT = np.zeros(0)
 
@@ -119,7 +119,7 @@ class Summing:
             6 * entries, ordered.sums, span.start, ordered.layout.owners, values, linear, semiring.logarithmic
         )
         sparsity = known.get(cycle) or known.setdefault(cycle, Compressed(Groups(linear.starts, linear.columns)))
-        system = Affine(Matrix(sparsity, linear.weights), linear.constant, semiring, name)
+        system = AffineSystem(Matrix(sparsity, linear.weights), linear.constant, semiring, name)
         system.ways_out, system.has_given_weights, system.is_irreducible = linear.ways_out, not is_computed, True
         return system
 

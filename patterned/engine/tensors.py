@@ -107,6 +107,17 @@ class TensorStage(Stage[Tensors]):
             values[name] = transfer(values[name], stand_in.patterns[name], pattern, run.semiring.zero)
 
 
+class TracedStage(TensorStage):
+    """A stage that is torch operations already, so that `trace` is all it needs."""
+
+    def forward(self, values: Tensors, run: Run) -> None:
+        self.trace(values, run, None)
+
+    def backward(self, values: Tensors, gradients: Tensors, run: Run, memo: None) -> None:
+        """Run again under autograd, which spares every forward pass the keeping of its partial products."""
+        self.backward_by_trace(values, gradients, run, memo)
+
+
 class Constant(NamedTuple):
     """A tensor whose stored cells all hold the sum of `times` ones."""
 

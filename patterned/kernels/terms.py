@@ -93,11 +93,9 @@ class Pool(NamedTuple):
 
     @staticmethod
     def of(room: int, script: Script, cells: int, registers: int) -> "Pool":
-        by_room, words, by_instruction = (
-            np.empty((7, room + 1), np.int64),
-            np.empty(4 * room, np.int64),
-            len(script.kinds),
-        )
+        by_room = np.empty((7, room + 1), np.int64)
+        words = np.empty(4 * room, np.int64)
+        by_instruction = len(script.kinds)
         node_cells, first_terms, first_runs, picks, marks, run_terms, run_words = by_room
         first_terms[0] = first_runs[0] = 0
         by_node = node_cells, first_terms, first_runs, np.empty(room), picks, marks
@@ -144,9 +142,8 @@ def run_of(pool: Pool, node: int, term: int) -> int:
 def kept(script: Script, charts: Charts, pool: Pool, run: int, term: int, number: int) -> int:
     """One of the registers that are kept of a term: its loops' variables, and then its factors' cells."""
     words = pool.run_words[run]
-    return pool.words[words + 1 + number] + (term - pool.run_terms[run]) * _step(
-        script, charts, pool.words[words], number
-    )
+    step = _step(script, charts, pool.words[words], number)
+    return pool.words[words + 1 + number] + (term - pool.run_terms[run]) * step
 
 
 def _step(script: Script, charts: Charts, search: int, number: int) -> int:

@@ -81,13 +81,9 @@ def prefetch(array: NDArray[Any], index: int) -> None:
 
 def ints(count: int, value: int | None = None) -> Ints:
     """Memory that is never touched costs nothing, so without a value it can be sized for the worst case."""
-    return (
-        np.empty(count, np.int32)
-        if value is None
-        else np.full(count, value, np.int32)
-        if value
-        else np.zeros(count, np.int32)
-    )
+    if value is None:
+        return np.empty(count, np.int32)
+    return np.full(count, value, np.int32) if value else np.zeros(count, np.int32)
 
 
 @cache

@@ -266,11 +266,9 @@ def _take(script: Script, charts: Charts, pool: Pool, trail: Trail, node: int, t
     """Add a step, and put the cells that it needs on the stack, the first on top. Returns whether there was room."""
     run = run_of(pool, node, term)
     search, row, uses = pool.words[pool.run_words[run]], trail.counts[STEPS] * trail.width, trail.counts[USES]
-    loops, first, count = (
-        script.loops[search],
-        script.factors[search],
-        script.factors[search + 1] - script.factors[search],
-    )
+    loops = script.loops[search]
+    first = script.factors[search]
+    count = script.factors[search + 1] - script.factors[search]
     if row == len(trail.steps) or uses + count > len(trail.uses):
         return False
     trail.steps[row], trail.steps[row + 1] = search, pool.cells[node]

@@ -8,13 +8,13 @@ from itertools import combinations
 from ..rules import Affine, coefficient, variables_in
 from .clears import with_clears
 from .nest import Array, Band, Loop, Node, Phase, Tasks, statements_in, walk
-from .phases import Ordered
+from .phases import OrderedPhase
 from .statements import Statement
 from .support import Supports
 
 
 def arrange(
-    ordered: Sequence[Ordered],
+    ordered: Sequence[OrderedPhase],
     shapes: Mapping[str, tuple[str, ...]],
     partials: Collection[str],
     supports: Supports,

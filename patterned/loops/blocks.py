@@ -19,7 +19,7 @@ from .matrices import MatrixProduct
 from .numbers import Extended, Numbers, Scores, power
 from .ranges import ranges_of
 from .statements import Statement
-from .terms import StatementCode, Terms
+from .terms import StatementCode, TermCode
 
 #: Each buffer of a product, with the groups of variables on its rows and on its columns.
 SCRATCH = {
@@ -40,7 +40,7 @@ BACKWARD_SCRATCH = {
 _GREATEST = Scores(1)
 
 
-class Blocks(StatementCode):
+class BlockCode(StatementCode):
     def __init__(
         self,
         statement: Statement,
@@ -82,7 +82,7 @@ class Blocks(StatementCode):
                 self._matrix("right"),
                 self._shape(scope, "rows", "depth", "columns"),
             )
-            self._either(scope, faint, is_too_small, lambda: self._each_out(scope, cell), Terms.forward)
+            self._either(scope, faint, is_too_small, lambda: self._each_out(scope, cell), TermCode.forward)
 
         self._each_product(product)
 
@@ -126,7 +126,7 @@ class Blocks(StatementCode):
 
         def product(scope: Scope) -> None:
             faint = self._pack(scope, backward=True)
-            self._either(scope, faint, is_too_small, lambda: by_blocks(scope), Terms.backward)
+            self._either(scope, faint, is_too_small, lambda: by_blocks(scope), TermCode.backward)
 
         self._each_product(product)
 
@@ -140,7 +140,7 @@ class Blocks(StatementCode):
         faint: Value,
         is_too_small: Callable[[Lanes, Value, Value], Value],
         by_blocks: Callable[[], None],
-        by_terms: Callable[[Terms], None],
+        by_terms: Callable[[TermCode], None],
     ) -> None:
         if not self._scaled:
             by_blocks()
@@ -156,7 +156,7 @@ class Blocks(StatementCode):
             by_blocks()
         with self.code.when(doubts.get().compare("ne", 0)):
             inner = tuple(x for x in self.statement.free if x not in self._product.outer)
-            by_terms(Terms(self.statement._replace(free=inner), scope, self.numbers, self._context))
+            by_terms(TermCode(self.statement._replace(free=inner), scope, self.numbers, self._context))
 
     def _pack(self, scope: Scope, backward: bool) -> Value:
         """Pack what is not fixed. Returns whether either operand has a faint entry."""
@@ -248,9 +248,8 @@ class Blocks(StatementCode):
 
         def row(outer: Lanes, number: Value) -> None:
             def entry(lanes: Lanes, column: Value) -> None:
-                scale = self._buffer("row scales").load(number) + self._buffer("column scales").load(
-                    column, lanes.width
-                )
+                row_scale = self._buffer("row scales").load(number)
+                scale = row_scale + self._buffer("column scales").load(column, lanes.width)
                 write(lanes, number * self._stride("out") + column, scale)
 
             self._each(outer, "columns", entry, vector=True)

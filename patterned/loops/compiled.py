@@ -19,7 +19,7 @@ Arguments = Mapping[Hashable, int]
 _STATEMENT_BYTES = 2**16
 
 
-class Kernel:
+class MachineCode:
     """The machine code of a module."""
 
     def __init__(self, module: Module) -> None:
@@ -47,22 +47,22 @@ class Compiled:
         self.nest, self.task_lists = nest, task_lists(nest)
         self.statements = [statements_in(phase.body) for phase in nest.phases]
         self.products = [matrix_products(nest, phase) for phase in nest.phases]
-        self._kernels: dict[tuple[Numbers, bool, bool], Kernel] = {}
+        self._kernels: dict[tuple[Numbers, bool, bool], MachineCode] = {}
 
     @cached_property
     def nbytes(self) -> int:
         return _STATEMENT_BYTES * sum(map(len, self.statements))
 
-    def kernel(self, numbers: Numbers, backward: bool, is_dual: bool) -> Kernel:
+    def kernel(self, numbers: Numbers, backward: bool, is_dual: bool) -> MachineCode:
         if (key := (numbers, backward, is_dual)) not in self._kernels:
-            self._kernels[key] = Kernel(write(self.nest, *key))
+            self._kernels[key] = MachineCode(write(self.nest, *key))
         return self._kernels[key]
 
 
 @remembered
-def log_reader() -> Kernel:
+def log_reader() -> MachineCode:
     """The functions that turn float32 and float64 logarithms into mantissas and exponents."""
     module = Module()
     for source in "float", FLOAT:
         write_from_logs(module, source, 2 * LANES)
-    return Kernel(module)
+    return MachineCode(module)

@@ -38,9 +38,8 @@ class Scope:
     def value(self, expression: Affine) -> Value:
         total = self.code.constant(expression.offset, INT)
         for atom, times in expression.terms:
-            total = (
-                total + (self.code.argument(("size", atom)) if isinstance(atom, str) else self._values[atom]) * times
-            )
+            value = self.code.argument(("size", atom)) if isinstance(atom, str) else self._values[atom]
+            total = total + value * times
         return total
 
     def holds(self, guards: Iterable[Condition]) -> Value:
@@ -144,9 +143,8 @@ class Lanes(NamedTuple):
 
         def at(values: Sequence[Value]) -> tuple[Lanes, Value]:
             scopes = [scope.binding(variable, value).reading(expressions) for scope in self.scopes for value in values]
-            return Lanes(scopes, variable if len(values) > 1 else self.variable), code.all(
-                [x.holds(guards) for x in scopes]
-            )
+            passes = code.all([scope.holds(guards) for scope in scopes])
+            return Lanes(scopes, variable if len(values) > 1 else self.variable), passes
 
         def one(value: Value) -> None:
             lanes, passes = at([value])

@@ -131,10 +131,9 @@ def write_from_logs(module: Module, source: str, lanes: int) -> None:
     for first, last, width in (zero, whole - 1, lanes), (whole, count - 1, 1):
         with code.count(first, last, width) as place:
             x = logs.load(place, width)
-            for name, plane in zip(
-                ("mantissas", "exponents"), _split(x if source == FLOAT else x.cast("fpext", FLOAT)), strict=True
-            ):
-                code.buffer(name).store(place, plane)
+            mantissa, exponent = _split(x if source == FLOAT else x.cast("fpext", FLOAT))
+            code.buffer("mantissas").store(place, mantissa)
+            code.buffer("exponents").store(place, exponent)
 
 
 def _split(log: Value) -> Element:

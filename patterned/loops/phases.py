@@ -14,7 +14,7 @@ from .order import at_time, best_times, dependences, order
 from .statements import Statement, at
 
 
-class Ordered(NamedTuple):
+class OrderedPhase(NamedTuple):
     """A phase, with what it decides about the arrays."""
 
     phase: Phase
@@ -29,7 +29,7 @@ def find_phases(
     partials: Collection[str],
     uses_matrices: bool,
     streamed_but: Collection[str] | None,
-) -> list[Ordered]:
+) -> list[OrderedPhase]:
     """A phase for each strong component of the arrays that are written, dependencies first.
 
     With `streamed_but`, arrays other than those are kept in windows where that can be done.
@@ -51,7 +51,7 @@ def find_phases(
             body, examples, windows, taken = streamed
             waiting = [statement for statement in waiting if statement not in taken]
         size = next((shapes[array][axis] for array, axis in examples.items()), None)
-        phases.append(Ordered(_with_examples(body, examples, size, uses_matrices), own, examples, windows))
+        phases.append(OrderedPhase(_with_examples(body, examples, size, uses_matrices), own, examples, windows))
     return phases
 
 

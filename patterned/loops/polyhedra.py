@@ -14,10 +14,9 @@ from ..rules import Affine, Atom, Lookup
 class Polyhedron:
     """The points at which some expressions are all at least 0. So is every size."""
 
-    def __init__(self, bounds: Iterable[Affine], further: Iterable[Affine] = ()) -> None:
-        """`further` are expressions to ask about, whose atoms the bounds may lack."""
+    def __init__(self, bounds: Iterable[Affine]) -> None:
         bounds = list(bounds)
-        self._atoms = list(dict.fromkeys(atom for x in (*bounds, *further) for atom, _ in x.terms))
+        self._atoms = list(dict.fromkeys(atom for x in bounds for atom, _ in x.terms))
         self._names = {atom: f"x{number}" for number, atom in enumerate(self._atoms)}
         self._space = f"[{','.join(self._names.values())}]"
         facts = [*map(self._text, bounds), *(name for atom, name in self._names.items() if isinstance(atom, str))]

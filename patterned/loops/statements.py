@@ -14,6 +14,7 @@ from ..rules import (
     RuleSet,
     as_affine,
     lookups_in,
+    on_axis,
     show_index,
     solve_for,
     variables_in,
@@ -109,15 +110,11 @@ def statement_of(rule: Rule, rules: RuleSet, least_entries: Mapping[str, int]) -
     `least_entries` says what is known of some tables.
     """
 
-    def below(index: Index, size: str) -> list[Affine]:
-        return [as_affine(index), Affine.of(size).plus(as_affine(index), -1).plus(-1)]
-
     lookups = list(lookups_in(rule.indices))
-    bounds = [bound for variable, size in enumerate(rule.variables) for bound in below(variable, size)]
+    bounds = [bound for variable, size in enumerate(rule.variables) for bound in on_axis(variable, size)]
     for name, indices in rule.lhs, *rule.factors, *lookups:
-        bounds += [
-            bound for index, size in zip(indices, rules.shapes[name], strict=True) for bound in below(index, size)
-        ]
+        for index, size in zip(indices, rules.shapes[name], strict=True):
+            bounds += on_axis(index, size)
     bounds += [Affine.of(x).plus(-least_entries[x.table]) for x in lookups if x.table in least_entries]
     bounds += [difference for difference, relation in rule.conditions if relation == ">="]
     out, *factors = (Access(name, tuple(map(as_affine, indices))) for name, indices in (rule.lhs, *rule.factors))

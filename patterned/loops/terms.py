@@ -49,7 +49,7 @@ class StatementCode:
         return self.code.numbers(("gradient", access.array))
 
 
-class Terms(StatementCode):
+class TermCode(StatementCode):
     """Loops over the cells, and inside them over each cell's terms. Factors that all those share stay outside."""
 
     def __init__(self, statement: Statement, scope: Scope, numbers: Numbers, context: Sequence[Affine]) -> None:
@@ -135,9 +135,8 @@ class Terms(StatementCode):
 
     def _has_gradient(self, lanes: Lanes, access: Access) -> Value:
         is_marked = access.array in self.scope.nest.marked
-        return lanes.load(access, [self.scope.flags(access) if is_marked else self._gradients(access)])[0].compare(
-            "ne", 0
-        )
+        (mark,) = lanes.load(access, [self.scope.flags(access) if is_marked else self._gradients(access)])
+        return mark.compare("ne", 0)
 
     def _set_flag(self, lanes: Lanes, access: Access, value: bool) -> None:
         if access.array in self.scope.nest.marked:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..rules import Affine, Lookup, coefficient
-from .blocks import Blocks
+from .blocks import BlockCode
 from .code import FLOAT, INT, LANES, Function, Module, Value, Variable
 from .lanes import Scope
 from .matrices import MatrixProduct, as_matrix_product
@@ -13,7 +13,7 @@ from .nest import EXAMPLE, FIRST, STOP, Clear, Loop, Nest, Node, Phase, Tasks, s
 from .numbers import Numbers, Reals
 from .polyhedra import Polyhedron, pruned
 from .statements import Statement
-from .terms import Terms
+from .terms import TermCode
 
 
 def write(nest: Nest, numbers: Numbers, backward: bool, is_dual: bool = False) -> Module:
@@ -68,16 +68,16 @@ class _Writer:
             elif not self._backward:
                 self._clear(node, scope)
 
-    def _statement(self, statement: Statement, scope: Scope, context: list[Affine]) -> Terms | Blocks:
+    def _statement(self, statement: Statement, scope: Scope, context: list[Affine]) -> TermCode | BlockCode:
         if statement in self._products:
             return self._blocks(statement, scope, context)
-        return Terms(statement, scope, self._numbers, context)
+        return TermCode(statement, scope, self._numbers, context)
 
-    def _blocks(self, statement: Statement, scope: Scope, context: list[Affine]) -> Blocks:
+    def _blocks(self, statement: Statement, scope: Scope, context: list[Affine]) -> BlockCode:
         product = self._products[statement]
         # A fixed matrix is packed outside the loops, and must have the same range there as inside them.
         known = [] if product.is_fixed else context
-        return Blocks(statement, product, list(self._products).index(statement), scope, self._numbers, known)
+        return BlockCode(statement, product, list(self._products).index(statement), scope, self._numbers, known)
 
     def _loop(self, loop: Loop, scope: Scope, context: list[Affine]) -> None:
         code, variable = self._code, loop.variable

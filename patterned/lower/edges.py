@@ -98,9 +98,8 @@ def _grid(rule: Rule, segment: Segment) -> tuple[Reference | None, list[int]]:
     lengths = [segment.job.sizes[size] for size in rule.variables]
     grids: list[tuple[Reference | None, list[int]]] = [(None, [1, *lengths])]
     for factor in rule.factors:
-        if _is_sparse(factor, segment) and len({x for x in factor.indices if isinstance(x, int)}) == len(
-            factor.indices
-        ):
+        bare_variables = {index for index in factor.indices if isinstance(index, int)}
+        if _is_sparse(factor, segment) and len(bare_variables) == len(factor.indices):
             others = [1 if variable in factor.indices else length for variable, length in enumerate(lengths)]
             grids.append((factor, [segment.patterns[factor.name].count, *others]))
     return min(grids[::-1], key=lambda grid: prod(grid[1]))
@@ -123,10 +122,8 @@ def _terms(rule: Rule, segment: Segment, firsts: Mapping[Label, int], one: int) 
     if leader is not None:
         columns = segment.patterns[leader.name].locate()
         known |= {variable: own.reshape(stored.shape) for variable, own in zip(leader.indices, columns, strict=True)}
-    cells, holds = (
-        np.full((1 + max(1, len(rule.factors)), *shape), one, np.int32),
-        holds_where(rule.conditions, known, job.tables),
-    )
+    cells = np.full((1 + max(1, len(rule.factors)), *shape), one, np.int32)
+    holds = holds_where(rule.conditions, known, job.tables)
     for row, reference in enumerate((rule.lhs, *rule.factors)):
         place, exists = (stored, True) if reference is leader and row else _place(reference, segment, known)
         np.add(place, firsts[reference.name], out=cells[row, ...], casting="unsafe")
@@ -143,12 +140,11 @@ def _place(reference: Reference, segment: Segment, known: Mapping[Any, Any]) -> 
     place: Any = None
     for index, size in zip(reference.indices, job.rules.shapes[reference.name], strict=True):
         position, defined = value_of(index, known, job.tables)
-        if (
-            isinstance(index, Affine)
-            and not 0 <= np.min(position, initial=0) <= np.max(position, initial=0) < job.sizes[size]
-        ):
-            defined = defined & (position >= 0) & (position < job.sizes[size])
-        place, exists = position if place is None else place * job.sizes[size] + position, exists & defined
+        length = job.sizes[size]
+        if isinstance(index, Affine) and not 0 <= np.min(position, initial=0) <= np.max(position, initial=0) < length:
+            defined = defined & (position >= 0) & (position < length)
+        place = position if place is None else place * length + position
+        exists = exists & defined
     if not _is_sparse(reference, segment):
         return 0 if place is None else place, exists
     pattern = segment.patterns[reference.name]

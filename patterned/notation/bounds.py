@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping
 
-from ..rules import Affine, Atom, Lookup, Rule, RuleSet, Tables, as_affine, lookups_in
+from ..rules import Affine, Atom, Lookup, Rule, RuleSet, Tables, lookups_in, on_axis
 
 
 def free_lengths(
@@ -35,8 +35,8 @@ def free_lengths(
 def _inequalities(rule: Rule, rules: RuleSet) -> Iterator[Affine]:
     """Expressions that are at least 0 for every term of the rule."""
     for name, indices in rule.lhs, *rule.factors, *lookups_in(rule.indices):
-        for index, size in zip(map(as_affine, indices), rules.shapes[name], strict=True):
-            yield from (index, Affine.of(size).plus(index, -1).plus(-1))
+        for index, size in zip(indices, rules.shapes[name], strict=True):
+            yield from on_axis(index, size)
     for difference, relation in rule.conditions:
         if relation != "!=":
             yield difference

@@ -163,11 +163,9 @@ class _Resolver:
         if index.is_literal and index.offset < 0:
             return Affine.of(size).plus(index.offset)
         variable = self._numbers.get(index.shifted or "")
-        return (
-            variable
-            if variable is not None and not index.offset and self._sizes[variable] == size
-            else self._sum(index)
-        )
+        if variable is not None and not index.offset and self._sizes[variable] == size:
+            return variable
+        return self._sum(index)
 
     def _sum(self, index: Sum) -> Affine:
         total = Affine(index.offset)
@@ -191,9 +189,8 @@ class _Resolver:
         """A variable that never stands alone runs over the shortest of the axes on which it is shifted."""
         for number, variable in enumerate(self._variables):
             uses = self._lengths.uses[variable]
-            if all(index.offset for _, index in uses) and any(
-                self._lengths.axes[x.axis] == self._sizes[number] for x in uses
-            ):
+            has_own_axis = any(self._lengths.axes[axis] == self._sizes[number] for axis, _ in uses)
+            if has_own_axis and all(index.offset for _, index in uses):
                 others = {self._lengths.axes[axis]: None for axis, index in uses if index.offset < 0}
                 for size in filter(self._sizes[number].__ne__, others):
                     yield Condition(Affine(-1, ((size, 1), (number, -1))), ">=")

@@ -26,7 +26,7 @@ from ..util.transforms import (
     nested_tangents,
     one_by_one,
 )
-from .call import Call, Solved, Vector
+from .call import Call, ForwardPass, Vector
 from .tickets import redeem, ticket_for
 
 
@@ -61,7 +61,7 @@ class Point(NamedTuple):
         return for_each_vector(partial(_Derivative.apply, question, self.ticket, *storage), vectors)
 
 
-def solve(call: Call, storage: Sequence[Tensor], report: Callable[[Solved], None]) -> tuple[Point, list[Tensor]]:
+def solve(call: Call, storage: Sequence[Tensor], report: Callable[[ForwardPass], None]) -> tuple[Point, list[Tensor]]:
     """The targets' storage, linked to the inputs. `report` sees each forward pass."""
     node = _TransformableValue if in_func_transform() else _Value
     ticket, *outputs = node.apply(_Request(call, report), *storage)
@@ -71,7 +71,7 @@ def solve(call: Call, storage: Sequence[Tensor], report: Callable[[Solved], None
 @dataclass(frozen=True)
 class _Request:
     call: Call
-    report: Callable[[Solved], None]
+    report: Callable[[ForwardPass], None]
 
 
 class _Value(torch.autograd.Function):
@@ -93,9 +93,8 @@ class _Value(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         (ticket, *storage), wanted = ctx.saved_tensors, range(len(ctx.call.targets))
-        return None, *map(
-            Point(ctx.call, ticket, storage).derivative(None, [_vector(tangents[1:])], wanted).get, wanted
-        )
+        found = Point(ctx.call, ticket, storage).derivative(None, [_vector(tangents[1:])], wanted)
+        return None, *map(found.get, wanted)
 
 
 class _TransformableValue(_Value):

@@ -32,7 +32,7 @@ class _Tangents(NamedTuple):
 
 
 @dataclass(eq=False)
-class Solved:
+class ForwardPass:
     """What a forward pass leaves for derivatives. It holds no input, since autograd must watch over those."""
 
     #: The stages' results, and copies of the inputs if those came from an accelerator.
@@ -55,23 +55,23 @@ class Call:
     device: torch.device
 
     @shielded
-    def solve(self, storage: Sequence[Tensor], traced: bool = False) -> Solved:
+    def solve(self, storage: Sequence[Tensor], traced: bool = False) -> ForwardPass:
         """With `traced`, autograd follows every step."""
         is_crossing, program = self.device != self.settings.device, self.program
         tensors = self._named(moved(storage, self.settings.device) if is_crossing else storage)
         run = program.trace if traced or not is_native(self.settings.semiring) else program.forward
         memos = run(tensors, self.settings)
         kept = tensors if is_crossing else [name for stage in program.stages for name in stage.patterns]
-        return Solved({name: tensors[name] for name in kept}, memos)
+        return ForwardPass({name: tensors[name] for name in kept}, memos)
 
-    def outputs(self, solved: Solved) -> list[Tensor]:
+    def outputs(self, solved: ForwardPass) -> list[Tensor]:
         """The targets' storage. It is the caller's to change, so it shares nothing with the run."""
         return moved([solved.results[name].to(self.dtype, copy=True) for name in self.targets], self.device)
 
     @shielded
     def derivative(
         self,
-        solved: Solved,
+        solved: ForwardPass,
         storage: Sequence[Tensor],
         seeds: Vector | None,
         directions: Sequence[Vector],
@@ -86,17 +86,15 @@ class Call:
         vectors = [seeds or {}, *directions]
         arrived = iter(moved([x for vector in vectors for x in vector.values()], self.settings.device))
         own_seeds, *own = [{number: next(arrived) for number in vector} for vector in vectors]
-        found = self._derivative(
-            solved, [solved.results[name] for name in self.names], seeds and own_seeds, own, wanted
-        )
-        found = moved(found, self.device)
-        return (
-            found if seeds is None else [x.to(storage[number].device) for number, x in zip(wanted, found, strict=True)]
-        )
+        own_storage = [solved.results[name] for name in self.names]
+        found = moved(self._derivative(solved, own_storage, seeds and own_seeds, own, wanted), self.device)
+        if seeds is None:
+            return found
+        return [x.to(storage[number].device) for number, x in zip(wanted, found, strict=True)]
 
     def _derivative(
         self,
-        solved: Solved,
+        solved: ForwardPass,
         storage: Sequence[Tensor],
         seeds: Vector | None,
         directions: Sequence[Vector],
@@ -127,7 +125,7 @@ class Call:
     def _where_divergent(
         self,
         found: list[Tensor],
-        solved: Solved,
+        solved: ForwardPass,
         storage: Sequence[Tensor],
         seeds: Vector | None,
         directions: Sequence[Vector],
@@ -150,7 +148,7 @@ class Call:
 
     def _gradients(
         self,
-        solved: Solved,
+        solved: ForwardPass,
         storage: Sequence[Tensor],
         seeds: Vector,
         directions: Sequence[Vector],
@@ -169,7 +167,7 @@ class Call:
         )
         return list(map(second.get, names))
 
-    def _tangents(self, solved: Solved, storage: Sequence[Tensor], direction: Vector) -> _Tangents:
+    def _tangents(self, solved: ForwardPass, storage: Sequence[Tensor], direction: Vector) -> _Tangents:
         versions, known = [0 if x.is_inference() else x._version for x in direction.values()], solved.duals
         if known is None or known.versions != versions or not _is_same(known.direction, direction):
             tangents = Tensors({self.names[number]: x.detach() for number, x in direction.items()})
@@ -180,7 +178,7 @@ class Call:
 
     def _traced(
         self,
-        solved: Solved,
+        solved: ForwardPass,
         storage: Sequence[Tensor],
         seeds: Vector | None,
         directions: Sequence[Vector],
@@ -199,7 +197,7 @@ class Call:
                 return vector_jacobian(found, list(map(seeds.get, range(len(found)))), [leaves[n] for n in wanted])
         return [x if (x := found[number]) is None else x.detach() for number in wanted]
 
-    def _named(self, storage: Sequence[Tensor], solved: Solved | None = None) -> Tensors:
+    def _named(self, storage: Sequence[Tensor], solved: ForwardPass | None = None) -> Tensors:
         tensors = Tensors(zip(self.names, storage, strict=True))
         tensors.update(solved.results if solved else ())
         return tensors

@@ -103,13 +103,11 @@ class Derivations:
         charts = {name: walks.forest.charts[name] for name in model.logs}
         weights = torch.from_numpy(np.where(walks.step_counts > 0, 0.0, -math.inf)).to(model.device)
         if charts:  # the terminals lie side by side, after all other tensors
-            logs = torch.cat(
-                [x.arranged(model.logs[name].physical).reshape(-1).to(model.device) for name, x in charts.items()]
-            )
-            own = np.flatnonzero(walks.uses >= (origin := next(iter(charts.values())).origin))
-            owners, cells = torch.from_numpy(
-                np.stack([np.arange(len(weights)).repeat(walks.use_counts)[own], walks.uses[own] - origin])
-            ).to(model.device)
+            parts = [chart.arranged(model.logs[name].physical) for name, chart in charts.items()]
+            logs = torch.cat([part.reshape(-1).to(model.device) for part in parts])
+            origin = next(iter(charts.values())).origin
+            own, users = np.flatnonzero(walks.uses >= origin), np.arange(len(weights)).repeat(walks.use_counts)
+            owners, cells = torch.from_numpy(np.stack([users[own], walks.uses[own] - origin])).to(model.device)
             weights = weights.index_add(0, owners, logs[cells])
         weights = weights.view(self._flat_shape)
         if self._is_ranked:  # these sums round otherwise than the search's did, which must not put ties out of order

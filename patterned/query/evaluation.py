@@ -20,7 +20,7 @@ from ..tensor import PatternedTensor, in_semiring
 from ..util import CACHE, shielded
 from ..util.transforms import in_any_transform
 from .autograd import Point, solve
-from .call import Call, Solved
+from .call import Call, ForwardPass
 from .crossing import HOST
 
 _NO_TABLES: Tables = MappingProxyType({})
@@ -70,10 +70,19 @@ def prepare(
     rules = CACHE.get("shared", share_sums, rules, owner=rules) or rules
     dtype = _result_dtype(weights, semiring)
     storage, patterns = _in_semiring(weights, rules, semiring)
-    native = semiring if is_native(semiring) else None
     differentiated = in_any_transform() or (torch.is_grad_enabled() and any(x.requires_grad for x in storage.values()))
-    how = way, native is not None, native is not None and not native.selective, differentiated or may_differentiate
-    job = Job(rules, sizes, tables, patterns, targets, *how, native is None or options.method == "fixed-point")
+    job = Job(
+        rules,
+        sizes,
+        tables,
+        patterns,
+        targets,
+        way,
+        is_native=is_native(semiring),
+        has_matrices=is_native(semiring) and not semiring.selective,
+        for_gradients=differentiated or may_differentiate,
+        by_levels=not is_native(semiring) or options.method == "fixed-point",
+    )
     observed = {name: pattern for name, pattern in patterns.items() if pattern.has_runtime_table}
     program = _loops(job) if observed and wants_loops(job) else None
     if program is None:
@@ -81,7 +90,7 @@ def prepare(
 
     rounding = Rounding.of(given_as or dtype, program.cost.longest_sum)
     device = next((x.device for x in storage.values() if not x.is_cpu), torch.device(semiring.device))
-    place = HOST if device != HOST and native is not None and not program.suits_accelerator else device
+    place = HOST if device != HOST and job.is_native and not program.suits_accelerator else device
     run = Run(semiring, options, rounding, program.working_dtype(dtype, semiring), place, program.weights)
     return Evaluation(Call(program, run, list(storage), targets, dtype, device), list(storage.values()))
 
@@ -127,7 +136,7 @@ class Evaluation:
         one = torch.full((), semiring.one, dtype=call.settings.dtype, device=call.settings.device)
         return semiring.add(one, semiring.mul(one, one)).requires_grad
 
-    def _report(self, solved: Solved) -> None:
+    def _report(self, solved: ForwardPass) -> None:
         """Warn of what is doubtful."""
         self._last_memos = solved.memos
         for system in self.program.solved(solved.memos):

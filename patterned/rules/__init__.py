@@ -1,6 +1,6 @@
 """The compiler's input. A `RuleSet` is immutable, hashable and printable, and keeps its index expressions."""
 
-from .cells import Cells, Tables, cells_where, holds_where, value_of
+from .cells import Assignments, Tables, cells_where, holds_where, value_of
 from .cost import count_terms, terms_formula
 from .indices import (
     Affine,
@@ -12,6 +12,7 @@ from .indices import (
     coefficient,
     looked_up_with,
     lookups_in,
+    on_axis,
     show_index,
     solve_for,
     variables_in,
@@ -21,8 +22,8 @@ from .ruleset import RuleSet
 
 __all__ = [
     "Affine",
+    "Assignments",
     "Atom",
-    "Cells",
     "Condition",
     "Index",
     "Lookup",
@@ -37,6 +38,7 @@ __all__ = [
     "holds_where",
     "looked_up_with",
     "lookups_in",
+    "on_axis",
     "show_index",
     "solve_for",
     "terms_formula",

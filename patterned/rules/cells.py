@@ -20,7 +20,7 @@ _RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 _BYTES_PER_CELL = 48
 
 
-class Cells(NamedTuple):
+class Assignments(NamedTuple):
     """Assignments of some variables: one column for each, and a row for each assignment, in lexical order."""
 
     variables: tuple[int, ...]
@@ -45,7 +45,7 @@ def cells_where(
     tables: Tables,
     index: Index = Affine(),  # noqa: B008 (it is immutable)
     conditions: Sequence[Condition] = (),
-) -> Cells:
+) -> Assignments:
     """The assignments under which some conditions hold and an index has a value. Variable k runs over `lengths[k]`."""
     variables = variables_in([index, *(condition.difference for condition in conditions)])
     shape = tuple(lengths[variable] for variable in variables)
@@ -53,7 +53,7 @@ def cells_where(
     known: dict[Any, Any] = {**sizes, **dict(zip(variables, np.indices(shape, sparse=True), strict=True))}
     values, holds = value_of(index, known, tables)
     holds = np.broadcast_to(holds & holds_where(conditions, known, tables), shape)
-    return Cells(variables, shape, list(holds.nonzero()) if shape else [], np.broadcast_to(values, shape)[holds])
+    return Assignments(variables, shape, list(holds.nonzero()) if shape else [], np.broadcast_to(values, shape)[holds])
 
 
 def holds_where(conditions: Sequence[Condition], known: Mapping[Any, Any], tables: Tables) -> Any:

@@ -78,6 +78,12 @@ def as_affine(index: Index) -> Affine:
     return Affine.of(index) if isinstance(index, int) else index
 
 
+def on_axis(index: Index, size: str) -> tuple[Affine, Affine]:
+    """Two expressions that are at least 0 just where an index lies on an axis of some size."""
+    position = as_affine(index)
+    return position, Affine.of(size).plus(position, -1).plus(-1)
+
+
 def lookups_in(indices: Iterable[Index]) -> Iterator[Lookup]:
     """Every look-up, each after those inside it."""
     for index in indices:

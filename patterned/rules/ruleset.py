@@ -8,7 +8,7 @@ from functools import cached_property
 from types import MappingProxyType
 
 from ..kernels.graphs import Groups, strong_components
-from .indices import Affine, lookups_in, show_index, variables_in
+from .indices import Affine, lookups_in, variables_in
 from .rule import Rule
 
 # About what the tuples of one reference take.
@@ -108,9 +108,7 @@ class RuleSet:
             for name, indices in rule.lhs, *rule.factors, *lookups:
                 assert len(indices) == len(self.shapes[name]), rule
                 for index, size in zip(indices, self.shapes[name], strict=True):
-                    assert isinstance(index, Affine) or rule.variables[index] == size, show_index(
-                        index, rule.shown_names
-                    )
+                    assert isinstance(index, Affine) or rule.variables[index] == size, rule
 
     @cached_property
     def _by_lhs(self) -> dict[str, list[Rule]]:

@@ -1,6 +1,6 @@
 """The least solution of x = F(x), and its adjoint. All that is known of F is the `System` protocol."""
 
-from .affine import Affine
+from .affine import AffineSystem
 from .critical import widest_band
 from .matrix import Array, Compressed, Full, Matrix, Sparsity
 from .monomials import ONE, Monomials, products, times
@@ -14,7 +14,7 @@ from .system import Copies, Point, System
 __all__ = [
     "METHODS",
     "ONE",
-    "Affine",
+    "AffineSystem",
     "Array",
     "Compressed",
     "Copies",

@@ -14,7 +14,7 @@ from .matrix import Array, Matrix, Sparsity, plus_product
 from .system import Point, System
 
 
-class Affine(System):
+class AffineSystem(System):
     """x = constant + matrix · x."""
 
     linear = True
@@ -37,11 +37,13 @@ class Affine(System):
         rows, columns = numbers[self.matrix.sparsity.rows], numbers[self.matrix.sparsity.columns]
         kept = (rows >= 0) & (columns >= 0)
         matrix = Matrix(Sparsity(len(part), rows[kept], columns[kept]), self.matrix.values[kept])
-        return Affine(matrix, self.apply(others)[part], self.semiring, lambda unknown: self.name(int(part[unknown])))
+        return AffineSystem(
+            matrix, self.apply(others)[part], self.semiring, lambda unknown: self.name(int(part[unknown]))
+        )
 
 
 class _AffinePoint(Point):
-    def __init__(self, system: Affine, x: Array) -> None:
+    def __init__(self, system: AffineSystem, x: Array) -> None:
         self._system, self.x = system, x
 
     @cached_property

@@ -21,7 +21,7 @@ from .monomials import times
 from .newton import Attempt
 from .options import Rounding
 from .outcome import Factored, Outcome
-from .sparse import Elimination, Plan, TooCostly, eliminate, plan_elimination
+from .sparse import Elimination, EliminationPlan, TooCostly, eliminate, plan_elimination
 from .system import System
 
 
@@ -41,7 +41,7 @@ class _Chain(NamedTuple):
         matrix = Matrix(self.matrix.sparsity, convert(self.matrix.values))
         return _Chain(matrix, convert(self.leaks), convert(self.constant), self.transposed, logs)
 
-    def solve(self, plan: Plan) -> tuple[Elimination, Array]:
+    def solve(self, plan: EliminationPlan) -> tuple[Elimination, Array]:
         elimination = eliminate(self.matrix, plan, self.leaks, self.logs)
         assert elimination is not None
         return elimination, elimination.solve(self.constant, self.transposed)

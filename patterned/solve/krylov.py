@@ -154,9 +154,8 @@ class Krylov(Solver):
             if (least := min(least, left)) <= goal or steps >= thresholds.KRYLOV_STEPS:
                 break
             # The first steps of a round say little of its rate.
-            if self._spent >= self._next_review and (
-                2 * steps >= thresholds.FIRST_REVIEW or self._spent > thresholds.SWEEPS_TO_ORDER
-            ):
+            is_rate_known = 2 * steps >= thresholds.FIRST_REVIEW or self._spent > thresholds.SWEEPS_TO_ORDER
+            if is_rate_known and self._spent >= self._next_review:
                 self._review(2 * steps * math.log(tolerances.KRYLOV_ACCURACY) / min(math.log(least), -1e-9))
         return sweeps.finish(z * scale, transposed)
 

@@ -33,7 +33,10 @@ class Solver(ABC):
 
 
 class Sparsity:
-    """The cells of a square matrix's entries. A cell may have several."""
+    """The cells of a square matrix's entries. A cell may have several.
+
+    Subclasses know the cells in a smaller form, and make `rows` or `columns` only on request.
+    """
 
     def __init__(self, size: int, rows: Indices, columns: Indices) -> None:
         self.size, self.entries, self.rows, self.columns = size, len(rows), rows, columns
@@ -68,12 +71,10 @@ class Compressed(Sparsity):
     """Entries that come row by row."""
 
     def __init__(self, graph: Groups) -> None:
-        self.size, self.entries, self.graph, self.columns = (
-            len(graph.starts) - 1,
-            len(graph.members),
-            graph,
-            graph.members,
-        )
+        self.size = len(graph.starts) - 1
+        self.entries = len(graph.members)
+        self.graph = graph
+        self.columns = graph.members
 
     @property
     def rows(self) -> Indices:  # type: ignore[override]

@@ -57,10 +57,8 @@ def newton(system: System, options: Options, rounding: Rounding) -> Attempt:
     if solver is None or attempt.unconverged is not None:
         return attempt
     amplification, worst = _relative(solver.estimate(x), x)
-    unit = (
-        tolerances.KRYLOV_ACCURACY if solver.is_iterative else _WIDE_EPSILON if system.wide_residuals else EPSILON / 2
-    )
-    error = amplification * unit
+    residual_error = _WIDE_EPSILON if system.wide_residuals else EPSILON / 2
+    error = amplification * (tolerances.KRYLOV_ACCURACY if solver.is_iterative else residual_error)
     if amplification > tolerances.ILL_CONDITIONED:
         x, solver, error = _polished(equations, x, error, solver, options)
     band = widest_band(critical_band(equations, rounding))
@@ -106,8 +104,7 @@ def _iterate(system: System, options: Options) -> Attempt:
             if system.linear and limit < tolerances.MOST_RESCALINGS:
                 limit += 1
         elif (
-            system.linear
-            and solver.is_iterative
+            (system.linear and solver.is_iterative)
             or _is_last(change.size, last_change, steps, options)
             or _is_noise(equations, change, last_change, misfit)
         ):

@@ -31,9 +31,8 @@ def _rough_logs(system: System) -> Array:
             worth_checking = step >= thresholds.DIVERGENCE_CHECK_STEPS and step.bit_count() == 1
             if stored.max() > tolerances.RUNAWAY_LOG or (worth_checking and _diverges(system, before, stored)):
                 break
-        if step % thresholds.STEPS_PER_SPREAD == 0 and (
-            system.size <= thresholds.KRYLOV_UNKNOWNS or not system.matrix_free
-        ):
+        has_cheap_jacobian = system.size <= thresholds.KRYLOV_UNKNOWNS or not system.matrix_free
+        if has_cheap_jacobian and step % thresholds.STEPS_PER_SPREAD == 0:
             stored, is_divergent = _spread(system, stored)
             if is_divergent:
                 break

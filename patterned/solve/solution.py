@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import tolerances
 from ..semiring import RealSemiring
-from .affine import Affine
+from .affine import AffineSystem
 from .equations import Equations
 from .iterate import fixed_point
 from .least import least_solution
@@ -98,4 +98,4 @@ class Solution:
         rows, columns = (np.concatenate([cells, critical]) for cells in (sparsity.rows, sparsity.columns))
         cells = Sparsity(len(vector), columns, rows) if transposed else Sparsity(len(vector), rows, columns)
         matrix = Matrix(cells, np.concatenate([values, np.full(len(critical), math.inf)]))
-        return least_solution(Affine(matrix, vector, RealSemiring()), Options(), self.rounding, {}).x
+        return least_solution(AffineSystem(matrix, vector, RealSemiring()), Options(), self.rounding, {}).x

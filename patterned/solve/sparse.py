@@ -28,7 +28,7 @@ class TooCostly(Exception):
     """An elimination would take more operations than it was allowed, or more memory than there is."""
 
 
-class Plan(NamedTuple):
+class EliminationPlan(NamedTuple):
     fronts: Fronts
     entries: Entries
     #: For each front, where its factors and its left-overs begin, and the operations up to its end.
@@ -52,7 +52,7 @@ class _Refusal(NamedTuple):
 
 @dataclass(frozen=True)
 class Elimination(Solver):
-    plan: Plan
+    plan: EliminationPlan
     factors: Factors
     logs: bool
 
@@ -72,12 +72,12 @@ class Elimination(Solver):
         return y[fronts.places]
 
 
-def plan_elimination(sparsity: Sparsity, most_operations: float) -> Plan:
+def plan_elimination(sparsity: Sparsity, most_operations: float) -> EliminationPlan:
     """Raises `TooCostly`, or if any number of operations is allowed, a `LimitError`."""
     known, limit = sparsity.elimination, memory_limit()
     if known is None or (isinstance(known, _Refusal) and (most_operations > known.operations or limit > known.nbytes)):
         known = sparsity.elimination = _plan(sparsity, most_operations, limit) or _Refusal(most_operations, limit)
-    if isinstance(known, Plan) and known.operations[-1] <= most_operations and known.nbytes <= limit:
+    if isinstance(known, EliminationPlan) and known.operations[-1] <= most_operations and known.nbytes <= limit:
         return known
     if most_operations < math.inf:
         raise TooCostly
@@ -87,7 +87,7 @@ def plan_elimination(sparsity: Sparsity, most_operations: float) -> Plan:
     )
 
 
-def _plan(sparsity: Sparsity, most_operations: float, limit: float) -> Plan | None:
+def _plan(sparsity: Sparsity, most_operations: float, limit: float) -> EliminationPlan | None:
     size, rows, columns = sparsity.size, sparsity.rows.astype(np.int32), sparsity.columns.astype(np.int32)
     if _ENTRY_BYTES * len(rows) + _UNKNOWN_BYTES * size > limit:
         return None
@@ -102,10 +102,14 @@ def _plan(sparsity: Sparsity, most_operations: float, limit: float) -> Plan | No
     operations = (counts * (borders * (borders + counts) + counts**2 / 3)).cumsum()
     stack_starts = np.empty(len(counts), np.int64)
     height = multifrontal.plan_stack(len(counts), fronts, ints(len(counts)), stack_starts)
-    return Plan(fronts, entries, factor_starts, stack_starts, operations, height, int((counts + borders).max()))
+    return EliminationPlan(
+        fronts, entries, factor_starts, stack_starts, operations, height, int((counts + borders).max())
+    )
 
 
-def eliminate(matrix: Matrix, plan: Plan, leaks: Array | None = None, logs: bool = False) -> Elimination | None:
+def eliminate(
+    matrix: Matrix, plan: EliminationPlan, leaks: Array | None = None, logs: bool = False
+) -> Elimination | None:
     """None at a pivot that is not positive. Given each row's leak, nothing is subtracted and nothing can fail."""
     size, fronts = matrix.sparsity.size, plan.fronts
     check_memory(plan.nbytes, f"eliminating {size:,} unknowns")

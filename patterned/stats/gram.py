@@ -166,10 +166,8 @@ def block_gram(counts: Counts, ntypes: int, labels: np.ndarray, divisors: np.nda
             return _listed_gram(counts, ntypes, labels, [1], None)
         return _unlisted_gram(counts, ntypes, labels, 1)
     distinct, groups = np.unique(divisors, return_inverse=True)
-    total, step = (
-        Gram.zero(ntypes + labels.shape[1] + 1),
-        max(thresholds.FIT_TABLE_CELLS // ntypes**2, 1) if small else 1,
-    )
+    total = Gram.zero(ntypes + labels.shape[1] + 1)
+    step = max(thresholds.FIT_TABLE_CELLS // ntypes**2, 1) if small else 1
     for first in range(0, len(distinct), step):
         rows = np.flatnonzero(groups // step == first // step)
         part, these = counts.of_frames(rows), list(map(int, distinct[first : first + step]))

@@ -57,9 +57,8 @@ def fit_biases(gram: Gram, assigned: np.ndarray, rcond: float) -> Solution:
         std = _std(squares, y1 - x1 @ precise, frames, yy)
         if free.any():
             fitted = precise[free]
-            bias[seen[free]] = np.where(abs(fitted) > tolerances.FIT_NEGLIGIBLE * abs(fitted).max(0), fitted, 0).astype(
-                float
-            )
+            is_negligible = abs(fitted) <= tolerances.FIT_NEGLIGIBLE * abs(fitted).max(0)
+            bias[seen[free]] = np.where(is_negligible, 0, fitted).astype(float)
     return Solution(bias, std, rank, seen[free][entangled].tolist())
 
 
@@ -130,11 +129,9 @@ def _cholesky(matrix: np.ndarray, pivoting: bool) -> tuple[np.ndarray, list[int]
     """Rows R with RᵀR = matrix, which may be singular, and the columns in which R is upper triangular."""
     rows = np.zeros(matrix.shape, object)
     pivots: list[int] = []
-    remaining, floor, live = (
-        matrix.diagonal().copy(),
-        matrix.diagonal() * tolerances.FIT_VANISHED_PIVOT,
-        np.ones(len(matrix), bool),
-    )
+    remaining = matrix.diagonal().copy()
+    floor = matrix.diagonal() * tolerances.FIT_VANISHED_PIVOT
+    live = np.ones(len(matrix), bool)
     while len(candidates := np.flatnonzero(live & (remaining > floor))):
         pivot = int(candidates[remaining[candidates].argmax() if pivoting else 0])
         live[: 0 if pivoting else pivot] = False

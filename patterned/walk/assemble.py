@@ -68,10 +68,8 @@ def assemble(pieces: Mapping[str, Sequence[Piece]], tensors: Sequence[str], shap
         writer.slopes,
         writer.registers,
     ]
-    script, product_starts = (
-        terms.Script(*(np.array(x, np.int64) for x in columns)),
-        _starts(list(map(len, writer.coefficients))),
-    )
+    script = terms.Script(*(np.array(x, np.int64) for x in columns))
+    product_starts = _starts(list(map(len, writer.coefficients)))
     return Assembly(script, every, searches, writer.most_registers, scales, np.array(products).T, product_starts[:-1])
 
 

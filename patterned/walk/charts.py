@@ -33,10 +33,8 @@ class Chart(NamedTuple):
         if pattern.is_full:
             return Chart(pattern, origin, None, (), pattern.shape)
         plain = pattern.plain_dims if pattern.count else ()
-        listed, block = (
-            tuple(dim for dim in range(len(pattern.axes)) if dim not in plain),
-            [pattern.shape[x] for x in plain],
-        )
+        listed = tuple(dim for dim in range(len(pattern.axes)) if dim not in plain)
+        block = [pattern.shape[x] for x in plain]
         columns = (
             pattern.locate(listed, pattern.uses(listed)) if pattern.count else [np.zeros(0, np.int64)] * len(listed)
         )

@@ -62,17 +62,14 @@ class Walks(NamedTuple):
         numbers, starts = np.unique(self.steps[order, 0], return_index=True)
         random = None if self.seed is None else np.random.default_rng([self.seed, 1])
         for number, places in zip(numbers.tolist(), np.split(order, starts[1:]), strict=False):
-            rule, search, rows = (
-                forest.assembly.pieces[number].rule,
-                forest.assembly.searches[number],
-                self.steps[places],
-            )
-            known: dict[Any, Any] = dict(
-                zip(search.cell, forest.charts[rule.lhs.name].stored_indices(rows[:, 1]), strict=True)
-            )
+            rule = forest.assembly.pieces[number].rule
+            search = forest.assembly.searches[number]
+            rows = self.steps[places]
+            cell = forest.charts[rule.lhs.name].stored_indices(rows[:, 1])
+            known: dict[Any, Any] = dict(zip(search.cell, cell, strict=True))
             known |= {level.variable: rows[:, place] for place, level in enumerate(search.levels[1:], 2)}
-            for variable in search.loose if random else ():
-                known[variable] = random.integers(forest.sizes[rule.variables[variable]], size=len(rows))  # type: ignore[union-attr]
+            if random is not None:
+                known |= {x: random.integers(forest.sizes[rule.variables[x]], size=len(rows)) for x in search.loose}
             known |= forest.sizes
             known |= {variable: value_of(x, known, forest.tables)[0] for variable, x in enumerate(search.values)}
             table = np.empty((len(own := expressions(number)), len(rows)), np.int64)
@@ -138,10 +135,8 @@ class Forest:
         while True:
             what = f"a walk of {steps:,} steps, for {derivations:,} derivations,"
             check_memory(_TERM_BYTES * terms + (_STEP_BYTES + 8 * width) * steps, what)
-            pool, trail = (
-                Pool.of(terms, script, cells, self.assembly.registers),
-                walks.Trail.of(derivations, steps, width),
-            )
+            pool = Pool.of(terms, script, cells, self.assembly.registers)
+            trail = walks.Trail.of(derivations, steps, width)
             status = walk(_TURNS_PER_STEP * steps + terms, pool, trail, steps) if derivations else walks.DONE
             if status == walks.DONE:
                 break
@@ -149,10 +144,8 @@ class Forest:
                 raise PatternedError("a cell has a weight but no derivation, so the grammar was not solved exactly")
             terms *= thresholds.WALK_GROWTH if status == walks.NEEDS_POOL else 1
             steps *= thresholds.WALK_GROWTH if status == walks.NEEDS_STEPS else 1
-        rows, uses = (
-            trail.steps[: width * trail.counts[walks.STEPS]].reshape(-1, width),
-            trail.uses[: trail.counts[walks.USES]],
-        )
+        rows = trail.steps[: width * trail.counts[walks.STEPS]].reshape(-1, width)
+        uses = trail.uses[: trail.counts[walks.USES]]
         return Walks(self, rows, np.diff(trail.step_ends, prepend=0), uses, np.diff(trail.use_ends, prepend=0), seed)
 
     def _bound(self, loose_values: int, offsets: Any) -> Charts:

@@ -16,6 +16,7 @@ from ..rules import (
     coefficient,
     looked_up_with,
     lookups_in,
+    on_axis,
     solve_for,
     variables_in,
 )
@@ -109,8 +110,7 @@ def plan_search(rule: Rule, shapes: Shapes, listed: Listed) -> Search:
 
 
 def _within(indices: Sequence[Index], sizes: Sequence[str]) -> list[Condition]:
-    pairs = zip(map(as_affine, indices), sizes, strict=True)
-    return [Condition(x, ">=") for index, size in pairs for x in (index, Affine.of(size).plus(index, -1).plus(-1))]
+    return [Condition(x, ">=") for index, size in zip(indices, sizes, strict=True) for x in on_axis(index, size)]
 
 
 def _with(expression: Affine, solved: Mapping[Any, Affine]) -> Affine:
@@ -175,9 +175,8 @@ def _keys(conditions: Sequence[Condition], variable: int, known: set[int]) -> di
     for condition in conditions:
         for atom, times in condition.difference.terms if condition.relation == "==" else ():
             if isinstance(atom, Lookup) and atom.indices == (Affine.of(variable),) and abs(times) == 1:
-                others = Affine(
-                    condition.difference.offset, tuple(x for x in condition.difference.terms if x[0] != atom)
-                )
+                offset, terms = condition.difference
+                others = Affine(offset, tuple(term for term in terms if term[0] != atom))
                 if known.issuperset(variables_in([others])):
                     found[atom.table] = condition, Affine().plus(others, -times)
     return found

@@ -60,11 +60,9 @@ def _split(rule: Rule, number: int, lengths: Sequence[int], densities: Sequence[
     if len(summed) < 2 or (terms := prod(lengths[x] for x in summed)) <= thresholds.WALKED_TERMS:
         return ()
     output = frozenset([*outer, *variables_in(condition.difference for condition in rule.conditions)])
-    source, pieces, names = (
-        (rule.lhs.name, number),
-        list[Piece](),
-        (f"{OWN}{rule.lhs.name} {number} {part}" for part in count()),
-    )
+    source = (rule.lhs.name, number)
+    pieces = list[Piece]()
+    names = (f"{OWN}{rule.lhs.name} {number} {part}" for part in count())
     groups: list[list[tuple[Reference, int | None]]] = [[(factor, n)] for n, factor in enumerate(rule.factors)]
 
     def reduced(group: list[tuple[Reference, int | None]], kept: Sequence[int]) -> list[tuple[Reference, int | None]]:

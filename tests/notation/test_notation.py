@@ -80,7 +80,8 @@ def test_numbers_sums_and_given_sizes():
 def test_a_new_batch_of_the_same_shape_is_not_planned_again():
     weights = tables(start=9, move=(9, 9), emit=(9, 4))
     batches = [[0, 1, 2], [3]], [[2, 2], [1, 0, 3]], [[1], [1]]
-    first, second, third = (pt.SumProduct.prepare(pt.parse_fgg(HMM, **weights, **batch(b))).program for b in batches)
+    programs = [pt.SumProduct.prepare(pt.parse_fgg(HMM, **weights, **batch(b))).program for b in batches]
+    first, second, third = (program.stages[-1] for program in programs)
     assert first is second and first is not third
 
 

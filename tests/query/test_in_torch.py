@@ -14,7 +14,7 @@ from grammars import takes
 from torch.utils.checkpoint import checkpoint
 
 import patterned as pt
-from patterned.query.call import Solved
+from patterned.query.call import ForwardPass
 
 
 def chain_inputs(steps, tags=4):
@@ -25,7 +25,7 @@ def chain_inputs(steps, tags=4):
 
 def charts_alive():
     gc.collect()
-    return weakref.WeakSet(x for x in gc.get_objects() if type(x) is Solved)
+    return weakref.WeakSet(x for x in gc.get_objects() if type(x) is ForwardPass)
 
 
 @pytest.mark.parametrize("way", ["loops", "cells", "blocks"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import patterned as pt
-from patterned.solve import Affine, Matrix, Options, Point, Rounding, Sparsity, System, solve
+from patterned.solve import AffineSystem, Matrix, Options, Point, Rounding, Sparsity, System, solve
 
 DIAGONAL = Sparsity(3, np.arange(3), np.arange(3))
 
@@ -46,8 +46,8 @@ def test_a_system_of_two_methods_is_solved_split_and_differentiated():
 
 def test_a_restriction_holds_the_other_unknowns_fixed():
     matrix = Matrix(Sparsity(2, np.array([0, 0, 1]), np.array([0, 1, 0])), np.array([0.5, 0.25, 3.0]))
-    system = Affine(matrix, np.array([1.0, 2.0]), pt.RealSemiring())
-    for restrict in Affine.restrict, System.restrict:
+    system = AffineSystem(matrix, np.array([1.0, 2.0]), pt.RealSemiring())
+    for restrict in AffineSystem.restrict, System.restrict:
         part = restrict(system, np.array([0]), np.array([99.0, 8.0]))
         with np.errstate(all="ignore"):
             assert solve(part, Options(), Rounding()).outcome.x.tolist() == [6]

@@ -79,9 +79,8 @@ def _words(written: str) -> list[str]:
         return text[1:-1].replace(",", " ").split()
     # 1,5 is more likely a decimal comma than two numbers.
     words = [text] if text.count(",") == 1 and " " not in text else text.replace(",", " ").split()
-    if quoted and (
-        any(map(_PADDED_INTEGER.fullmatch, words)) or (len(words) == 1 and not _DECIMAL.fullmatch(words[0]))
-    ):
+    is_one_other_word = len(words) == 1 and not _DECIMAL.fullmatch(words[0])
+    if quoted and (is_one_other_word or any(map(_PADDED_INTEGER.fullmatch, words))):
         raise ValueError("the quotes mark it as text, as in '007', '12e4' or 'T'")
     return words
 
