@@ -1,44 +1,42 @@
-"""Train a hidden Markov model by gradient on sequences of different lengths, then decode one."""
+"""A hidden Markov model with two states reads a few words, and finds the vowels by itself."""
 
 import torch
 
 import patterned as pt
 
-LOG = pt.LogSemiring()
 RULES = """
-Z[b] += X[b,t,s] * last[b,t]
-X[b,0,s] += start[s] * emit[s,w] * word[b,0,w]
-X[b,t,s] += X[b,t-1,r] * move[r,s] * emit[s,w] * word[b,t,w]
+Z[b] += X[b,length[b]-1,s]
+X[b,0,s] += start[s] * emit[s,letter[b,0]]
+X[b,t,s] += X[b,t-1,r] * move[r,s] * emit[s,letter[b,t]]
 """
-WORDS = ["banana", "potato", "tomato", "salami", "panama", "mama", "lab", "nomad"]
+TEXT = "banana potato tomato salami lemon melon pepper tuna pasta olive onion raisin muffin butter pita soda tofu lime"
+WORDS = TEXT.split()
 LETTERS = sorted(set("".join(WORDS)))
 
 
 def observe(words):
     longest = max(map(len, words))
-    numbers = [[LETTERS.index(letter) for letter in word.ljust(longest, "a")] for word in words]
-    return {
-        "word": pt.PatternedTensor.one_hot(numbers, len(LETTERS), semiring=LOG),
-        "last": pt.PatternedTensor.one_hot([len(word) - 1 for word in words], longest, semiring=LOG),
-    }
+    padded = [[LETTERS.index(letter) for letter in word] + [-1] * (longest - len(word)) for word in words]
+    return {"letter": padded, "length": [len(word) for word in words]}
 
 
-def model(words):
-    return pt.parse_fgg(RULES, **{name: x.log_softmax(-1) for name, x in scores.items()}, **observe(words))
+def normalized(counts):
+    return counts / counts.sum(-1, keepdim=True)
 
 
 torch.manual_seed(0)
+hmm = pt.GrammarModule(RULES)
 shapes = {"start": (2,), "move": (2, 2), "emit": (2, len(LETTERS))}
-scores = {name: torch.nn.Parameter(torch.randn(shape) / 2) for name, shape in shapes.items()}
-scores["move"].data -= 2 * torch.eye(2)  # start from states that tend to alternate
-optimizer = torch.optim.Adam(scores.values(), lr=0.2)
-for _ in range(80):
-    optimizer.zero_grad()
-    loss = -pt.sum_product(model(WORDS), semiring=LOG).sum()
-    loss.backward()
-    optimizer.step()
+weights = {name: normalized(1 + torch.rand(shape)) for name, shape in shapes.items()}
 
-# The derivation runs from the last letter back to the first. One state has learnt the vowels.
-steps = list(pt.viterbi(model(["sonata"]), (0,)).walk())[1:]
-states = [step.values()["s"] for step in reversed(steps)]
-print("sonata", "".join("CV"[state != states[0]] for state in states))
+# Baum-Welch: each weight becomes its share of the expected counts. A little smoothing keeps new words possible.
+for _ in range(60):
+    posterior = hmm.distribution(**weights, **observe(WORDS))
+    weights = {name: normalized(posterior.marginals(name).to_dense() + 0.01) for name in weights}
+
+likelier = dict(zip(LETTERS, weights["emit"].argmax(0).tolist(), strict=True))
+for state in (0, 1):
+    print(f"state {state}:", *(letter for letter in LETTERS if likelier[letter] == state))
+
+(states,) = hmm.distribution(**weights, **observe(["marmalade"])).argmax().labels("X")
+print("marmalade:", *states.tolist())

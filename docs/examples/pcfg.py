@@ -1,66 +1,51 @@
-"""Train the weights of a probabilistic context-free grammar on sentences alone, then parse with it."""
+"""A dense PCFG, in which every rule is possible, learns from examples alone that brackets must balance."""
+
+import itertools
 
 import torch
 
 import patterned as pt
 
-LOG = pt.LogSemiring()
+# X[b,i,j,A] is the chance that symbol A yields the words from i up to j. Symbol 0 is the start.
 RULES = """
-Z[b] += X[b,0,j,0] * last[b,j]
-X[b,i,i,A] += emit[A,w] * word[b,i,w]
-X[b,i,j,A] += rule[A,B,C] * X[b,i,k,B] * X[b,k+1,j,C]
+shape word[batch,n], X[batch,n+1,n+1,symbols]
+Z[b] += X[b,0,length[b],0]
+X[b,i,i+1,A] += emit[A,word[b,i]]
+X[b,i,j,A] += rule[A,B,C] * X[b,i,k,B] * X[b,k,j,C] if i < k < j
 """
-SYMBOLS = ["S", "VP", "PP", "NP", "V", "P"]
-BINARY = ["S NP VP", "VP V NP", "VP VP PP", "NP NP PP", "PP P NP"]
-LEXICON = {"we": "NP", "fish": "NP", "forks": "NP", "eat": "V", "sleep": "VP", "with": "P"}
-SENTENCES = ["we eat fish", "we sleep with fish", "fish sleep", "we eat fish with forks", "we sleep with forks"]
+SYMBOLS = 8
 
 
-class PCFG(torch.nn.Module):
-    """Only the listed rules exist, so the weights are patterned, and only those rules have parameters."""
-
-    def __init__(self):
-        super().__init__()
-        self.rules = torch.tensor([[SYMBOLS.index(symbol) for symbol in rule.split()] for rule in BINARY]).T
-        self.entries = torch.tensor([[SYMBOLS.index(tag), number] for number, tag in enumerate(LEXICON.values())]).T
-        self.scores = torch.nn.Parameter(torch.zeros(len(BINARY) + len(LEXICON)))
-
-    def grammar(self, sentences):
-        parents = torch.cat([self.rules[0], self.entries[0]])
-        logs = self.scores - LOG.scatter(self.scores, parents, len(SYMBOLS))[parents]
-        binary, lexical = logs.split([len(BINARY), len(LEXICON)])
-        numbers = [[list(LEXICON).index(word) for word in sentence.split()] for sentence in sentences]
-        longest, listed, one_hot = (
-            max(map(len, numbers)),
-            pt.PatternedTensor.from_coordinates,
-            pt.PatternedTensor.one_hot,
-        )
-        return pt.parse_fgg(
-            RULES,
-            rule=listed(self.rules, binary, (len(SYMBOLS),) * 3, semiring=LOG),
-            emit=listed(self.entries, lexical, (len(SYMBOLS), len(LEXICON)), semiring=LOG),
-            word=one_hot([row + [0] * (longest - len(row)) for row in numbers], len(LEXICON), semiring=LOG),
-            last=one_hot([len(row) - 1 for row in numbers], longest, semiring=LOG),
-        )
-
-    def forward(self, sentences):
-        return pt.sum_product(self.grammar(sentences), semiring=LOG)
+def strings(length):
+    return ["".join(brackets) for brackets in itertools.product("()", repeat=length)]
 
 
-def brackets(derivation, words):
-    values, children = derivation.values(), derivation.children.values()
-    inside = " ".join(brackets(child, words) for child in children) or words[values["i"]]
-    return f"({SYMBOLS[values['A']]} {inside})"
+def is_balanced(string):
+    depths = list(itertools.accumulate(1 if bracket == "(" else -1 for bracket in string))
+    return min(depths) == depths[-1] == 0
 
 
-model = PCFG()
-optimizer = torch.optim.Adam(model.parameters(), lr=0.2)
-for _ in range(40):
+def log_probabilities(batch):
+    binary, lexical = scores.log_softmax(1).split([SYMBOLS**2, 2], 1)
+    word = [["()".find(bracket) for bracket in string.ljust(10)] for string in batch]  # -1 pads
+    return pcfg(rule=binary.unflatten(1, (SYMBOLS, SYMBOLS)), emit=lexical, word=word, length=list(map(len, batch)))
+
+
+@torch.no_grad()
+def report(when):
+    """Of the probability that goes to strings of 10 brackets, how much do the 42 balanced ones get?"""
+    shares = log_probabilities(strings(10)).softmax(0)
+    print(f"{when} training: {shares[[is_balanced(string) for string in strings(10)]].sum():.0%} balanced")
+
+
+torch.manual_seed(0)
+pcfg = pt.GrammarModule(RULES, semiring=pt.LogSemiring(), dense=True)
+scores = torch.nn.Parameter(torch.randn(SYMBOLS, SYMBOLS**2 + 2))
+optimizer = torch.optim.Adam([scores], lr=0.3, betas=(0.8, 0.9))
+examples = [string for length in (2, 4, 6, 8) for string in strings(length) if is_balanced(string)]
+report("before")
+for _ in range(100):
     optimizer.zero_grad()
-    (-model(SENTENCES).sum()).backward()
+    (-log_probabilities(examples).mean()).backward()
     optimizer.step()
-
-# The other sentences attach "with" to the verb phrase, so the ambiguous one now does too.
-sentence = "we eat fish with forks"
-(tree,) = pt.viterbi(model.grammar([sentence]), (0,)).children.values()
-print(brackets(tree, sentence.split()))
+report("after")
