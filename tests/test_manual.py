@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import io
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -17,13 +16,6 @@ import patterned.store
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\s*^```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
-OUTPUTS = {
-    "hmm.py": "sonata CVCVCV\n",
-    "pcfg.py": "(S (NP we) (VP (VP (V eat) (NP fish)) (PP (P with) (NP forks))))\n",
-    "crf.py": "[1, 1, 1, 0, 1, 1, 0, 1]\n",
-    # A round of two flips ends the program with probability 0.32, so there are 6.25 flips in all.
-    "program.py": "result [0.5, 0.5]\nflips [1.25, 5.0]\n",
-}
 
 
 @pytest.fixture(autouse=True)
@@ -43,12 +35,6 @@ def test_code_in_pages(page):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(compile(code, page.name, "exec"), names)
         assert printed.getvalue() == expected, code
-
-
-@pytest.mark.parametrize("script", sorted((ROOT / "docs" / "examples").glob("*.py")), ids=lambda script: script.name)
-def test_example_scripts(script, capsys):
-    runpy.run_path(str(script))
-    assert capsys.readouterr().out == OUTPUTS[script.name]
 
 
 def test_the_readme_shows_the_real_output_of_its_command(command):

@@ -37,7 +37,7 @@ for _ in range(30):
     optimizer.step()
 
 for name, curve in {"true shape": heartbeat(time), "plain mean": beats.mean(0), "warped mean": shape}.items():
-    print(f"{name}: from {curve.min():.1f} to {curve.max():.1f}")
+    print(f"{name}: from {curve.min():z.1f} to {curve.max():.1f}")
 
 path = distance.distribution(cost=costs(shape)).argmax()["cost"].to_dense()[0].nonzero()
 print("the first beat lags by up to", (path[:, 0] - path[:, 1]).max().item(), "samples")
