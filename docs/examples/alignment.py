@@ -4,7 +4,7 @@ import torch
 
 import patterned as pt
 
-# The first i letters of x and j of y end in a pair, a deletion or an insertion. A gap costs more to open than to extend.
+# The first i letters of x and j of y end in a pair, a deletion or an insertion. Opening a gap costs extra.
 RULES = """
 shape x[n], y[m], Pair[n+1,m+1], Delete[n+1,m+1], Insert[n+1,m+1]
 Z += Pair[n,m] + Delete[n,m] + Insert[n,m]

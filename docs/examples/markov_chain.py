@@ -15,7 +15,7 @@ LAST = 49
 JUMPS = {3: 17, 8: 29, 20: 33, 27: 40, 24: 5, 35: 12, 43: 22, 47: 31}  # four ladders and four snakes
 
 # A throw that would pass the last square is lost.
-lands = [[JUMPS.get(i + throw, i + throw) if i + throw <= LAST else i for throw in range(1, 7)] for i in range(LAST + 1)]
+lands = [[JUMPS.get(j, j) if j <= LAST else i for j in range(i + 1, i + 7)] for i in range(LAST + 1)]
 
 
 def game(die):

@@ -1,4 +1,4 @@
-"""A transducer (RNN-T) learns to write numbers in Roman numerals, without being told which digit gives which letters."""
+"""A transducer (RNN-T) learns to write Roman numerals, without being told which digit gives which letters."""
 
 import torch
 from torch import nn
