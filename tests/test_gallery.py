@@ -8,6 +8,7 @@ import itertools
 import math
 import re
 import runpy
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,6 +23,7 @@ from torch.testing import assert_close
 import patterned as pt
 
 GALLERY = Path(__file__).parent.parent / "docs" / "examples"
+INDEX = GALLERY / "README.md"
 SCRIPTS = sorted(path.stem for path in GALLERY.glob("*.py") if path.stem != "pictures")
 OUTPUTS = {
     "alignment": [
@@ -282,8 +284,14 @@ def test_markov_chain_has_the_times_of_its_matrix():
     throws = torch.linalg.inv(torch.eye(example.LAST) - move)[0].sum()
     assert example.throws.item() == pytest.approx(throws.item())
     assert_close(example.bias.grad, torch.autograd.grad(throws, bias)[0])
+    wins = lands.sum(1).sum(1) < 6
+    fewest = 1 + csgraph.dijkstra(move.detach().numpy(), indices=0, unweighted=True)[wins.numpy()].min()
+    assert example.fewest.item() == fewest
     tail, games = move.matrix_power(50)[0].sum().item(), len(example.lengths)
     assert (example.lengths > 50).sum().item() == pytest.approx(tail * games, abs=4 * math.sqrt(tail * games))
+
+
+# The scripts' text, the index and its pictures.
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
@@ -294,3 +302,30 @@ def test_only_public_names_are_used(script):
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     assert {node.attr for node in attributes if ast.unparse(node.value) == "pt"} <= set(pt.__all__)
     assert [node.attr for node in attributes if re.match("_[^_]", node.attr)] == []
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_index_shows_the_equations_of_the_script(script):
+    nodes = ast.walk(ast.parse((GALLERY / f"{script}.py").read_text()))
+    (rules,) = [node.value for node in nodes if isinstance(node, ast.Constant) and "+=" in str(node.value)]
+    (section,) = [section for section in INDEX.read_text().split("\n## ") if f"]({script}.py)" in section]
+    assert re.findall(r"```text(.*?)```", section, re.DOTALL) == [textwrap.dedent(rules)]
+
+
+def test_links_lead_somewhere():
+    links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", INDEX.read_text())
+    for target, anchor in links:
+        path = GALLERY / (target or INDEX.name)
+        assert path.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+    files = {path.name for kind in ["py", "png", "json"] for path in GALLERY.glob(f"*.{kind}")}
+    assert files - {target for target, _ in links} == {"pictures.py"}
+
+
+@pytest.mark.parametrize("picture", sorted(GALLERY.glob("*.png")), ids=lambda picture: picture.stem)
+def test_pictures_can_be_drawn_again(picture, tmp_path):
+    pytest.importorskip("matplotlib")
+    run("pictures").draw(picture.stem, run(picture.stem), tmp_path)
+    assert 2_000 < (tmp_path / picture.name).stat().st_size < 60_000

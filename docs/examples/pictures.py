@@ -87,7 +87,7 @@ def dependency(figure, example):
         axes.text(d, -0.15, word, ha="center", va="top")
     for d, h in (example.chances > 0.05).nonzero().tolist():
         colour = BLUE if example.heads[d] == h else ORANGE
-        height = 3 if d == h else abs(d - h) ** 0.8 * 0.75
+        height = 3 if d == h else abs(d - h) - 0.5
         if d == h:
             axes.plot([d, d], [0, height], color=colour)
         else:
@@ -151,11 +151,11 @@ def shortest_paths(figure, example):
 def markov_chain(figure, example):
     axes, visits = figure.subplots(), example.games.marginals("Win").to_dense()
     axes.bar(range(len(visits)), visits, color=GREY)
-    for foot, end in example.JUMPS.items():
-        axes.bar(end, visits[end], color=BLUE if end > foot else ORANGE)
+    for start, end in example.JUMPS.items():
+        axes.bar(end, visits[end], color=BLUE if end > start else ORANGE)
     axes.text(0.02, 0.9, "top of a ladder", color=BLUE, transform=axes.transAxes)
     axes.text(0.02, 0.8, "tail of a snake", color=ORANGE, transform=axes.transAxes)
-    axes.set(xlabel="square", ylabel="turns there, per game", xlim=(-1, len(visits)))
+    axes.set(xlabel="square", ylabel="visits per game", xlim=(-1, len(visits)))
 
 
 HEIGHTS = {  # in inches, at a width of 7
@@ -163,7 +163,7 @@ HEIGHTS = {  # in inches, at a width of 7
     transducer: 1.9,
     semi_markov: 1.9,
     sparse_pcfg: 2.4,
-    dependency: 2.0,
+    dependency: 2.3,
     alignment: 6.0,
     warping: 2.4,
     rna: 4.0,
