@@ -29,7 +29,7 @@ def fit(order):
     optimizer = torch.optim.Rprop([logs], lr=0.2)
     for _ in range(30):
         optimizer.zero_grad()
-        likelihood = counts @ pruning(leaf=torch.eye(4)[columns], **tree(order, logs.exp())).log().float()
+        likelihood = counts @ pruning(leaf=torch.eye(4)[columns], **tree(order, logs.exp())).log()
         (-likelihood).backward()
         optimizer.step()
     return likelihood.item(), logs.detach().exp()

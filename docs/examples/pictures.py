@@ -19,7 +19,7 @@ BLUE, ORANGE, GREY = "#1f5fa8", "#d9670b", "#b0b0b0"
 
 
 def shade(axes, chances, label):
-    image = axes.imshow(chances, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    image = axes.imshow(chances.numpy(), cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
     axes.figure.colorbar(image, label=label, ticks=[0, 0.5, 1])
 
 
@@ -149,7 +149,7 @@ def shortest_paths(figure, example):
 
 
 def markov_chain(figure, example):
-    axes, visits = figure.subplots(), example.games.marginals("Win").to_dense()
+    axes, visits = figure.subplots(), example.games.marginals("Win").numpy()
     axes.bar(range(len(visits)), visits, color=GREY)
     for start, end in example.JUMPS.items():
         axes.bar(end, visits[end], color=BLUE if end > start else ORANGE)
