@@ -75,6 +75,8 @@ LOOP_RULES = 100
 COMPILED_OFFSET = 8
 #: The search for a time for each statement can grow exponentially, so a larger recursion is listed instead.
 STATEMENTS_TIMED_APART = 16
+#: The most sums of axes, or of their differences, along which an array's support is bounded.
+TOTALS_TRIED = 32
 #: How many valid times for a loop are compared.
 TIMES_COMPARED = 8
 #: What filling a vector lane by lane costs, in loads of a whole one.
@@ -109,6 +111,8 @@ TINY_CYCLE, SWEPT_CYCLE, MANY_CYCLES = 8, 160, 8
 UNCACHED_CELLS = 2**14
 #: Joins start again in compiled code once they have listed this many products.
 INTERPRETED_PRODUCTS = 50_000
+#: Listing this many products takes a good part of a second, so `explain` mentions it.
+SLOW_LISTING = 10**6
 #: A rule with no more terms than this is listed in less time than finding its best order takes.
 UNSEARCHED_TERMS = 128
 #: Listing this many products of cells costs about as much as planning one product of blocks.

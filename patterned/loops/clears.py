@@ -20,7 +20,7 @@ def with_clears(body: Sequence[Node], name: str, array: Array) -> list[Node]:
     for position, node in enumerate(body):
         now = Affine.of(node.variable) if isinstance(node, Loop) else Affine()
         rows = [
-            Polyhedron(statement.bounds).maximum(access.indices[array.row_axis].plus(now, -1))
+            Polyhedron.of(statement.bounds).maximum(access.indices[array.row_axis].plus(now, -1))
             for statement in statements_in([node])
             for access in (statement.out, *statement.factors)
             if access.array == name

@@ -87,7 +87,7 @@ def _split(statement: Statement, choice: _Elimination, name: str) -> tuple[State
     others = tuple(access for number, access in enumerate(statement.factors) if number not in choice.factors)
     partial = _without_idle_lookups(restricted(choice.kept + choice.summed, cell, inside))
     rest = restricted([x for x in statement.free if x not in choice.summed], statement.out, (*others, cell))
-    shadow = Polyhedron(partial.bounds).projected(lambda atom: is_within(atom, choice.kept))
+    shadow = Polyhedron.of(partial.bounds).projected(lambda atom: is_within(atom, choice.kept))
     return partial.bounded(shadow), rest.bounded(shadow)
 
 

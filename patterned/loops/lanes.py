@@ -12,7 +12,8 @@ from .ranges import Range, step_along
 from .statements import Access
 
 _RELATIONS = {">=": "ge", "==": "eq", "!=": "ne"}
-_FLAGS_AT_ONCE = 32
+#: Flags are read this many at a time, and so up to this many past the last.
+FLAGS_AT_ONCE = 32
 
 
 class Scope:
@@ -77,10 +78,10 @@ class Scope:
         """Move a loop's counter past whole runs of cells that have no flag set."""
         with self.code.repeat() as stop:
             value = counter.get()
-            self.code.leave_unless(value <= last - (_FLAGS_AT_ONCE - 1), stop)
+            self.code.leave_unless(value <= last, stop)
             (run,) = self.binding(variable, value).cell(cell, [self.flags(cell)])
-            self.code.leave_unless(run.load(0, _FLAGS_AT_ONCE).compare("ne", 0).any().compare("eq", 0), stop)
-            counter.set(value + _FLAGS_AT_ONCE)
+            self.code.leave_unless(run.load(0, FLAGS_AT_ONCE).compare("ne", 0).any().compare("eq", 0), stop)
+            counter.set(value + FLAGS_AT_ONCE)
 
     def _look_up(self, lookup: Lookup) -> Value:
         """It never leaves its table, whatever the indices. Bounds then drop the terms in which they were off."""
@@ -151,14 +152,14 @@ class Lanes(NamedTuple):
             with code.when(passes):
                 lanes.loop(ranges[1:], expressions, body, polls - 1)
 
-        if not is_vector:
+        if not is_vector and flagged is None:
             with code.count(first, last) as value:
                 if polls > 0:
                     code.leave_if_interrupted()
                 one(value)
             return
         # Whole vectors for as long as all their lanes pass, then one value alone, and so on.
-        counter = Variable(first)
+        counter, width = Variable(first), LANES if is_vector else 1
         with code.repeat() as finished:
             with code.repeat() as stopped:
                 if polls > 0:
@@ -166,11 +167,11 @@ class Lanes(NamedTuple):
                 if flagged is not None:
                     self.scopes[0].skip_unflagged(flagged, variable, counter, last)
                 value = counter.get()
-                code.leave_unless(value <= last - (LANES - 1), stopped)
-                lanes, passes = at([value + number for number in range(LANES)])
+                code.leave_unless(value <= last - (width - 1), stopped)
+                lanes, passes = at([value + number for number in range(width)])
                 code.leave_unless(passes, stopped)
                 lanes.loop(ranges[1:], expressions, body, polls - 1)
-                counter.set(value + LANES)
+                counter.set(value + width)
             value = counter.get()
             code.leave_unless(value <= last, finished)
             one(value)

@@ -102,7 +102,8 @@ def dependences(statements: Sequence[Statement]) -> list[Dependence]:
             for factor, (array, indices) in enumerate(reading.factors):
                 if array == written.out.array:
                     gaps = [ours.plus(theirs, -1) for ours, theirs in zip(indices, written.out.indices, strict=True)]
-                    pairs = Polyhedron([*written.bounds, *reading.bounds, *gaps, *(Affine().plus(x, -1) for x in gaps)])
+                    same_cell = [*gaps, *(Affine().plus(gap, -1) for gap in gaps)]
+                    pairs = Polyhedron.of([*written.bounds, *reading.bounds, *same_cell])
                     if not pairs.is_empty:
                         found.append(Dependence(writer, reader, factor, pairs, written, reading))
     return found
@@ -188,7 +189,10 @@ def _tasks(statements: Sequence[Statement], reads: Sequence[tuple[int, ...]]) ->
     axes = {(array, axis) for own in indexed for array, axis, index in own if has_lookup(index)}
     name = brief(statements[-1].out.array)
     if not axes:
-        raise Unordered(f"a cell of {name} can depend on itself, or on cells on both sides of it")
+        raise Unordered(
+            f"a cell of {name} can depend on itself, or on cells on both sides of it; "
+            "if none does, add a condition that says so"
+        )
     while True:
         variables = [variables_in(index for array, axis, index in own if (array, axis) in axes) for own in indexed]
         pairs = zip(indexed, variables, strict=True)

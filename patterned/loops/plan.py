@@ -14,7 +14,7 @@ from .nest import Nest
 from .order import Unordered
 from .phases import find_phases
 from .statements import Statement, statement_of
-from .support import find_supports, within_supports
+from .support import Supports, find_supports, with_total_sizes, within_supports
 
 
 class Variant(NamedTuple):
@@ -38,6 +38,15 @@ def plan_nest(rules: RuleSet, variant: Variant) -> Nest:
     known = dict(variant.least_entries)
     statements = [statement_of(rule, rules, known) for chart in variant.charts for rule in rules.of(chart)]
     supports = find_supports(statements, {chart: len(rules.shapes[chart]) for chart in variant.charts})
+    try:
+        return _nest(rules, statements, supports, variant)
+    except Unordered:
+        if (tighter := with_total_sizes(statements, supports)) == supports:
+            raise
+    return _nest(rules, statements, tighter, variant)
+
+
+def _nest(rules: RuleSet, statements: Sequence[Statement], supports: Supports, variant: Variant) -> Nest:
     statements = [x for statement in statements if (x := within_supports(statement, supports)) is not None]
     factored, partials = _factored(statements, rules.shapes, variant.uses_matrices)
     shapes = {**rules.shapes, **partials}

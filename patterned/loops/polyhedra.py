@@ -9,13 +9,22 @@ from typing import Any
 import islpy as isl
 
 from ..rules import Affine, Atom, Lookup
+from ..util import CACHE
 
 
 class Polyhedron:
     """The points at which some expressions are all at least 0. So is every size."""
 
-    def __init__(self, bounds: Iterable[Affine]) -> None:
-        bounds = list(bounds)
+    #: About what isl holds for one, with the minima that are kept.
+    nbytes = 2**14
+
+    @staticmethod
+    def of(bounds: Iterable[Affine]) -> Polyhedron:
+        """The search for loops, and each variant of a text, ask the same questions many times."""
+        return CACHE.get((Polyhedron, key := tuple(bounds)), Polyhedron, key)
+
+    def __init__(self, bounds: Sequence[Affine]) -> None:
+        self._minima: dict[Any, float] = {}
         self._atoms = list(dict.fromkeys(atom for x in bounds for atom, _ in x.terms))
         self._names = {atom: f"x{number}" for number, atom in enumerate(self._atoms)}
         self._space = f"[{','.join(self._names.values())}]"
@@ -27,7 +36,12 @@ class Polyhedron:
         """∞ if there is no point, and −∞ if there is no least value."""
         if self.is_empty:
             return math.inf
-        known = Affine(objective.offset, tuple(term for term in objective.terms if term[0] in self._names))
+        if objective.terms not in self._minima:
+            self._minima[objective.terms] = self._minimum(Affine(0, objective.terms))
+        return objective.offset + self._minima[objective.terms]
+
+    def _minimum(self, objective: Affine) -> float:
+        known = Affine(0, tuple(term for term in objective.terms if term[0] in self._names))
         if any(not isinstance(x, str) or times < 0 for x, times in objective.terms if x not in self._names and times):
             return -math.inf
         least = self._set.to_set().min_val(isl.Aff(f"{{ {self._space} -> [{self._text(known)}] }}"))
@@ -66,6 +80,6 @@ def pruned(bounds: Sequence[Affine], context: Sequence[Affine]) -> list[Affine]:
     kept = list(dict.fromkeys(bounds))
     for bound in reversed(kept.copy()):
         others = [x for x in (*context, *kept) if x is not bound and not has_lookup(x)]
-        if not has_lookup(bound) and Polyhedron(others).minimum(bound) >= 0:
+        if not has_lookup(bound) and Polyhedron.of(others).minimum(bound) >= 0:
             kept.remove(bound)
     return kept

@@ -19,7 +19,7 @@ class Range(NamedTuple):
     bounds: Sequence[Affine]
     guards: Sequence[Condition]
     is_vector: bool = False
-    #: For a vector loop, a cell with a flag that moves with it. Values at which that is not set may be passed over.
+    #: A cell with a flag that moves with the loop. Values at which that is not set may be passed over.
     only_flagged: Access | None = None
 
 

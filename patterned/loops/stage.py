@@ -28,6 +28,7 @@ from .convert import (
     to_planes,
     to_tangent_plane,
 )
+from .lanes import FLAGS_AT_ONCE
 from .layout import Layout, lay_out, scratch_shapes
 from .memory import borrow
 from .numbers import Extended, Numbers, Reals
@@ -173,7 +174,8 @@ class Loops(TensorStage):
         arrays, layouts = self.compiled.nest.arrays, self._layouts
         marked = self.compiled.nest.marked if memo.numbers.selective else []
         gradients = [self._seeded(values, own, marked) for own in seeds]
-        flags = dict(zip(marked, borrow([layouts[name].size // 8 + 1 for name in marked], zeroed=True), strict=True))
+        words = [(layouts[name].size + FLAGS_AT_ONCE) // 8 + 1 for name in marked]
+        flags = dict(zip(marked, borrow(words, zeroed=True), strict=True))
         for name in flags.keys() & seeds[0].keys() & self.patterns.keys():
             flags[name].view(torch.bool)[: layouts[name].size].copy_(gradients[0][name])
         addresses = dict(memo.arguments)

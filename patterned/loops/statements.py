@@ -68,7 +68,9 @@ class Statement(NamedTuple):
             return access.array + (f"[{','.join(map(self.show, access.indices))}]" if access.indices else "")
 
         over = f" for {', '.join(self.names[variable] for variable in self.free)}" if self.free else ""
-        return f"{shown(self.out)} += {' * '.join(map(shown, self.factors)) or 'one'}{over}"
+        tests = " and ".join(test.show([*self.names, *_LOOP_NAMES]) for test in self.tests)
+        product = " * ".join(map(shown, self.factors)) or "one"
+        return f"{shown(self.out)} += {product}{over}{' if ' if tests else ''}{tests}"
 
     def changed(self, replace: Callable[[int | str], Index]) -> Statement:
         """With each variable and size replaced."""

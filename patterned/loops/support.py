@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import permutations
+from functools import reduce
+from itertools import combinations, permutations
 
+from .. import thresholds
 from ..rules import Affine, variables_in
 from .polyhedra import Polyhedron, has_lookup
 from .statements import Statement, at
@@ -25,7 +27,41 @@ def find_supports(statements: Sequence[Statement], arrays: Mapping[str, int]) ->
 
     The directions are each axis, each difference of two, and the conditions that the rules put on their left sides.
     """
-    least = {name: dict.fromkeys(_directions(name, axes, statements), math.inf) for name, axes in arrays.items()}
+    return _least_along(statements, {name: _directions(name, axes, statements) for name, axes in arrays.items()})
+
+
+def with_total_sizes(statements: Sequence[Statement], supports: Supports) -> Supports:
+    """The same with bounds on sums of their directions, where those say more than each direction alone.
+
+    A cell of a parser of two sentences spans j − i words of one and v − u of the other. Either can be 0, but not
+    both, and only that keeps a cell from depending on itself.
+    """
+    known = {name: [Affine(0, bound.terms) for bound in bounds or ()] for name, bounds in supports.items()}
+    totals = {name: _totals(own) for name, own in known.items()}
+    if not any(totals.values()):
+        return supports
+    found = _least_along(statements, {name: [Affine(), *known[name], *totals[name]] for name in supports})
+    tighter = dict(supports)
+    for name, bounds in supports.items():
+        if bounds is not None:
+            cells = Polyhedron.of(bounds)
+            tighter[name] = [*bounds, *(bound for bound in found[name] or () if cells.minimum(bound) < 0)]
+    return tighter
+
+
+def _totals(directions: Sequence[Affine]) -> list[Affine]:
+    """The sums of two or three directions that have no axis in common, and are all axes or all differences."""
+    found = []
+    for width in 1, 2:
+        alike = [x for x in directions if len(x.terms) == len(variables_in([x])) == width]
+        for parts in *combinations(alike, 2), *combinations(alike, 3):
+            if len(variables_in(parts)) == width * len(parts):
+                found.append(reduce(Affine.plus, parts))
+    return found[: thresholds.TOTALS_TRIED]
+
+
+def _least_along(statements: Sequence[Statement], directions: Mapping[str, Sequence[Affine]]) -> Supports:
+    least = {name: dict.fromkeys(own, math.inf) for name, own in directions.items()}
     falls: Counter[tuple[str, Affine]] = Counter()
     while True:
         image = _image(statements, least)
@@ -46,7 +82,7 @@ def within_supports(statement: Statement, supports: Supports) -> Statement | Non
         if (bounds := supports.get(array, ())) is None:
             return None
         statement = statement.bounded(at(bound, indices) for bound in bounds)
-    return None if Polyhedron(statement.bounds).is_empty else statement
+    return None if Polyhedron.of(statement.bounds).is_empty else statement
 
 
 def _image(statements: Sequence[Statement], least: Mapping[str, _Least]) -> dict[str, _Least]:
@@ -56,7 +92,7 @@ def _image(statements: Sequence[Statement], least: Mapping[str, _Least]) -> dict
     for statement in statements:
         reads = [(supports.get(array, ()), indices) for array, indices in statement.factors]
         if all(bounds is not None for bounds, _ in reads):
-            terms = Polyhedron(
+            terms = Polyhedron.of(
                 [*statement.bounds, *(at(x, indices) for bounds, indices in reads for x in bounds or ())]
             )
             own = image[statement.out.array]

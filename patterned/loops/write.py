@@ -88,7 +88,7 @@ class _Writer:
         (first, last), *others = (scope.limits(variable, bounds) for bounds in choices if bounds)
         for low, high in others:
             first, last = first.at_most(low), last.at_least(high)
-        everywhere = [x for x in choices[0] if all(Polyhedron(own).minimum(x) >= 0 for own in choices[1:] if own)]
+        everywhere = [x for x in choices[0] if all(Polyhedron.of(own).minimum(x) >= 0 for own in choices[1:] if own)]
         with code.count(*((last, first, -1) if self._backward else (first, last, 1))) as value:
             if any(not isinstance(node, Statement) or node.free for node in walk(loop.body)):
                 code.leave_if_interrupted()
@@ -138,6 +138,6 @@ class _Writer:
 
 def _limits_in(statement: Statement, variable: int, context: Sequence[Affine]) -> list[Affine]:
     """The bounds that a statement puts on a loop's variable, given the loops outside. Empty if it never runs."""
-    points = Polyhedron(statement.bounds)
+    points = Polyhedron.of(statement.bounds)
     shadow = points.projected(lambda x: isinstance(x, str) or (not isinstance(x, Lookup) and variable <= x < 0))
     return [] if points.is_empty else pruned([bound for bound in shadow if coefficient(bound, variable)], context)

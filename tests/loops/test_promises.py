@@ -1,5 +1,6 @@
 """What the manual promises of any sum-product holds in compiled loops, against dense torch and closed forms."""
 
+import functools
 import itertools
 import math
 
@@ -207,3 +208,45 @@ def test_the_best_path_through_long_rows():
     choices = torch.tensor(list(itertools.product([0, 1], repeat=9)))
     fitting = choices[choices @ size < 200].double()
     assert_same(in_loops(text, VITERBI, {"room": 200}, gain=gain, size=size), (fitting @ gain).max(), [gain])
+
+
+def test_a_cell_is_ordered_by_the_words_that_it_spans_in_two_sentences():
+    text = """
+    shape pair[n,m], drop[n], add[m], X[n+1,n+1,m+1,m+1]
+    Z += X[0,n,0,m]
+    X[i,i+1,u,u+1] += pair[i,u]
+    X[i,i+1,u,u] += drop[i]
+    X[i,i,u,u+1] += add[u]
+    X[i,j,u,v] += X[i,k,w,v] * X[k,j,u,w]
+    """
+    pair, drop, add = leaves = draw(3, 2), draw(3), draw(2)
+
+    @functools.cache
+    def inside(i, j, u, v):
+        word = {(1, 1): lambda: pair[i, u], (1, 0): lambda: drop[i], (0, 1): lambda: add[u]}.get((j - i, v - u))
+        splits = [(k, w) for k in range(i, j + 1) for w in range(u, v + 1) if (k, w) not in ((i, v), (j, u))]
+        return sum((inside(i, k, w, v) * inside(k, j, u, w) for k, w in splits), word().exp() if word else 0)
+
+    assert_same(in_loops(text, LOG, pair=pair, drop=drop, add=add), inside(0, 3, 0, 2).log(), leaves)
+
+
+def test_a_cell_is_ordered_by_the_sum_of_its_indices():
+    """Binary trees with i red leaves and j blue ones: a Catalan number times a binomial coefficient."""
+    text = "shape X[4,5]\nX[1,0] += one\nX[0,1] += one\nX[i+a,j+b] += X[i,j] * X[a,b]"
+    trees = [
+        [math.comb(2 * (i + j - 1), i + j - 1) // (i + j) * math.comb(i + j, i) if i + j else 0 for j in range(5)]
+        for i in range(4)
+    ]
+    assert in_loops(text, pt.RealSemiring()).tolist() == trees
+
+
+def test_the_best_tour_through_short_rows_with_a_test_on_each_cell():
+    text = """
+    shape has[N,n], H[N,n], bit[n]
+    Z += H[N-1,j]
+    H[bit[j],j] += one
+    H[s,j] += H[s-bit[j],i] * step[i,j] if has[s,j]
+    """
+    step, bit = draw(6, 6), 1 << torch.arange(6)
+    best = torch.stack([step[order[:-1], order[1:]].sum() for order in itertools.permutations(range(6))]).max()
+    assert_same(in_loops(text, VITERBI, step=step, bit=bit, has=torch.arange(64)[:, None] & bit > 0), best, [step])
