@@ -23,7 +23,10 @@ from ..util.transforms import to_numpy
 from .bounds import free_lengths
 from .lengths import Axis
 from .resolve import ONE, Position, Resolved, resolve
+from .syntax import counted_indices
 from .tokens import Place
+
+_OPTIONS = "dense", "sizes", "semiring", "way", "method", "tol", "kmax"
 
 
 def resolve_for(text: str, given: Iterable[str], sizes: Mapping[str, int], tie_all_shifts: bool = False) -> Resolved:
@@ -36,8 +39,20 @@ def tensor_names(text: str, given: Iterable[str], sizes: Mapping[str, int]) -> t
     return list(resolved.inputs), resolved.rules.tables
 
 
+def with_sizes_apart(
+    text: str, given: Mapping[str, Any], sizes: Mapping[str, int]
+) -> tuple[Mapping[str, Any], Mapping[str, int]]:
+    """Tensors and sizes. An integer that is given under a name which only indices have is a size."""
+    if not (numbers := [name for name, value in given.items() if isinstance(value, Integral)]):
+        return given, sizes
+    resolved = resolve_for(text, given, sizes)
+    more = {name: given[name] for name in numbers if name not in resolved.tensors and _is_index_name(resolved, name)}
+    return {name: value for name, value in given.items() if name not in more}, {**sizes, **more}
+
+
 def bind(text: str, given: Mapping[str, Any], sizes: Mapping[str, int]) -> Bound:
     """The rules of a text, with these tensors and sizes. All calls with one text share the rules, and their plans."""
+    given, sizes = with_sizes_apart(text, given, sizes)
     resolved = resolve_for(text, given, sizes)
     rules, tensors = resolved.rules, _tensors(resolved, given)
     tables = {name: _table(resolved, name, tensors[name]) for name in rules.tables}
@@ -70,11 +85,16 @@ def _tensors(resolved: Resolved, given: Mapping[str, Any]) -> dict[str, Patterne
         except PatternedError as error:
             raise place.error(f"{name}: {error}") from None
         if len(x.pattern.shape) != len(indices):
-            raise place.error(f"{name} has {len(indices)} indices, but its tensor has shape {x.pattern.shape}")
+            raise place.error(f"{name} has {counted_indices(indices)}, but its tensor has shape {x.pattern.shape}")
     for name in unused:
-        mend = "; give a size in sizes, or look a single number up as name[]" * _is_index_name(resolved, name)
-        raise FormatError(f"a tensor was given for {name}, but no rule uses it{mend}")
+        raise FormatError(f"a tensor was given for {name}, but no rule uses it{_unused_mend(resolved, name)}")
     return tensors
+
+
+def _unused_mend(resolved: Resolved, name: str) -> str:
+    if _is_index_name(resolved, name):
+        return f"; give a size as an int, or look a single number up as {name}[]"
+    return "; options go to GrammarModule itself or to sum_product, not among the tensors" * (name in _OPTIONS)
 
 
 def _is_index_name(resolved: Resolved, name: str) -> bool:
@@ -115,9 +135,10 @@ def measure(
 
     def learn(size: str, value: int, source: object, place: Place) -> None:
         if sizes.setdefault(size, value) != value:
+            tensors = " and ".join(dict.fromkeys(x.tensor for x in (sources[size], source) if isinstance(x, Axis)))
             raise place.error(
                 f"{source} has length {value}, but it must match {sources[size]}, of length {sizes[size]}; "
-                "if they are meant to differ, give each its own size in a shape line"
+                f"if they are meant to differ, give each its own size in a shape line{tensors and f' for {tensors}'}"
             )
         sources.setdefault(size, source)
 

@@ -14,7 +14,7 @@ from ..grammar import FGG, Graph, IndexFactor, Node, RangeDomain, Written, with_
 from ..rules import Affine, Condition, Index, Reference, Rule, RuleSet, Tables, cells_where, show_index, variables_in
 from ..tensor import PatternedTensor
 from ..util import CACHE, FreshNames, uncompiled
-from .binding import bind, measure, resolve_for
+from .binding import bind, measure, resolve_for, with_sizes_apart
 
 
 @uncompiled
@@ -29,6 +29,7 @@ def parse_fgg(rules: str, sizes: Mapping[str, int] | None = None, /, **weights: 
 
 
 def text_as_fgg(text: str, given: Mapping[str, Any], given_sizes: Mapping[str, int]) -> FGG:
+    given, given_sizes = with_sizes_apart(text, given, given_sizes)
     bound = bind(text, given, given_sizes)
     rules, sizes = bound.rules, bound.sizes
     if not rules.formulas and not resolve_for(text, given, given_sizes).sizes:

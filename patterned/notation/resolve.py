@@ -10,7 +10,7 @@ from ..rules import Affine, Condition, Index, Lookup, Reference, Rule, RuleSet, 
 from ..util import remembered
 from .expand import WrittenRule, expand
 from .lengths import Axis, Lengths, Variable, find_lengths, on_axes
-from .syntax import Comparison, Mention, Name, Sum, Text, atoms_in, compared, mentions_in, read
+from .syntax import Comparison, Mention, Name, Sum, Text, atoms_in, compared, counted_indices, mentions_in, read
 from .tokens import Place
 
 ONE = "one"
@@ -94,8 +94,8 @@ def _first_mentions(rules: Sequence[WrittenRule], shapes: Sequence[Mention]) -> 
     for mention in *(x for rule in rules for x in (rule.lhs, *rule.factors, *rule.lookups)), *shapes:
         first = found.setdefault(mention.name, mention)
         if len(first.indices) != len(mention.indices):
-            here, there = len(mention.indices), len(first.indices)
-            raise mention.place.error(f"{first.name} has {here} indices here, but {there} on line {first.place.line}")
+            here, there = counted_indices(mention.indices), len(first.indices)
+            raise mention.place.error(f"{first.name} has {here} here, but {there} on line {first.place.line}")
     return found
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ..errors import FormatError
@@ -16,8 +16,10 @@ _MENDS = {
     "=": "a rule adds with '+=', and a condition compares with '=='",
     "*=": "a rule can only add to its left side",
     "-=": "a rule can only add to its left side",
-    "-": "a semiring has no subtraction; multiply by a negative number instead",
+    "-": "a semiring has no subtraction; work the difference out beforehand, and give it as a tensor",
     "/": "a semiring has no division; give a tensor of reciprocals instead",
+    "%": "an index has only sums and multiples; look anything else up in a table, as in rest[i]",
+    "^": "an index has only sums and multiples; look anything else up in a table, as in flipped[s,j]",
     "(": "indices go in square brackets, and factors are joined by '*'",
     ":": "there are no slices; an index that is not on the left is summed over",
     "or": "write a line for each case, with conditions that exclude each other",
@@ -125,6 +127,10 @@ def mentions_in(parts: Iterable[Part]) -> Iterator[Mention]:
             yield part
         else:
             yield from mentions_in(inner for product in part.products for inner in product)
+
+
+def counted_indices(indices: Sequence[Sum]) -> str:
+    return "1 index" if len(indices) == 1 else f"{len(indices)} indices"
 
 
 def compared(conditions: Iterable[Comparison]) -> list[Sum]:

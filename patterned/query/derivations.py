@@ -52,6 +52,8 @@ class Derivations:
     def __getitem__(self, name: str) -> PatternedTensor:
         """How often each cell of a nonterminal or a factor is used, added up over the batch."""
         model = self._model
+        if isinstance(name, int | slice):
+            raise PatternedError("derivations are indexed by a tensor's name; index a member, as in labels(name)[0]")
         shape, (draws, *positions) = (*self._new_axis, *model.shape_of(name)), self._uses_of(name)
         if not len(draws):
             return model.nothing(shape)

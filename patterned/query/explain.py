@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
-from .. import tensor
+from .. import tensor, thresholds
 from ..engine import Program
 from ..errors import PatternedError
 from ..grammar import FGG, bound_rules
@@ -63,6 +63,8 @@ def _lines(program: Program, rules: RuleSet, sizes: Mapping[str, int]) -> Iterat
             yield f"{_names(component)}: {stage.way}, at most {terms_formula(spaces, sizes)}"
             if rules.is_recursive(component) and (reason := program.reasons.get(component[0], program.declined)):
                 yield f"  no loops, since {reason}"
+        if rules.has_expressions and stage.cost.products >= thresholds.SLOW_LISTING:
+            yield f"  its {stage.cost.products:,} products are listed anew for each shape and table, before they run"
         if len(own) > _COMPONENTS_SHOWN:
             yield f"and {len(own) - _COMPONENTS_SHOWN:,} earlier components: {stage.way}"
 

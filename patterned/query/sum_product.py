@@ -98,6 +98,7 @@ class SumProduct(torch.autograd.Function):
     @classmethod
     @uncompiled
     def apply(cls, call: Evaluation, *storage: Tensor) -> tuple[Tensor, ...]:
+        """The storage of the results, from that of the factors."""
         return tuple(call.solve(storage)[1])
 
     @staticmethod

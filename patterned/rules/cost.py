@@ -21,10 +21,11 @@ def terms_formula(spaces: Iterable[Sequence[str]], sizes: Mapping[str, int]) -> 
     for space in shown:
         powers = [_bracketed(size) + f"^{power}" * (power > 1) for size, power in Counter(space).items()]
         monomials.append("·".join([str(counts[space])] * (counts[space] > 1 or not space) + powers))
-    values = ", ".join(f"{size} = {sizes[size]:,}" for size in sorted({size for space in shown for size in space}))
+    named = sorted({size for space in shown for size in space if not size.isdecimal()})
+    values = ", ".join(f"{size} = {sizes[size]:,}" for size in named)
     total = " + ".join(monomials + ["…"] * (len(shown) < len(counts))) or "0"
     return f"{total} terms" + f", with {values}" * bool(values)
 
 
 def _bracketed(size: str) -> str:
-    return size if size.replace("'", "").isidentifier() or size.startswith("|") else f"({size})"
+    return size if size.replace("'", "").isidentifier() or size.isdecimal() or size[0] == "|" else f"({size})"

@@ -341,6 +341,8 @@ def to_tensor(values: Any) -> Tensor:
         return values.to_dense()
     try:
         array = as_array(values, "a tensor of these values")
+        if array.dtype.kind in "US":
+            raise TypeError("it holds text; number the words first")
         tensor = torch.from_numpy(array)
     except LimitError:
         raise

@@ -50,6 +50,30 @@ def test_sizes_can_be_given():
     assert solve(text, {"n": 8}) == [0, 1, 1, 2, 3, 5, 8, 13, 21]
 
 
+def test_a_size_can_change_from_call_to_call():
+    text = "shape v[n], X[n+1,k+1]\nZ += X[n,k]\nX[0,0] += one\nX[i+1,c] += X[i,c] + X[i,c-1] * v[i]"
+    subsets = pt.GrammarModule(text, {"v": torch.ones(5)}, sizes={"k": 1})
+    assert [subsets(k=2).item(), subsets(k=np.int64(5)).item(), subsets().item()] == [10, 1, 5]
+    assert pt.sum_product(pt.parse_fgg(text, v=torch.ones(5), k=3)).item() == 10
+    assert subsets.distribution(k=4).entropy().item() == pytest.approx(np.log(5))
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"n": torch.tensor(2)}, "give a size as an int"),
+        ({"n": True}, "must be an integer"),
+        ({"n": 7}, "must match axis 0 of v.*shape line for v"),
+        ({"dense": True}, "options go to GrammarModule itself"),
+        ({"v": ["a", "b"]}, "it holds text"),
+        ({"v": 3.0}, "v has 1 index,"),
+    ],
+)
+def test_a_call_says_what_is_wrong_with_an_argument(given, words):
+    with pytest.raises(pt.PatternedError, match=words):
+        pt.GrammarModule("shape v[n]\nZ += v[n-1]", {"v": V})(**given)
+
+
 def test_an_unread_last_element_is_warned_of_with_its_mend():
     text = "X[0] += one\nX[t] += X[t-1] * v[t-1]"
     with pytest.warns(pt.PatternedWarning, match="never read") as caught:
