@@ -1,23 +1,21 @@
 """How the command starts up, and how planning and solving grow with the job."""
 
-import multiprocessing
-import resource
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import torch
-import workloads
-from timing import Figure, best_times, show
 
 import patterned as pt
 
-ROOT = Path(__file__).parent.parent.parent
+from . import made_grammars
+from .processes import in_new_process, peak_bytes
+from .rows import Figure, duration, factor
+from .setting import ROOT
+from .timing import best_times, timed
 
 
 def chain(length):
-    document = workloads.chain(length, "sums")
+    document = made_grammars.chain(length)
     return lambda: pt.json_to_fgg(document, dtype=torch.float64)
 
 
@@ -42,15 +40,16 @@ JOBS = {
 }
 
 
+def differentiate(build):
+    fgg = build()
+    list(fgg.parameters())
+    pt.sum_product(fgg).sum().backward()
+
+
 def cost(job, size):
-    """CPU seconds, and growth of the peak memory, from reading a grammar to its gradients."""
-    torch.set_num_threads(1)
-    for build in job(size // 5), job(size):  # the first pays for imports
-        start = time.process_time()
-        fgg = build()
-        list(fgg.parameters())
-        pt.sum_product(fgg).sum().backward()
-    return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    """The seconds from building a grammar to its gradients, and the process's peak memory."""
+    differentiate(job(size // 5))  # pays for imports
+    return timed(differentiate, job(size))[0], peak_bytes()
 
 
 def python(*arguments):
@@ -58,18 +57,16 @@ def python(*arguments):
 
 
 def measure():
-    small = "sum-product", "-G", "docs/examples/extinction.json"
-    commands = python("-c", "import torch"), python("bin/sum_product.py", *small[1:]), python("-m", "patterned", *small)
-    bare, script, installed = best_times(*commands, least=5)
-    yield Figure("bin/sum_product.py on a small grammar ÷ import torch", script / bare, "×", 1.25, None, True)
-    yield Figure("python -m patterned on a small grammar ÷ import torch", installed / bare, "×", 1.25, None, True)
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for name, (job, size) in JOBS.items():
-            (seconds, peak), (more_seconds, higher_peak) = (pool.apply(cost, (job, n)) for n in (size, 10 * size))
-            yield Figure(f"{name}, planning included", seconds, "s")
-            yield Figure("… time at ten times the size", more_seconds / seconds, lower_is_better=True)
-            yield Figure("… peak memory of the process at ten times the size", higher_peak / peak, lower_is_better=True)
-
-
-if __name__ == "__main__":
-    show(measure())
+    small = "-G", "docs/examples/extinction.json"
+    commands = {
+        "`python -m patterned sum-product` on a small grammar": python("-m", "patterned", "sum-product", *small),
+        "`bin/sum_product.py` on it": python("bin/sum_product.py", *small),
+        "`python -c 'import torch'`": python("-c", "import torch"),
+    }
+    for name, seconds in zip(commands, best_times(*commands.values()), strict=True):
+        yield Figure(name, duration(seconds))
+    for name, (job, size) in JOBS.items():
+        (seconds, peak), (more_seconds, higher_peak) = (in_new_process(cost, job, n) for n in (size, 10 * size))
+        yield Figure(name, duration(seconds))
+        yield Figure("… time at ten times the size", factor(more_seconds / seconds))
+        yield Figure("… peak memory at ten times the size", factor(higher_peak / peak))

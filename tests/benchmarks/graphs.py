@@ -1,82 +1,97 @@
-"""Large sparse systems: how they grow, and two jobs beside the specialists."""
-
-import itertools
-import math
-import multiprocessing
-import resource
-import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
+"""Large sparse systems against the specialists."""
 
 import numpy as np
+import scipy.sparse as sp
 import torch
-from timing import Figure, best_times, show
+from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.linalg import bicgstab, splu
 
 import patterned as pt
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-import networks
+from .graph_jobs import grid_walk, random_chain, roads
+from .recurrences.program import assert_agree
+from .rows import Comparison
+from .setting import installed
+from .timing import best_times
 
-TURNS = itertools.count()
-
-
-def chain(n, rng, stay=0.9):
-    edges = networks.expander(n, rng, 8)
-    return edges, networks.chances(edges[0], rng, stay), rng.random(n), None
+STATES = 100_000
 
 
-def ruin(n, rng):
-    return networks.path(n), np.full(2 * n - 2, 0.5), np.ones(n), None
+def by_dijkstra(system):
+    """The distances to state 0, and no gradients."""
+    return [dijkstra(sp.csr_array((system.w, (system.target, system.source))), indices=0)]
 
 
-def log_cycle(n, rng):
-    return networks.ring(n), -rng.random(n), np.where(np.arange(n) == 0, 0, -math.inf), pt.LogSemiring()
+def identity_less_weights(system):
+    size = len(system.b)
+    return sp.eye_array(size, format="csr") - sp.csr_array((system.w, (system.source, system.target)), (size, size))
 
 
-def best_cycle(n, rng):
-    return *log_cycle(n, rng)[:3], pt.ViterbiSemiring()
+def with_gradient(system, x, adjoint):
+    return x, adjoint[system.source] * x[system.target]
 
 
-def roads(n, rng):
-    side = round(n**0.5)
-    cells = np.arange(side**2).reshape(side, side)
-    edges = networks.both_ways(np.append(cells[1:], cells[:, 1:]), np.append(cells[:-1], cells[:, :-1]))
-    return edges, rng.lognormal(size=len(edges[0])), np.where(cells.ravel() == 0, 0, math.inf), pt.MinPlusSemiring()
+def by_bicgstab(system):
+    matrix = identity_less_weights(system)
+    x, _ = bicgstab(matrix, system.b, rtol=1e-13)
+    adjoint, _ = bicgstab(matrix.T, np.ones_like(x), rtol=1e-13)
+    return with_gradient(system, x, adjoint)
 
 
-def step(edges, w, b, semiring):
-    """Value and gradients. Each call plans anew, since two edges have changed places."""
-    turn = next(TURNS)
-    for column in *edges, w:
-        column[[turn, -1]] = column[[-1, turn]]
-    tensors = dict(zip(("source", "target", "w", "b"), map(torch.from_numpy, (*edges, w, b)), strict=True))
-    leaves = tensors["w"].requires_grad_(), tensors["b"].requires_grad_()
-    x = pt.GrammarModule(networks.WALK, semiring=semiring)(**tensors).to_dense()
-    torch.autograd.grad(x.sum(), leaves)
-    return x.detach().numpy()
+def by_sparse_lu(system):
+    """The matrix is diagonally dominant, so SuperLU may keep to the diagonal and order it for less fill."""
+    matrix = identity_less_weights(system).tocsc()
+    factors = splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    return with_gradient(system, factors.solve(system.b), factors.solve(np.ones_like(system.b), trans="T"))
 
 
-def five_million():
-    torch.set_num_threads(1)
-    job, start = chain(5_000_000, np.random.default_rng(0)), time.perf_counter()
-    step(*job)
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+def beside_scipy(job, system, peer, solve):
+    found, expected = system.solve(), solve(system)
+    assert_agree(found[: len(expected)], expected)
+    ours, theirs = best_times(system.solve, lambda: solve(system))
+    return Comparison(job, ours, peer, theirs)
 
 
-def closure(rng):
+def beside_storm(rng, stay=0.99):
+    """Storm's chain has one more state, in which it has stopped."""
+    import stormpy
+    from stormpy import models
+
+    system, end = random_chain(STATES, rng, stay), STATES
+    moves = sp.coo_array((system.w, (system.source, system.target)))
+    moves.sum_duplicates()
+    cells = [*zip(moves.row.tolist(), moves.col.tolist(), moves.data.tolist(), strict=True), (end, end, 1.0)]
+    builder, labels = stormpy.datastructures.SparseMatrixBuilder[float](), models.StateLabeling(end + 1)
+    for cell in sorted(cells + [(state, end, 1 - stay) for state in range(end)]):
+        builder.add_next_value(*cell)
+    for label, state in ("init", 0), ("end", end):
+        labels.add_label(label)
+        labels.add_label_to_state(label, state)
+    rewards = {"": models.SparseRewardModel[float](optional_state_reward_vector=[*system.b.tolist(), 0.0])}
+    model = models.SparseDtmc[float](models.SparseModelComponents[float](builder.build(), labels, rewards))
+    (question,) = stormpy.parse_properties('R=? [F "end"]')
+
+    def check():
+        return stormpy.model_checking(model, question)
+
+    np.testing.assert_allclose(list(map(check().get_value, range(end))), system.solve()[0], rtol=1e-4)
+    ours, theirs = best_times(system.solve, check)
+    return Comparison(f"a random chain that stops with chance {1 - stay:.2g}", ours, "Storm, value alone", theirs)
+
+
+def beside_graphblas(rng, nodes=1000):
     import graphblas
 
     graphblas.ss.config["nthreads"] = 1
-    edges = np.unique(rng.integers(1000, size=(2, 4000)), axis=1)
+    edges = np.unique(rng.integers(nodes, size=(2, 4 * nodes)), axis=1)
 
     def ours():
         pt.clear_caches()
-        links = pt.PatternedTensor.from_coordinates(edges, torch.ones(edges.shape[1], dtype=torch.bool), (1000, 1000))
+        links = pt.PatternedTensor.from_coordinates(edges, torch.ones(edges.shape[1], dtype=torch.bool), (nodes, nodes))
         return pt.sum_product(pt.parse_fgg("X[i,k] += e[i,k] + X[i,j] * e[j,k]", e=links), semiring=pt.BoolSemiring())
 
     def theirs():
-        links = graphblas.Matrix.from_coo(*edges, True, nrows=1000, ncols=1000)
+        links = graphblas.Matrix.from_coo(*edges, True, nrows=nodes, ncols=nodes)
         found, new = links.dup(), links.dup()
         while new.nvals:
             new(~found.S, replace=True) << graphblas.semiring.any_pair[bool](new @ links)
@@ -84,64 +99,17 @@ def closure(rng):
         return found
 
     assert np.array_equal(ours().to_dense(), theirs().to_dense(False))
-    return best_times(ours, theirs)
-
-
-def beside_storm(rng, n=100_000):
-    """The expected reward until a chain stops, which it does with chance 0.01 at each step. Storm's matrix is ready."""
-    import stormpy
-    from stormpy import models
-
-    edges = tuple(np.unique(np.stack(networks.expander(n, rng, 8)), axis=1))
-    w, b = networks.chances(edges[0], rng, 0.99), rng.random(n)
-    cells = sorted(
-        [*zip(*(x.tolist() for x in (*edges, w)), strict=True), *((v, n, 0.01) for v in range(n)), (n, n, 1.0)]
-    )
-    builder, labels = stormpy.datastructures.SparseMatrixBuilder[float](), models.StateLabeling(n + 1)
-    for cell in cells:
-        builder.add_next_value(*cell)
-    for label, state in ("init", 0), ("end", n):
-        labels.add_label(label)
-        labels.add_label_to_state(label, state)
-    rewards = {"": models.SparseRewardModel[float](optional_state_reward_vector=[*b.tolist(), 0.0])}
-    model = models.SparseDtmc[float](models.SparseModelComponents[float](builder.build(), labels, rewards))
-    (question,) = stormpy.parse_properties('R=? [F "end"]')
-
-    def theirs():
-        return stormpy.model_checking(model, question)
-
-    np.testing.assert_allclose(list(map(theirs().get_value, range(n))), step(edges, w, b, None), rtol=1e-4)
-    return best_times(lambda: step(edges, w, b, None), theirs)
+    our_time, their_time = best_times(ours, theirs)
+    return Comparison(f"the transitive closure of {nodes:,} nodes", our_time, "python-graphblas", their_time)
 
 
 def measure():
-    torch.set_num_threads(1)
     rng = np.random.default_rng(0)
-    for name, job in [
-        ("a random chain", chain),
-        ("a gambler's ruin", ruin),
-        ("one cycle, in the log semiring", log_cycle),
-        ("one cycle, in the Viterbi semiring", best_cycle),
-        ("shortest paths on a grid", roads),
-    ]:
-        small, large = job(100_000, rng), job(1_000_000, rng)
-        first, second = best_times(lambda job=small: step(*job), lambda job=large: step(*job))
-        yield Figure(f"{name}, 100,000 states", 1e3 * first, "ms")
-        yield Figure("… time at ten times the size", second / first, floor=13, lower_is_better=True)
-    converging, diverging = chain(100_000, rng), chain(100_000, rng, 1.05)
-    finite, infinite = best_times(lambda: step(*converging), lambda: step(*diverging))
-    yield Figure("time to prove that the random chain diverges, over that to solve it", infinite / finite)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        seconds, gigabytes = pool.submit(five_million).result()
-    yield Figure("a random chain of five million states", seconds, "s")
-    yield Figure("… peak memory of the process", gigabytes, "GB", 6, None, True)
-    ours, theirs = closure(rng)
-    yield Figure("transitive closure of 1,000 nodes", ours, "s")
-    yield Figure("python-graphblas ÷ ours, that closure", theirs / ours)
-    ours, theirs = beside_storm(rng)
-    yield Figure("expected reward of 100,000 states, with gradients", ours, "s")
-    yield Figure("Storm, without gradients ÷ ours", theirs / ours)
-
-
-if __name__ == "__main__":
-    show(measure())
+    yield beside_scipy("shortest paths on a grid", roads(STATES, rng), "SciPy's Dijkstra, value alone", by_dijkstra)
+    yield beside_scipy("a slow walk on a grid", grid_walk(STATES, rng), "SciPy's sparse LU", by_sparse_lu)
+    chain = random_chain(STATES, rng)
+    yield beside_scipy("a random chain that stops with chance 0.1", chain, "SciPy's BiCGSTAB", by_bicgstab)
+    if installed("stormpy"):
+        yield beside_storm(rng)
+    if installed("python-graphblas"):
+        yield beside_graphblas(rng)

@@ -1,25 +1,22 @@
-"""All marginals of the six widest UAI models in a folder, planning included, on one thread.
+"""All marginals of the six widest UAI models in a folder, planning included."""
 
-python tests/benchmarks/inference.py FOLDER
-"""
-
+import importlib
 import math
-import multiprocessing
-import statistics
-import sys
-import time
-import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
-from timing import Figure, show
 
 from patterned.contract.elimination import min_fill_order
 from patterned.formats.uai import read_evidence, read_uai
 from patterned.query import Inference
 
-PYAGRUM_SECONDS, PGMPY_SECONDS, PEER_BYTES = 200, 20, 12 * 2**30
+from .processes import NoAnswer, within_limits
+from .rows import Comparison, mean_speed
+from .setting import installed
+from .timing import timed
+
+WIDEST, OUR_SECONDS = 6, 120
 
 
 def width(model):
@@ -88,53 +85,39 @@ def pgmpy(model, evidence):
     return run
 
 
-def _time_in_child(prepare, model, evidence, pipe):
-    import resource
-
-    resource.setrlimit(resource.RLIMIT_DATA, (PEER_BYTES, PEER_BYTES))
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
-    try:
-        run = prepare(model, evidence)
-        pipe.send("ready")
-        start = time.perf_counter()
-        marginals = run()
-        pipe.send((time.perf_counter() - start, np.concatenate(marginals)))
-    except Exception as error:
-        print(f"  {prepare.__name__} failed: {error!r}"[:160])
+#: Each peer's name on the page, and its limit in seconds. pgmpy's is short, since it takes one query for each variable.
+PEERS = {pyagrum: ("pyAgrum", 120), pgmpy: ("pgmpy", 10)}
 
 
-def timed(prepare, model, evidence, seconds):
-    """The time and the marginals from a fresh process, or None if it fails or passes the limit."""
-    receive, send = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=_time_in_child, args=(prepare, model, evidence, send))
-    child.start()
-    send.close()
-    try:
-        return receive.recv() if receive.recv() and receive.poll(seconds) else None
-    except EOFError:
-        return None
-    finally:
-        child.kill()
-        child.join()
+def cold_run(prepare, model, evidence):
+    seconds, marginals = timed(prepare(model, evidence))
+    return seconds, np.concatenate(marginals)
+
+
+def race(path, model, peers):
+    evidence_path = Path(f"{path}.evid")
+    evidence = read_evidence(str(evidence_path), model.sizes)[0] if evidence_path.exists() else {}
+    our_time, expected = within_limits(partial(cold_run, ours, model, evidence), OUR_SECONDS)
+    for peer, (name, limit) in peers.items():
+        try:
+            seconds, marginals = within_limits(partial(cold_run, peer, model, evidence), limit)
+            theirs = seconds if np.allclose(marginals, expected, rtol=0, atol=1e-6) else "other marginals"
+        except NoAnswer as reason:
+            theirs = str(reason)
+        yield Comparison(f"`{path.stem}`", our_time, name, theirs)
 
 
 def measure(folder):
-    models, ratios = {path: read_uai(str(path)) for path in sorted(Path(folder).glob("*.uai"))}, []
-    for path in sorted(models, key=lambda path: width(models[path]))[-6:]:
-        model, evidence_path = models[path], Path(f"{path}.evid")
-        evidence = read_evidence(str(evidence_path), model.sizes)[0] if evidence_path.exists() else {}
-        our_time, marginals = timed(ours, model, evidence, PYAGRUM_SECONDS)
-        yield Figure(f"{path.stem}, all marginals", our_time, "s")
-        for name, peer, limit in ("pyAgrum", pyagrum, PYAGRUM_SECONDS), ("pgmpy", pgmpy, PGMPY_SECONDS):
-            if (found := timed(peer, model, evidence, limit)) is None:
-                yield Figure(f"{name} ÷ ours, {path.stem}: no answer within {limit} s", math.nan)
-                continue
-            agrees = np.allclose(found[1], marginals, rtol=0, atol=1e-6)
-            yield Figure(f"{name} ÷ ours, {path.stem}{'' if agrees else ' (its answer differs)'}", found[0] / our_time)
-            ratios += [found[0] / our_time] * (peer is pyagrum)
-    yield Figure(f"pyAgrum ÷ ours, geometric mean of {len(ratios)}", statistics.geometric_mean(ratios), floor=2, aim=10)
-
-
-if __name__ == "__main__":
-    show(measure(sys.argv[1]))
+    if folder is None:
+        print("Inference is skipped, since it needs --uai.", flush=True)
+        return
+    peers, rows = {peer: details for peer, details in PEERS.items() if installed(peer.__name__)}, []
+    if pgmpy in peers:
+        importlib.import_module("pgmpy.inference")  # takes seconds, which should not count against its limit
+    models = {path: read_uai(str(path)) for path in sorted(folder.glob("*.uai"))}
+    for path in sorted(models, key=lambda path: width(models[path]))[-WIDEST:]:
+        for row in race(path, models[path], peers):
+            rows.append(row)
+            yield row
+    for name, _ in peers.values():
+        yield from mean_speed(f"against {name}", [row for row in rows if row.peer == name])

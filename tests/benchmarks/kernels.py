@@ -1,17 +1,18 @@
-"""Semiring products through `einsum`, in float32, as ratios to their rivals."""
+"""Semiring products through `einsum`, in float32, against other products."""
 
 import warnings
 
 import torch
 import torch_semiring_einsum as general
-import tropical_gemm
-from timing import Figure, best_times, show
 
 import patterned as pt
 
+from .rows import Comparison
+from .setting import installed
+from .timing import best_times
+
 REAL, LOG, VITERBI = pt.RealSemiring(), pt.LogSemiring(), pt.ViterbiSemiring()
-SHAPES = {"512×512×512": (1, 512, 512, 512), "300×700×450": (1, 300, 700, 450), "8 of 256×256×256": (8, 256, 256, 256)}
-TARGETS = {"real": (REAL, 1.2, 1.05), "log": (LOG, 3, 2), "Viterbi": (VITERBI, 3.5, 2.2)}
+SEMIRINGS = {"real": REAL, "log": LOG, "Viterbi": VITERBI}
 
 
 def product(a, b, semiring):
@@ -28,53 +29,49 @@ def with_backward(forward, *leaves):
     return run
 
 
-def against_blas(threads):
-    for shape, (batch, m, k, n) in SHAPES.items() if threads == 1 else list(SHAPES.items())[:1]:
-        a, b = torch.randn(batch, m, k).squeeze(0), torch.randn(batch, k, n).squeeze(0)
-        blas, *ours = best_times(lambda a=a, b=b: a @ b, *(product(a, b, target[0]) for target in TARGETS.values()))
-        for (name, (_, floor, aim)), time in zip(TARGETS.items(), ours, strict=True):
-            targets = (floor, aim) if threads == 1 else (None, None)
-            yield Figure(f"{name} ÷ torch.mm, {shape}, {threads} thread(s)", time / blas, "×", *targets, True)
+def against_blas(shape, m, k, n, batch=()):
+    a, b = torch.randn(*batch, m, k), torch.randn(*batch, k, n)
+    blas, *ours = best_times(lambda: a @ b, *(product(a, b, semiring) for semiring in SEMIRINGS.values()))
+    for name, seconds in zip(SEMIRINGS, ours, strict=True):
+        yield Comparison(f"{name}, {shape}", seconds, "torch's real product", blas)
 
 
-def wide_and_tropical():
+def wide_range():
     a, b = torch.randn(512, 512), torch.randn(512, 512)
-    blas, wide, viterbi, peer = best_times(
-        lambda: a @ b,
-        product(a * 1000, b * 1000, LOG),
-        product(a, b, VITERBI),
-        lambda: tropical_gemm.maxplus_matmul(a.numpy(), b.numpy()),
-    )
-    yield Figure("log ÷ torch.mm, rows that span thousands of nats", wide / blas, lower_is_better=True)
-    yield Figure("tropical-gemm ÷ Viterbi", peer / viterbi, floor=1)
+    ours, blas = best_times(product(a * 1000, b * 1000, LOG), lambda: a @ b)
+    return Comparison("log, 512³, rows that span thousands of nats", ours, "torch's real product", blas)
+
+
+def against_tropical_gemm():
+    import tropical_gemm
+
+    a, b = torch.randn(512, 512), torch.randn(512, 512)
+    ours, theirs = best_times(product(a, b, VITERBI), lambda: tropical_gemm.maxplus_matmul(a.numpy(), b.numpy()))
+    return Comparison("Viterbi, 512³", ours, "tropical-gemm", theirs)
 
 
 def against_the_general_engine():
     a, b = torch.randn(512, 512, requires_grad=True), torch.randn(512, 512, requires_grad=True)
     equation, plain = general.compile_equation("ij,jk->ik"), (a.detach(), b.detach())
     theirs = {
-        "real, forward and backward": with_backward(
-            lambda: general.einsum(equation, a, b, block_size=general.AUTOMATIC_BLOCK_SIZE), a, b
-        ),
-        "log, forward and backward": with_backward(
-            lambda: general.log_einsum(equation, a, b, block_size=general.AUTOMATIC_BLOCK_SIZE), a, b
-        ),
-        "Viterbi, their argmax against our backward": lambda: general.log_viterbi_einsum_forward(equation, *plain),
+        "real": with_backward(lambda: general.einsum(equation, a, b, block_size=general.AUTOMATIC_BLOCK_SIZE), a, b),
+        "log": with_backward(lambda: general.log_einsum(equation, a, b, block_size=general.AUTOMATIC_BLOCK_SIZE), a, b),
+        "Viterbi": lambda: general.log_viterbi_einsum_forward(equation, *plain),
     }
-    ours = [with_backward(product(a, b, semiring), a, b) for semiring in (REAL, LOG, VITERBI)]
-    for (name, rival), run in zip(theirs.items(), ours, strict=True):
-        ratio = best_times(rival, least=2)[0] / best_times(run, seconds=0.5)[0]
-        yield Figure(f"torch-semiring-einsum ÷ ours, {name}", ratio, floor=50, aim=200)
+    for name, semiring in SEMIRINGS.items():
+        (our_time,) = best_times(with_backward(product(a, b, semiring), a, b), seconds=0.5)
+        (their_time,) = best_times(theirs[name], least=2)
+        yield Comparison(f"{name}, 512³, with gradients", our_time, "torch-semiring-einsum", their_time)
 
 
-def small():
+def small(calls=200):
     a, b = torch.randn(4, 4), torch.randn(4, 4)
 
     def repeated(einsum):
-        return lambda: [einsum("ij,jk->ik", a, b) for _ in range(200)]
+        return lambda: [einsum("ij,jk->ik", a, b) for _ in range(calls)]
 
     ours, theirs = best_times(repeated(pt.einsum), repeated(torch.einsum))
-    yield Figure("a cached 4×4 product ÷ torch.einsum", ours / theirs, "×", 3, 1.5, True)
+    return Comparison("real, 4³, planned before", ours / calls, "torch.einsum", theirs / calls)
 
 
 def sparse(size, per_row, columns):
@@ -88,21 +85,20 @@ def sparse(size, per_row, columns):
         for matrix in (coo.clone().requires_grad_(), coo.to_sparse_csr().requires_grad_())
     ]
     ours, *theirs = best_times(with_backward(lambda: pt.einsum("ij,jk->ik", x, dense).to_dense(), x, dense), *rivals)
-    name = f"sparse × dense, both passes ÷ torch.sparse, {size}², {per_row} a row, {columns} columns"
-    return Figure(name, ours / min(theirs), "×", 1.1, 0.5, True)
+    name = f"sparse {size:,}², {per_row} in a row, times {columns} columns, with gradients"
+    return Comparison(name, ours, "torch.sparse", min(theirs))
 
 
 def measure():
-    torch.manual_seed(0)
     warnings.filterwarnings("ignore", "Sparse")
-    torch.set_num_threads(2)
-    yield from against_blas(2)
-    torch.set_num_threads(1)
-    for group in against_blas(1), wide_and_tropical(), small():
-        yield from group
+    yield from against_blas("512³", 512, 512, 512)
+    yield from against_blas("300 × 700 × 450", 300, 700, 450)
+    yield from against_blas("8 of 256³", 256, 256, 256, batch=[8])
+    yield wide_range()
+    yield small()
     yield from (sparse(*shape) for shape in [(512, 5, 512), (4096, 16, 128), (4096, 16, 4)])
+    if installed("tropical-gemm"):
+        yield against_tropical_gemm()
     yield from against_the_general_engine()
-
-
-if __name__ == "__main__":
-    show(measure())
+    torch.set_num_threads(2)
+    yield from against_blas("512³, two threads", 512, 512, 512)

@@ -3,11 +3,12 @@
 import warnings
 
 import torch
-import torch_struct
-import torchcrf
-from timing import Figure, best_times, show
 
 import patterned as pt
+
+from .rows import Comparison
+from .setting import installed
+from .timing import best_times
 
 LOG, SAMPLES, BEST = pt.LogSemiring(), 20, 10
 CRF = """
@@ -53,22 +54,23 @@ def beside_torch_struct(name, ours, theirs, leaf, counted):
     }
     for query, pair in queries.items():
         our_time, their_time = best_times(*pair, least=2)
-        yield Figure(f"torch-struct ÷ ours, {name}, {query}", their_time / our_time, floor=1)
-
-
-class SentenceCFG(torch_struct.SentCFG):
-    def sample(self, shape):
-        """Its own method fails on a tuple of scores. These are its passes, each of which draws ten samples."""
-        struct = self._struct(torch_struct.MultiSampledSemiring)
-        return [struct.marginals(self.log_potentials) for _ in range(0, shape[0], 10)]
+        yield Comparison(f"{name}: {query}", our_time, "torch-struct", their_time)
 
 
 def pcfg(batch=4, length=20, phrases=10, words=20):
+    import torch_struct
+
+    class SentenceCFG(torch_struct.SentCFG):
+        def sample(self, shape):
+            """Its own method fails on a tuple of scores. These are its passes, each of which draws ten samples."""
+            struct = self._struct(torch_struct.MultiSampledSemiring)
+            return [struct.marginals(self.log_potentials) for _ in range(0, shape[0], 10)]
+
     symbols, module = phrases + words, pt.GrammarModule(PCFG, semiring=LOG)
     word, root = torch.randn(batch, length, words, requires_grad=True), torch.randn(phrases, requires_grad=True)
     rule = torch.randn(phrases, symbols, symbols, requires_grad=True)
     yield from beside_torch_struct(
-        f"PCFG {batch}×{length}×{symbols}",
+        f"a PCFG, {batch} × {length} words, {symbols} symbols",
         lambda: module.distribution(word=word, root=root, rule=rule),
         lambda: SentenceCFG((word, rule.expand(batch, -1, -1, -1), root.expand(batch, -1))),
         word,
@@ -77,17 +79,22 @@ def pcfg(batch=4, length=20, phrases=10, words=20):
 
 
 def eisner(batch=32, length=40):
+    import torch_struct
+
     arc, module = torch.randn(batch, length, length, requires_grad=True), pt.GrammarModule(EISNER, semiring=LOG)
 
     def theirs():
         """It takes the arcs from the root on the diagonal."""
         return torch_struct.DependencyCRF(arc[:, 1:, 1:].diagonal_scatter(arc[:, 0, 1:], 0, 1, 2), multiroot=True)
 
-    yield from beside_torch_struct(f"Eisner {batch}×{length}", lambda: module.distribution(arc=arc), theirs, arc, "arc")
+    name = f"Eisner's parser, {batch} × {length} words"
+    yield from beside_torch_struct(name, lambda: module.distribution(arc=arc), theirs, arc, "arc")
 
 
 @torch.no_grad()
 def crf(batch=32, length=60, tags=32):
+    import torchcrf
+
     peer, module = torchcrf.CRF(tags, batch_first=True), pt.GrammarModule(CRF, semiring=LOG)
     score, lengths = torch.randn(batch, length, tags), torch.randint(2 * length // 3, length + 1, (batch,))
     peer.end_transitions.zero_()
@@ -101,17 +108,13 @@ def crf(batch=32, length=60, tags=32):
 
     assert [row[row >= 0].tolist() for row in ours()] == theirs()
     our_time, their_time = best_times(ours, theirs)
-    yield Figure(f"pytorch-crf ÷ ours, CRF {batch}×{length}×{tags}, decoding", their_time / our_time, floor=1)
+    yield Comparison(f"a CRF, {batch} × {length} words, {tags} tags: decoding", our_time, "pytorch-crf", their_time)
 
 
 def measure():
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
     warnings.filterwarnings("ignore", module="torch_struct|torch.distributions")
-    yield from crf()
-    yield from eisner()
-    yield from pcfg()
-
-
-if __name__ == "__main__":
-    show(measure())
+    if installed("pytorch-crf"):
+        yield from crf()
+    if installed("torch-struct"):
+        yield from eisner()
+        yield from pcfg()

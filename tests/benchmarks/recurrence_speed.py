@@ -1,42 +1,41 @@
-"""Value and gradients of fourteen dynamic programs, against code written for each alone.
-
-That code is not ours, so it and the script that times it live outside the project:
-
-    python tests/benchmarks/recurrence_speed.py SCRIPT
-"""
+"""Value and gradients of fourteen dynamic programs, against code written for each alone."""
 
 import os
-import re
-import statistics
-import subprocess
-import sys
 import tempfile
-from collections import defaultdict
+from functools import partial
 
-from timing import Figure, show
+import numpy as np
 
-RUNS = 3
-LINE = re.compile(r"(\w+) +first +(\S+) s .* ratio +(\S+)")
+from .processes import in_new_process
+from .recurrences import PROGRAMS
+from .recurrences.program import assert_agree, by_rules
+from .rows import Comparison, Figure, duration, mean_speed
+from .timing import median_times, timed
 
-
-def measure(script):
-    firsts, ratios = defaultdict(list), defaultdict(list)
-    for _ in range(RUNS):
-        with tempfile.TemporaryDirectory() as empty:
-            environment = os.environ | {"PATTERNED_CACHE_DIR": empty}
-            printed = subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment).stdout
-        assert " 0 failed" in printed, printed
-        for name, first, ratio in LINE.findall(printed):
-            firsts[name].append(float(first))
-            ratios[name].append(float(ratio))
-    medians = {name: statistics.median(own) for name, own in ratios.items()}
-    yield Figure(
-        "ours ÷ written by hand, geometric mean", statistics.geometric_mean(medians.values()), "×", 1, 0.5, True
-    )
-    yield Figure("ours ÷ written by hand, worst", max(medians.values()), "×", 2.5, 1, True)
-    yield Figure("slowest first call, nothing cached", max(map(statistics.median, firsts.values())), "s", 10, 4, True)
-    yield from (Figure(name, ratio) for name, ratio in medians.items())
+WARM_UPS, BATCHES = 2, 15
 
 
-if __name__ == "__main__":
-    show(measure(sys.argv[1]))
+def race(number):
+    """The seconds of our first call, with nothing on disk to start from, and the comparison once both are warm."""
+    program, rng = PROGRAMS[number], np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["PATTERNED_CACHE_DIR"] = empty
+        reading, module = timed(program.module)
+        ours = partial(by_rules, module)
+        first, _ = timed(ours, **program.draw(rng))
+        for _ in range(WARM_UPS):
+            inputs = program.draw(rng)
+            assert_agree(ours(**inputs), program.by_hand(**inputs))
+        our_time, their_time = median_times([ours, program.by_hand], (program.draw(rng) for _ in range(BATCHES)))
+    return reading + first, Comparison(program.job, our_time, "written by hand", their_time)
+
+
+def measure():
+    first_calls, comparisons = {}, []
+    for number, program in enumerate(PROGRAMS):
+        first_calls[program.job], comparison = in_new_process(race, number)
+        comparisons.append(comparison)
+        yield comparison
+    yield from mean_speed("against code written by hand", comparisons)
+    slowest = max(first_calls, key=first_calls.get)
+    yield Figure(f"slowest first call, with nothing compiled ({slowest})", duration(first_calls[slowest]))

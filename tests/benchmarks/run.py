@@ -1,92 +1,97 @@
 """Measure the figures of docs/benchmarks.md again, and rewrite its tables and its plot.
 
-Run it on an idle machine. Sections that are not measured keep their figures.
+Run it on an idle Linux machine. Sections that are not measured keep their figures.
 """
 
 import argparse
 import importlib
-import json
-import math
-import multiprocessing
 import os
-import re
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import textwrap
+import traceback
 from pathlib import Path
 
-from timing import show
+# The peers read these when they are imported. `in_new_process` sets torch's own threads.
+os.environ.update(OPENBLAS_NUM_THREADS="1", RAYON_NUM_THREADS="1")
+sys.path[:1] = map(str, Path(__file__).resolve().parents[1:3])
 
-ROOT = Path(__file__).resolve().parent.parent.parent
-PAGE = ROOT / "docs" / "benchmarks.md"
-# Each section's module, and the outside data that it needs.
+from benchmarks import page, setting
+from benchmarks.processes import in_new_process
+from benchmarks.timing import timed
+
+#: Each section's module, and the options that its `measure` takes.
 SECTIONS = {
-    "recurrence_speed": ["checks/recurrences.py"],
+    "recurrence_speed": [],
+    "recurrence_packages": [],
     "recurrence_scaling": [],
-    "graphs": [],
-    "grammar_speed": ["checks/grammar_speed.py"],
-    "grammar_scaling": [],
-    "kernels": [],
     "training": [],
     "queries": [],
-    "inference": ["data/uai"],
+    "graphs": [],
+    "graph_scaling": [],
+    "grammar_speed": ["fggs", "grammars"],
+    "grammar_scaling": [],
+    "inference": ["uai"],
+    "kernels": [],
     "statistics_fit": [],
     "store_speed": [],
 }
 
 
-def run_section(name, arguments):
-    return show(importlib.import_module(name).measure(*arguments))
+def folder_with(pattern):
+    def folder(text):
+        if not any(Path(text).glob(pattern)):
+            raise argparse.ArgumentTypeError(f"{text} holds no {pattern}")
+        return Path(text).resolve()
+
+    return {"type": folder, "metavar": "FOLDER"}
 
 
-def table(figures):
-    def target(figure, value):
-        sign = "≤" if figure.lower_is_better else "≥"
-        return "" if value is None else f"{sign} {value:g}{'' if figure.meets(value) else ' (missed)'}"
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"some of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument("--fggs", **folder_with("fggs/__init__.py"), help="a checkout of diprism/fggs")
+    parser.add_argument("--grammars", **folder_with("*.json"), help="more grammars, such as PERPL's output")
+    parser.add_argument("--uai", **folder_with("*.uai"), help="UAI models, with any evidence in NAME.uai.evid")
+    parser.add_argument("--print-only", action="store_true", help="leave the page and the plot as they are")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.sections if name not in SECTIONS]:
+        parser.error(f"there is no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
+    return arguments
 
-    def measured(figure):
-        if math.isnan(figure.value):
-            return ""
-        return f"{json.loads(f'{figure.value:.3g}'):,g}{'' if figure.unit == '×' else ' '}{figure.unit}"
 
-    rows = [f"| {f.name} | {measured(f)} | {target(f, f.floor)} | {target(f, f.aim)} |\n" for f in figures]
-    return "| figure | measured | floor | aim |\n| --- | ---: | --- | --- |\n" + "".join(rows)
+def measure_section(name, options):
+    rows = []
+    for row in importlib.import_module(f"benchmarks.{name}").measure(*options):
+        print(row, flush=True)
+        rows.append(row)
+    return rows
 
 
-def plot(page):
-    """One bar for each comparison on the page that has a floor."""
-    import matplotlib
+def publish(name, rows):
+    page.write_block(name, page.tables(rows))
+    page.write_block("setting", textwrap.fill(setting.description(), 120, break_on_hyphens=False))
+    if setting.installed("matplotlib"):
+        from benchmarks import plot
 
-    matplotlib.use("Agg")
-    import matplotlib.pyplot as plt
-
-    rows = re.findall(r"^\| (.*÷.*) \| ([\d.,]+)× \| ([≤≥])", page, re.MULTILINE)[::-1]
-    speeds = [float(value.replace(",", "")) ** (1 if sign == "≥" else -1) for _, value, sign in rows]
-    figure, axes = plt.subplots(figsize=(10, 0.25 * len(rows) + 1), layout="constrained")
-    colours = ["#2a6f97" if speed >= 1 else "#c97b2a" for speed in speeds]
-    axes.barh([name for name, _, _ in rows], [speed - 1 for speed in speeds], left=1, color=colours)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlabel="our speed ÷ the other's (left of 1, the other is faster)", ymargin=0.01)
-    axes.tick_params(labelsize=8)
-    figure.savefig(PAGE.with_suffix(".png"), dpi=90)
+        plot.draw(page.speeds(page.PAGE.read_text("utf-8")), page.PAGE.with_suffix(".png"))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"some of {', '.join(SECTIONS)}; by default all")
-    parser.add_argument("--data", type=Path, help="the folder of outside data, for the sections that need it")
-    arguments = parser.parse_args()
-    sys.path.insert(0, str(ROOT))
-    os.environ.update(PYTHONPATH=str(ROOT), RAYON_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    arguments, failed = parse_arguments(), []
     for name in arguments.sections or SECTIONS:
-        if SECTIONS[name] and arguments.data is None:
-            print(f"{name} is skipped, since it needs --data")
+        options = [getattr(arguments, option) for option in SECTIONS[name]]
+        try:
+            # A process each, so that one section's threads and caches do not reach the next.
+            seconds, rows = timed(in_new_process, measure_section, name, options)
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
             continue
-        # A process each, so that one section's threads and caches do not reach the next.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            figures = pool.submit(run_section, name, [arguments.data / path for path in SECTIONS[name]]).result()
-        before, marker, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
-        PAGE.write_text(before + marker + table(figures) + re.sub(r"\A(\|.*\n)*", "", rest))
-    plot(PAGE.read_text())
+        print(f"{name} took {seconds:.0f} s\n", flush=True)
+        if rows and not arguments.print_only:
+            publish(name, rows)
+    if failed:
+        sys.exit(f"These sections failed, and keep their old figures: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -1,31 +1,25 @@
 """The reduced-statistics fit against a streaming QR in NumPy and against ASE's reader, and its peak memory."""
 
 import json
-import subprocess
-import sys
 import tempfile
 import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
-from timing import Figure, best_times, show
 
 from patterned import IndexAxis, PatternedTensor, PhysicalAxis
 from patterned.stats import ReduStatAccumulator, ReduStatScanner
 from patterned.stats.elements import SYMBOLS
 
+from .processes import in_new_process, peak_bytes
+from .rows import Comparison, Figure, factor, memory
+from .setting import installed
+from .timing import best_times
+
 FRAMES, ELEMENTS_EACH, BATCH = 1_000_000, 4, 2**16
 XYZ_FRAMES, LMDB_FRAMES = 20_000, 40_000
 NTYPES = len(SYMBOLS)
-
-# The high-water mark of the process itself: getrusage would start from its parent's.
-PEAK_MEMORY = """
-import sys
-from patterned.stats import ReduStatScanner
-ReduStatScanner(sys.argv[1], "energy").solve()
-print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
-"""
 
 
 def random_frames(frames, most_atoms):
@@ -71,11 +65,11 @@ def against_qr():
     step = steps[np.argmin(best_times(*trials))]
     np.testing.assert_allclose(fit(listed), streaming_qr(types, counts, energies, step), rtol=1e-9)
     ours, theirs = best_times(lambda: fit(listed), lambda: streaming_qr(types, counts, energies, step))
-    yield Figure("fit of 1,000,000 frames, 4 of 118 elements each", ours, "s")
-    yield Figure("a streaming QR in NumPy, at its best block size ÷ our fit", theirs / ours, floor=10, aim=40)
+    return Comparison(f"{FRAMES:,} frames in memory, 4 of 118 elements each", ours, "a streaming QR in NumPy", theirs)
 
 
-def write_xyz(path, most_atoms, copies=1):
+def write_xyz(path, frames, most_atoms=8):
+    """The same `XYZ_FRAMES` frames, again and again."""
     random = np.random.default_rng(1)
     columns = [" ".join(f"{x:16.8f}" for x in row) for row in random.normal(size=(64, 6))]
     lines = []
@@ -89,7 +83,7 @@ def write_xyz(path, most_atoms, copies=1):
         lines += [f"{name:<2} {row}" for name, row in zip(atoms, columns, strict=False)]
     text = "\n".join(lines) + "\n"
     with path.open("w") as file:
-        for _ in range(copies):
+        for _ in range(frames // XYZ_FRAMES):
             file.write(text)
 
 
@@ -117,36 +111,30 @@ def against_ase(path):
         lambda: [(atoms.numbers, atoms.calc.results["energy"]) for atoms in ase.io.iread(path)],
         least=2,
     )
-    yield Figure("fit from an XYZ file, 18 atoms with forces to a frame", XYZ_FRAMES / ours / 1000, "k/s")
-    yield Figure("only reading that file with ASE ÷ our fit", theirs / ours, floor=10)
+    return Comparison(f"{XYZ_FRAMES:,} XYZ frames, 18 atoms with forces each", ours, "ASE, only reading", theirs)
 
 
-def peak_memory(path):
-    root = Path(__file__).resolve().parents[2]
-    return int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, path], cwd=root)) / 1024
+def peak_of_fit(path):
+    ReduStatScanner(path, "energy").solve()
+    return peak_bytes()
+
+
+def memory_growth(path, frames, write):
+    peaks = []
+    for count in frames, 10 * frames:
+        write(path, count)
+        peaks.append(in_new_process(peak_of_fit, path))
+    yield Figure(f"peak memory of the fit from {frames:,} frames in `{path.suffix}`", memory(peaks[0]))
+    yield Figure("… at ten times the frames", factor(peaks[1] / peaks[0]))
 
 
 def measure():
-    torch.set_num_threads(1)
-    yield from against_qr()
+    yield against_qr()
     with tempfile.TemporaryDirectory() as directory:
-        path = Path(directory, "frames.xyz")
-        write_xyz(path, most_atoms=8)
-        yield from against_ase(path)
-        if sys.platform == "linux":
-            peaks = []
-            for copies in 3, 30:
-                write_xyz(path, most_atoms=2, copies=copies)
-                peaks.append(peak_memory(path))
-            yield Figure(f"peak memory of the fit from {3 * XYZ_FRAMES:,} XYZ frames", peaks[0], "MiB")
-            yield Figure("… at ten times the frames", peaks[1] / peaks[0], floor=1.05, lower_is_better=True)
-            path, peaks = Path(directory, "frames.aselmdb"), []
-            for frames in LMDB_FRAMES, 10 * LMDB_FRAMES:
-                write_aselmdb(path, frames)
-                peaks.append(peak_memory(path))
-            yield Figure(f"peak memory of the fit from {LMDB_FRAMES:,} .aselmdb frames", peaks[0], "MiB")
-            yield Figure("… at ten times those frames", peaks[1] / peaks[0], floor=1.05, lower_is_better=True)
-
-
-if __name__ == "__main__":
-    show(measure())
+        xyz = Path(directory, "frames.xyz")
+        if installed("ase"):
+            write_xyz(xyz, XYZ_FRAMES)
+            yield against_ase(xyz)
+        yield from memory_growth(xyz, 3 * XYZ_FRAMES, partial(write_xyz, most_atoms=2))
+        if installed("lmdb"):
+            yield from memory_growth(Path(directory, "frames.aselmdb"), LMDB_FRAMES, write_aselmdb)

@@ -7,15 +7,17 @@ import time
 from pathlib import Path
 
 import numpy as np
-import torch
-from timing import Figure, best_times, show
 
 from patterned.stats import ReduStatScanner
 from patterned.stats.elements import SYMBOLS
 from patterned.store import Store, fit_sources
 
+from .rows import Figure, duration, factor
+from .setting import ROOT, installed
+from .timing import best_times
+
 FRAMES = 1_000_000
-SCRIPT = Path(__file__).resolve().parents[2] / "bin" / "store.py"
+SCRIPT = ROOT / "bin" / "store.py"
 
 _BATCH = 10_000
 # A child's peak memory starts at its parent's, so a small process stands between this one and the command.
@@ -52,7 +54,8 @@ def run_store(*arguments):
 
 
 def measure():
-    torch.set_num_threads(1)
+    if not installed("zarr"):
+        return
     with tempfile.TemporaryDirectory() as directory:
         runs = []
         for frames in FRAMES // 10, FRAMES:
@@ -61,9 +64,8 @@ def measure():
             runs.append({"pack": run_store("pack", xyz, "--out", path), "verify": run_store("verify", path)})
         few, many = runs
         for name, (memory, seconds) in many.items():
-            growth = memory / few[name][0]
-            yield Figure(f"{name}: peak memory at ten times the frames", growth, floor=1.1, lower_is_better=True)
-            yield Figure(f"{name}: {FRAMES:,} frames, CPU time", seconds, "s")
+            yield Figure(f"`{name}`, CPU time", duration(seconds))
+            yield Figure("… peak memory, over that for a tenth of the frames", factor(memory / few[name][0]))
 
         fits = {}
         from_xyz, from_store = best_times(
@@ -73,15 +75,11 @@ def measure():
         )
         if len({(fit.frames, fit.bias.tobytes(), fit.std.tobytes()) for fit in fits.values()}) != 1:
             raise RuntimeError("the fit from the store differs from the fit from XYZ")
-        yield Figure(f"fit of {FRAMES:,} frames from a store", from_store, "s")
-        yield Figure("our fit from XYZ ÷ our fit from a store", from_xyz / from_store, floor=10)
+        yield Figure("the fit from the store", duration(from_store))
+        yield Figure("the fit from the XYZ file", duration(from_xyz))
 
         store, indices = Store(path), np.random.default_rng(1).integers(FRAMES, size=2000).tolist()
         start = time.perf_counter()
         for index in indices:
             store[index]
-        yield Figure("reading a frame at random", (time.perf_counter() - start) / len(indices) * 1e3, "ms")
-
-
-if __name__ == "__main__":
-    show(measure())
+        yield Figure("reading a frame at random", duration((time.perf_counter() - start) / len(indices)))

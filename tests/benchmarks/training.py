@@ -1,11 +1,14 @@
-"""A training step (log-likelihood and backward pass) in the short notation, against loops written by hand."""
+"""A training step (log-likelihood and backward pass) in the short notation, against torch's autograd."""
 
 import warnings
 
 import torch
-from timing import Figure, best_times, show
 
 import patterned as pt
+
+from .rows import Comparison
+from .setting import installed
+from .timing import best_times
 
 WORDS = 1000
 LOG = pt.LogSemiring()
@@ -87,26 +90,18 @@ def compare(name, text, weights, shape, by_hand, peer):
     torch.testing.assert_close(ours(), theirs())
     torch.testing.assert_close(step(ours)(), step(theirs)(), rtol=1e-3, atol=1e-4)
     our_time, hand_time = best_times(step(ours), step(theirs), seconds=2)
-    yield Figure(f"{name} ÷ a loop written by hand", our_time / hand_time, "×", 3, 1.5, True)
-    yield Figure(f"{name}, one step", 1000 * our_time, "ms")
-    torch.testing.assert_close(peer(words[:1], **weights), ours()[:1])
-    (peer_time,) = best_times(step(lambda: peer(words[:1], **weights)), least=2)
-    yield Figure(
-        f"torch-struct (a batch of 1) ÷ ours, per sentence, {name}", peer_time * len(words) / our_time, floor=1
-    )
+    yield Comparison(name, our_time, "a loop in torch", hand_time)
+    if installed("torch-struct"):
+        torch.testing.assert_close(peer(words[:1], **weights), ours()[:1])
+        (peer_time,) = best_times(step(lambda: peer(words[:1], **weights)), least=2)
+        yield Comparison("… for each sentence", our_time / len(words), "torch-struct", peer_time)
 
 
 def measure():
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
     warnings.filterwarnings("ignore", module="torch_struct")
     weights = {"start": torch.randn(128).log_softmax(0).requires_grad_(), "move": log_probabilities(128, 128)}
     weights["emit"] = log_probabilities(128, WORDS)
-    yield from compare("HMM 32×50×128", HMM, weights, (32, 50), hmm_by_hand, hmm_by_torch_struct)
+    yield from compare("an HMM, 32 × 50 words, 128 states", HMM, weights, (32, 50), hmm_by_hand, hmm_by_torch_struct)
     weights = {"root": torch.randn(30).log_softmax(0).requires_grad_(), "rule": log_probabilities(30, 30, 30)}
     weights["emit"] = log_probabilities(30, WORDS)
-    yield from compare("PCFG 8×25×30", PCFG, weights, (8, 25), pcfg_by_hand, pcfg_by_torch_struct)
-
-
-if __name__ == "__main__":
-    show(measure())
+    yield from compare("a PCFG, 8 × 25 words, 30 symbols", PCFG, weights, (8, 25), pcfg_by_hand, pcfg_by_torch_struct)

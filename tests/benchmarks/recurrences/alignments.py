@@ -165,7 +165,7 @@ def align(x, y, match, indel):
 
 ALIGN = Program(
     name="align",
-    job="all alignments of 1,000 × 1,000 letters",
+    job="alignment, 1,000 × 1,000 letters",
     rules="""
     shape x[n], y[m], A[n+1,m+1]
     Z += A[-1,-1]

@@ -79,7 +79,6 @@ CRF = Program(
     draw=draw_crf,
     tiny={"batch": 3, "steps": 6, "tags": 3},
     by_hand=crf,
-    written_in="Numba, BLAS",
 )
 
 
@@ -122,7 +121,6 @@ HMM = Program(
     draw=draw_hmm,
     tiny={"batch": 3, "steps": 6, "states": 3, "vocabulary": 5},
     by_hand=hmm,
-    written_in="Numba, BLAS",
 )
 
 

@@ -89,7 +89,6 @@ PCFG = Program(
     draw=draw_pcfg,
     tiny={"batch": 2, "length": 5, "symbols": 3, "vocabulary": 4},
     by_hand=pcfg,
-    written_in="NumPy",
 )
 
 
@@ -169,5 +168,4 @@ TREEBANK = Program(
     draw=draw_treebank,
     tiny={"length": 5, "symbols": 3, "rules": 20, "vocabulary": 4},
     by_hand=treebank,
-    written_in="Numba, BLAS",
 )

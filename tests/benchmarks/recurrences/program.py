@@ -25,7 +25,6 @@ class Program:
     draw: Callable
     tiny: dict
     by_hand: Callable
-    written_in: str = "Numba"
     sizes: dict = field(default_factory=dict)
 
     def module(self, **options):
@@ -53,8 +52,14 @@ def assert_agree(ours, theirs):
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * abs(expected).max(), equal_nan=False)
 
 
+class SteadyGenerator(np.random.Generator):
+    """Draws inputs of exactly the sizes that are asked for."""
+
+
 def vary(rng, *sizes):
     """Each size, changed by up to a fifth."""
+    if isinstance(rng, SteadyGenerator):
+        return sizes
     return [int(rng.integers(size - size // 5, size + size // 5, endpoint=True)) for size in sizes]
 
 

@@ -56,7 +56,7 @@ def fold(rna, bond):
 
 FOLD = Program(
     name="fold",
-    job="all foldings of 300 RNA bases",
+    job="RNA folding, 300 bases",
     rules=f"""
     shape rna[n], Fold[n+1,n+1]
     Z += Fold[0,-1]
