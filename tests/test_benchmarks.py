@@ -1,9 +1,12 @@
-"""The benchmarks' rivals compute what the rules do. Nothing is timed."""
+"""The benchmarks' rivals compute what the rules do, and their page reads back. Nothing is timed."""
 
 import numpy as np
 import pytest
+from benchmarks import graphs, page
+from benchmarks.graph_jobs import grid_walk, random_chain, roads
 from benchmarks.recurrences import PROGRAMS
 from benchmarks.recurrences.program import assert_agree, by_rules
+from benchmarks.rows import Comparison, Figure, verdict
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.name)
@@ -12,3 +15,21 @@ def test_code_written_by_hand_agrees_with_the_rules(program):
     for _ in range(3):
         inputs = program.draw(rng, **program.tiny)
         assert_agree(by_rules(module, **inputs), program.by_hand(**inputs))
+
+
+@pytest.mark.parametrize(
+    "job, solve",
+    [(roads, graphs.by_dijkstra), (grid_walk, graphs.by_sparse_lu), (random_chain, graphs.by_bicgstab)],
+    ids=lambda function: function.__name__,
+)
+def test_scipy_agrees_on_graphs(job, solve):
+    system = job(36, np.random.default_rng(0))
+    found, expected = system.solve(), solve(system)
+    assert_agree(found[: len(expected)], expected)
+
+
+def test_the_plot_reads_what_the_tables_say():
+    rows = [Comparison("job", 2.0, "peer", theirs) for theirs in (2400.0, 2.02, 0.5, "over 10 s")]
+    blank = "# Title\n\n## Part\n\n<!-- part -->\nold\n<!-- end -->\n"
+    written = page.with_block(blank, "part", page.tables([*rows, Figure("mean", verdict(3))]))
+    assert "old" not in written and page.speeds(written) == {"Part": {"peer": [1200, 1, 0.25]}}

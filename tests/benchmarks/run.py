@@ -13,7 +13,8 @@ from pathlib import Path
 
 # The peers read these when they are imported. `in_new_process` sets torch's own threads.
 os.environ.update(OPENBLAS_NUM_THREADS="1", RAYON_NUM_THREADS="1")
-sys.path[:1] = map(str, Path(__file__).resolve().parents[1:3])
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # this package, and the tests' graphs
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))  # the checkout's library, not an installed one
 
 from benchmarks import page, setting
 from benchmarks.processes import in_new_process
