@@ -1,20 +1,33 @@
 """The benchmarks' rivals compute what the rules do, and their page reads back. Nothing is timed."""
 
+import sys
+
 import numpy as np
 import pytest
 from benchmarks import graphs, page
 from benchmarks.graph_jobs import grid_walk, random_chain, roads
-from benchmarks.recurrences import PROGRAMS
+from benchmarks.recurrences import PROGRAMS, log_sums
 from benchmarks.recurrences.program import assert_agree, by_rules
 from benchmarks.rows import Comparison, Figure, verdict
+from numba.extending import is_jitted
+
+
+def interpreted(function, monkeypatch):
+    """A rival without Numba, which would take most of a minute to compile them all, and would not check indices."""
+    for module in sys.modules[function.__module__], log_sums:
+        for name, member in vars(module).items():
+            if is_jitted(member):
+                monkeypatch.setattr(module, name, member.py_func)
+    return getattr(sys.modules[function.__module__], function.__name__)
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.name)
-def test_code_written_by_hand_agrees_with_the_rules(program):
+def test_code_written_by_hand_agrees_with_the_rules(program, monkeypatch):
     rng, module = np.random.default_rng(0), program.module()
+    by_hand = interpreted(program.by_hand, monkeypatch)
     for _ in range(3):
         inputs = program.draw(rng, **program.tiny)
-        assert_agree(by_rules(module, **inputs), program.by_hand(**inputs))
+        assert_agree(by_rules(module, **inputs), by_hand(**inputs))
 
 
 @pytest.mark.parametrize(
