@@ -12,19 +12,19 @@ import torch
 import patterned as pt
 
 from . import made_grammars
-from .processes import NoAnswer, within_limits
-from .rows import Comparison, mean_speed
+from .processes import NoAnswer, restart_clock, within_limits
+from .rows import Comparison, Figure, mean_speed
 from .timing import timed
 
 MADE = {
-    "an HMM, 512 states": partial(made_grammars.hmm, 512),
+    "an HMM, 256 states": partial(made_grammars.hmm, 256),
     "a dense PCFG, 96 symbols": partial(made_grammars.dense_pcfg, 96),
-    "a PCFG of 600 separate rules": partial(made_grammars.listed_pcfg, 30),
+    "a PCFG of 400 separate rules": partial(made_grammars.listed_pcfg, 20),
 }
 #: The tolerances of fggs are absolute, so with its default a small sum would have no correct digit.
 FGGS_METHODS = [{"method": "newton", "tol": 1e-13}, {"method": "fixed-point", "tol": 0}]
-LIMIT_SECONDS, REPEAT_SECONDS, LARGEST_SHOWN = 40, 0.5, 6
-PHASES = {"first": "from JSON", "again": "with new weights"}
+LIMIT_SECONDS, REPEAT_SECONDS, LARGEST_SHOWN = 30, 0.3, 6
+PHASES = "from JSON", "with new weights"
 
 
 class Solved(NamedTuple):
@@ -57,10 +57,12 @@ def solve(library, document, options):
     firsts, agains, end = [], [], time.perf_counter() + REPEAT_SECONDS
     while time.perf_counter() < end:
         pt.clear_caches()
+        restart_clock()
         reading, fgg = timed(library.json_to_fgg, document)
         solving, value = timed(differentiate, library, fgg, options)
         firsts.append(reading + solving)
         change_weights(fgg)
+        restart_clock()
         agains.append(timed(differentiate, library, fgg, options)[0])
     return Solved(min(firsts), min(agains), value)
 
@@ -76,47 +78,49 @@ def by_better_method(fggs, document, expected):
     answers, reasons, limit = [], [], LIMIT_SECONDS
     for options in FGGS_METHODS:
         try:
-            seconds, solved = timed(within_limits, partial(solve, fggs, document, options), limit)
+            solved = within_limits(partial(solve, fggs, document, options), limit)
         except NoAnswer as reason:
             reasons.append(str(reason))
             continue
         if torch.allclose(torch.tensor(solved.value), torch.tensor(expected), rtol=1e-6, atol=0):
             answers.append(solved)
-            limit = seconds + REPEAT_SECONDS  # a method that takes longer has lost
+            limit = max(solved.first, solved.again) + REPEAT_SECONDS  # a method that takes longer has lost
         else:
             reasons.append("another value")
-    return min(answers, default=", ".join(dict.fromkeys(reasons)))
+    return min(answers, default=" or ".join(dict.fromkeys(reasons)))
 
 
 def race(name, document, fggs):
-    """A comparison for each phase."""
+    """A comparison for each of `PHASES`."""
     ours = within_limits(partial(solve_warm, document), LIMIT_SECONDS)
     theirs = by_better_method(fggs, document, ours.value) if fggs else "not run"
-    return {
-        phase: Comparison(
-            name, getattr(ours, phase), f"fggs, {words}", theirs if isinstance(theirs, str) else getattr(theirs, phase)
-        )
-        for phase, words in PHASES.items()
-    }
+    their_times = (theirs, theirs) if isinstance(theirs, str) else (theirs.first, theirs.again)
+    return [
+        Comparison(f"{name}, {phase}", our_time, "fggs", their_time)
+        for phase, our_time, their_time in zip(PHASES, (ours.first, ours.again), their_times, strict=True)
+    ]
 
 
-def race_folder(folder, fggs):
-    """Rows for the largest files and for our worst showing in each phase, and means over all the files."""
-    races = []
-    for path in sorted(folder.glob("*.json"), key=lambda path: -path.stat().st_size):
+def races(folder, fggs):
+    """The grammars that are made here, and then the folder's from the largest down."""
+    for name, make in MADE.items():
+        yield race(name, make(), fggs)
+    for path in sorted(folder.glob("*.json") if folder else [], key=lambda path: -path.stat().st_size):
         try:
-            races.append(race(f"`{path.stem}`", json.loads(path.read_bytes()), fggs))
+            yield race(f"`{path.stem}`", json.loads(path.read_bytes()), fggs)
         except (NoAnswer, ValueError) as reason:
             print(f"{path.name} is skipped, since we have no answer for it: {reason}", flush=True)
-            continue
-        if len(races) <= LARGEST_SHOWN:
-            yield from races[-1].values()
-    for phase, words in PHASES.items():
-        rows = [phases[phase] for phases in races]
-        worst = min((row for row in rows if row.speed), key=lambda row: row.speed, default=None)
-        if worst in rows[LARGEST_SHOWN:]:
-            yield worst._replace(job=f"{worst.job}, our worst in the folder")
-        yield from mean_speed(f"the folder's {len(rows)} grammars, {words}", rows)
+
+
+def summary(phase, rows, shown):
+    """Our worst showing, unless it is among the first rows, which are shown already, and the mean."""
+    answered = [row for row in rows if row.speed]
+    worst = min(answered, key=lambda row: row.speed, default=None)
+    if worst in rows[shown:]:
+        yield worst._replace(job=f"{worst.job} (our worst)")
+    yield from mean_speed(phase, rows)
+    if answered:
+        yield Figure("… grammars on which fggs is faster", str(sum(row.speed < 1 for row in answered)))
 
 
 def import_fggs(checkout):
@@ -134,7 +138,10 @@ def measure(checkout, folder):
     for library in filter(None, [pt, fggs]):
         for make in MADE.values():
             differentiate(library, library.json_to_fgg(make.func(4)), {})
-    for name, make in MADE.items():
-        yield from race(name, make(), fggs).values()
-    if folder:
-        yield from race_folder(folder, fggs)
+    finished, shown = [], len(MADE) + LARGEST_SHOWN
+    for comparisons in races(folder, fggs):
+        finished.append(comparisons)
+        if len(finished) <= shown:
+            yield from comparisons
+    for phase, rows in zip(PHASES, zip(*finished, strict=True), strict=True):
+        yield from summary(phase, rows, shown)

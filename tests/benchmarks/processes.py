@@ -2,6 +2,7 @@
 
 import multiprocessing
 import resource
+import signal
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -31,7 +32,14 @@ def peak_bytes():
     return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
-def _answer(function, pipe):
+def restart_clock():
+    """Within `within_limits`, allow the whole time again from now on."""
+    _, seconds = signal.getitimer(signal.ITIMER_REAL)
+    signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
+
+
+def _answer(function, seconds, pipe):
+    signal.setitimer(signal.ITIMER_REAL, seconds, seconds)  # its signal ends the process, even in compiled code
     resource.setrlimit(resource.RLIMIT_DATA, (LIMIT_GIB * 2**30,) * 2)
     warnings.simplefilter("ignore")
     try:
@@ -45,13 +53,14 @@ def _answer(function, pipe):
 def within_limits(function, seconds):
     """The result of a call in a copy of this process. Raises NoAnswer if it fails, or takes too much time or memory."""
     receive, send = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=_answer, args=(function, send))
+    child = multiprocessing.get_context("fork").Process(target=_answer, args=(function, seconds, send))
     child.start()
     send.close()
     try:
-        answer = receive.recv() if receive.poll(seconds) else NoAnswer(f"over {seconds:.0f} s")
+        answer = receive.recv()
     except EOFError:
-        answer = NoAnswer("crashes")
+        child.join()
+        answer = NoAnswer(f"over {seconds:.0f} s" if child.exitcode == -signal.SIGALRM else "crashes")
     finally:
         child.kill()
         child.join()

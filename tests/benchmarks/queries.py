@@ -52,8 +52,9 @@ def beside_torch_struct(name, ours, theirs, leaf, counted):
             lambda: torch.autograd.grad(theirs().entropy.sum(), leaf),
         ),
     }
-    for query, pair in queries.items():
-        our_time, their_time = best_times(*pair, least=2)
+    for query, (our_query, their_query) in queries.items():
+        (our_time,) = best_times(our_query, seconds=0.5)
+        (their_time,) = best_times(their_query, least=1)  # its k best take many seconds
         yield Comparison(f"{name}: {query}", our_time, "torch-struct", their_time)
 
 

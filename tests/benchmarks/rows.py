@@ -49,7 +49,7 @@ def rounded(number, digits=3):
 
 
 def factor(ratio):
-    return f"{rounded(ratio, 3 if 10 <= ratio < 20 else 2)}×"
+    return f"{rounded(ratio, 2)}×"
 
 
 def verdict(speed):
