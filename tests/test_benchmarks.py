@@ -27,7 +27,7 @@ def test_code_written_by_hand_agrees_with_the_rules(program, monkeypatch):
     by_hand = interpreted(program.by_hand, monkeypatch)
     for _ in range(3):
         inputs = program.draw(rng, **program.tiny)
-        assert_agree(by_rules(module, **inputs), by_hand(**inputs))
+        assert_agree(by_rules(module, **inputs), by_hand(**inputs), float32_tolerance=1e-5)
 
 
 @pytest.mark.parametrize(

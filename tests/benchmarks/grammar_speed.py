@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import subprocess
 import sys
 import time
 from functools import partial
@@ -131,6 +132,14 @@ def import_fggs(checkout):
     return importlib.import_module("fggs")
 
 
+def commit_of(checkout):
+    command = ["git", "--git-dir", checkout / ".git", "rev-parse", "--short", "HEAD"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+
+
 def measure(checkout, folder):
     torch.set_default_dtype(torch.float64)
     fggs = import_fggs(checkout)
@@ -145,3 +154,5 @@ def measure(checkout, folder):
             yield from comparisons
     for phase, rows in zip(PHASES, zip(*finished, strict=True), strict=True):
         yield from summary(phase, rows, shown)
+    if fggs:
+        yield Figure("the commit of fggs", commit_of(checkout))

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -113,6 +114,7 @@ def measure(folder):
         return
     peers, rows = {peer: details for peer, details in PEERS.items() if installed(peer.__name__)}, []
     if pgmpy in peers:
+        warnings.filterwarnings("ignore", category=FutureWarning, module="pgmpy")
         importlib.import_module("pgmpy.inference")  # takes seconds, which should not count against its limit
     models = {path: read_uai(str(path)) for path in sorted(folder.glob("*.uai"))}
     for path in sorted(models, key=lambda path: width(models[path]))[-WIDEST:]:

@@ -44,11 +44,11 @@ def by_rules(module, **inputs):
     return value.detach(), *gradients
 
 
-def assert_agree(ours, theirs):
+def assert_agree(ours, theirs, float32_tolerance=1e-3):
     """Compare tensors with arrays in turn, each relative to its largest entry."""
     for found, expected in zip(ours, theirs, strict=True):
         expected = np.asarray(expected)
-        tolerance = 1e-3 if found.dtype == torch.float32 else 1e-9
+        tolerance = float32_tolerance if found.dtype == torch.float32 else 1e-9
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * abs(expected).max(), equal_nan=False)
 
 
