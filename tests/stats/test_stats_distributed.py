@@ -91,7 +91,8 @@ def test_the_command_joins_the_ranks_that_a_launcher_started(directory, command)
     # Like torchrun, host the place where the ranks meet; but on loopback only.
     server = socket.create_server(("127.0.0.1", 0))
     port = server.getsockname()[1]
-    meeting = TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=server.detach())
+    listening = {"master_listen_fd": server.detach(), "use_libuv": False}  # in torch 2.6, libuv takes no socket
+    meeting = TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, **listening)
     address = {"MASTER_ADDR": meeting.host, "MASTER_PORT": str(port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
     arguments = directory / "a.xyz", directory / "b.xyz", "--label", "energy", "--format", "json"
     arguments += "--outliers", "2"
