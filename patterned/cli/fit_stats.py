@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import time
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -29,6 +30,7 @@ from ..stats.elements import is_number
 from ..stats.options import Options, read_type_map
 from .progress import progress
 
+_SETTLING_SECONDS = 0.1
 FORMATS = {"table": report.as_table, "json": report.as_json, "deepmd": handover.as_deepmd, "mace": handover.as_mace}
 
 
@@ -137,6 +139,8 @@ def _process_group() -> Iterator[int]:
     try:
         yield dist.get_rank()
     finally:
+        # Torch 2.6 deadlocks unless gloo's thread gets the GIL first. A barrier would not do, since a rank may fail.
+        time.sleep(_SETTLING_SECONDS)
         dist.destroy_process_group()
 
 

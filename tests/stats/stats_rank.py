@@ -49,6 +49,7 @@ def main(directory, rank):
         except PatternedError as error:
             found[name] = str(error)
     (directory / f"{rank}.pickle").write_bytes(pickle.dumps(found))
+    dist.barrier()  # torch 2.6 can deadlock if a group ends just after a collective on tensors
     dist.destroy_process_group()
 
 
