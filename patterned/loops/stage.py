@@ -16,7 +16,7 @@ from ..engine import Cost, Duals, Run, Tensors, TensorStage, refuse_bad_weights
 from ..limits import check_memory
 from ..pattern import Indices, Pattern
 from ..rules import Tables, count_terms, terms_formula
-from ..semiring import BuiltinSemiring
+from ..semiring import BuiltinSemiring, room_for
 from .code import tangent_key
 from .compiled import Arguments, Compiled
 from .convert import (
@@ -194,7 +194,7 @@ class Loops(TensorStage):
         arrays, sizes = self.compiled.nest.arrays, {name: layout.size for name, layout in self._layouts.items()}
         # A gradient that the caller may get as it is must have memory of its own.
         given_out = [name for name in self._inputs if values[name].dtype == torch.float64]
-        gradients = {name: torch.zeros(sizes[name], dtype=torch.float64, device="cpu") for name in given_out}
+        gradients = {name: _own_zeros(sizes[name]) for name in given_out}
         for names, zeroed in (marked, False), ([x for x in arrays if x not in given_out + marked], True):
             gradients |= zip(names, borrow([sizes[name] for name in names], zeroed), strict=True)
         for name in self.patterns:
@@ -256,6 +256,11 @@ class Loops(TensorStage):
         for number, rows in enumerate(self.tasks):
             arguments |= {("tasks", number): _address(rows), ("task count", number): len(rows)}
         return arguments
+
+
+def _own_zeros(count: int) -> Tensor:
+    like = torch.empty(0, dtype=torch.float64, device="cpu")
+    return like.new_zeros(count) if (room := room_for([count], like)) is None else room.zero_()
 
 
 def _address(array: Indices) -> int:

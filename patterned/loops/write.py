@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..rules import Affine, Lookup, coefficient
+from ..rules import Affine, Condition, Lookup, coefficient
 from .blocks import BlockCode
 from .code import FLOAT, INT, LANES, Function, Module, Value, Variable
 from .lanes import Scope
@@ -82,17 +82,22 @@ class _Writer:
     def _loop(self, loop: Loop, scope: Scope, context: list[Affine]) -> None:
         code, variable = self._code, loop.variable
         if variable == EXAMPLE:
-            choices = [[Affine(0, ((variable, 1), (FIRST, -1))), Affine(-1, ((STOP, 1), (variable, -1)))]]
+            shadows = [[Affine(0, ((variable, 1), (FIRST, -1))), Affine(-1, ((STOP, 1), (variable, -1)))]]
         else:
-            choices = [_limits_in(statement, variable, context) for statement in statements_in(loop.body)]
-        (first, last), *others = (scope.limits(variable, bounds) for bounds in choices if bounds)
+            shadows = [own for x in statements_in(loop.body) if (own := _shadow_of(x, variable)) is not None]
+        choices = [pruned([bound for bound in own if coefficient(bound, variable)], context) for own in shadows]
+        (first, last), *others = (scope.limits(variable, bounds) for bounds in choices)
         for low, high in others:
             first, last = first.at_most(low), last.at_least(high)
-        everywhere = [x for x in choices[0] if all(Polyhedron.of(own).minimum(x) >= 0 for own in choices[1:] if own)]
-        with code.count(*((last, first, -1) if self._backward else (first, last, 1))) as value:
+        # What every statement needs is tested once, outside. A value can then pass from turn to turn in a register.
+        fixed = _common([[bound for bound in own if not coefficient(bound, variable)] for own in shadows])
+        guards = [Condition(bound, ">=") for bound in pruned(fixed, context)]
+        known = [*context, *fixed, *_common(choices)]
+        turns = (last, first, -1) if self._backward else (first, last, 1)
+        with code.when(scope.holds(guards)), code.count(*turns) as value:
             if any(not isinstance(node, Statement) or node.free for node in walk(loop.body)):
                 code.leave_if_interrupted()
-            self._body(loop.body, scope.binding(variable, value), context + everywhere)
+            self._body(loop.body, scope.binding(variable, value), known)
 
     def _tasks(self, tasks: Tasks, scope: Scope, context: list[Affine]) -> None:
         code, number = self._code, task_lists(self._nest).index(tasks)
@@ -136,8 +141,14 @@ class _Writer:
         return begin, end
 
 
-def _limits_in(statement: Statement, variable: int, context: Sequence[Affine]) -> list[Affine]:
-    """The bounds that a statement puts on a loop's variable, given the loops outside. Empty if it never runs."""
+def _shadow_of(statement: Statement, variable: int) -> list[Affine] | None:
+    """The bounds that a statement puts on the sizes, a loop's variable and those outside it. None if it never runs."""
     points = Polyhedron.of(statement.bounds)
-    shadow = points.projected(lambda x: isinstance(x, str) or (not isinstance(x, Lookup) and variable <= x < 0))
-    return [] if points.is_empty else pruned([bound for bound in shadow if coefficient(bound, variable)], context)
+    if points.is_empty:
+        return None
+    return points.projected(lambda x: isinstance(x, str) or (not isinstance(x, Lookup) and variable <= x < 0))
+
+
+def _common(choices: Sequence[Sequence[Affine]]) -> list[Affine]:
+    """Those of the first list of bounds that follow from each of the others."""
+    return [bound for bound in choices[0] if all(Polyhedron.of(own).minimum(bound) >= 0 for own in choices[1:])]

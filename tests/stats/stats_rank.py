@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+import time
 from pathlib import Path
 
 import torch.distributed as dist
@@ -49,7 +50,7 @@ def main(directory, rank):
         except PatternedError as error:
             found[name] = str(error)
     (directory / f"{rank}.pickle").write_bytes(pickle.dumps(found))
-    dist.barrier()  # torch 2.6 can deadlock if a group ends just after a collective on tensors
+    time.sleep(0.1)  # as in the command, for torch 2.6
     dist.destroy_process_group()
 
 
