@@ -312,16 +312,10 @@ def test_index_shows_the_equations_of_the_script(script):
     assert re.findall(r"```text(.*?)```", section, re.DOTALL) == [textwrap.dedent(rules)]
 
 
-def test_links_lead_somewhere():
-    links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", INDEX.read_text())
-    for target, anchor in links:
-        path = GALLERY / (target or INDEX.name)
-        assert path.is_file()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+def test_the_index_leads_to_every_file():
+    targets = set(re.findall(r"\]\(([^)#]*)", INDEX.read_text()))
     files = {path.name for kind in ["py", "png", "json"] for path in GALLERY.glob(f"*.{kind}")}
-    assert files - {target for target, _ in links} == {"pictures.py"}
+    assert files - targets == {"pictures.py"}
 
 
 @pytest.mark.parametrize("picture", sorted(GALLERY.glob("*.png")), ids=lambda picture: picture.stem)
