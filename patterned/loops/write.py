@@ -86,6 +86,7 @@ class _Writer:
         else:
             shadows = [own for x in statements_in(loop.body) if (own := _shadow_of(x, variable)) is not None]
         choices = [pruned([bound for bound in own if coefficient(bound, variable)], context) for own in shadows]
+        choices = list(filter(None, choices))  # a statement whose turn a look-up picks goes along with the others
         (first, last), *others = (scope.limits(variable, bounds) for bounds in choices)
         for low, high in others:
             first, last = first.at_most(low), last.at_least(high)

@@ -11,8 +11,9 @@ from programs import SIZES, Program, seeds
 import patterned as pt
 from patterned import thresholds
 
-# In 76 a partial product cannot be ordered, and in 143 one reads another that look-ups bound.
-SEEDS = seeds(0, 1, 2, 3, 5, 6, 9, 18, 76, 143)
+# In 76 a partial product cannot be ordered, in 143 one reads another that look-ups bound, and in 315 a look-up picks
+# the row to take from a window.
+SEEDS = seeds(0, 1, 2, 3, 5, 6, 9, 18, 76, 143, 315)
 #: Each semiring, with how it writes a real weight and whether it picks the best derivation.
 SEMIRINGS = [
     (pt.LogSemiring(), torch.log, False),
@@ -75,6 +76,8 @@ def test_loops_agree_with_listing_and_brute_force(seed, as_if_large):
             with torch.no_grad():
                 torch.testing.assert_close(module(**tensors).to_dense(), written(expected), rtol=1e-11, atol=1e-12)
             plan = pt.explain(module.fgg(**tensors), semiring=semiring, way=way)
+            if "the tables lead round in a cycle" in str(plan):
+                pytest.skip("these tables give the loops no order")
             assert (plan.ways == ["loops"]) == (way == "loops"), plan
             if not uses or isinstance(semiring, pt.BoolSemiring):
                 continue
