@@ -77,21 +77,19 @@ def reachable(graph: Groups, roots: Ints) -> Ints:
 @Kernel
 def _spread(graph: Groups, roots: Ints, seen: Ints, order: Ints) -> int:
     starts, members = graph
-    done, found = 0, _admit(roots, seen, order, 0)
-    while done < found:
-        node = order[done]
-        found = _admit(members[starts[node] : starts[node + 1]], seen, order, found)
-        done += 1
-    return found
-
-
-def _admit(nodes: Ints, seen: Ints, order: Ints, found: int) -> int:
-    count = len(seen)
-    for place in range(len(nodes)):
-        node = nodes[place]
+    count, done, found = len(seen), 0, 0
+    for place in range(len(roots)):
+        node = roots[place]
         if node < count and not seen[node]:
             seen[node], order[found] = 1, node
             found += 1
+    while done < found:  # the same test again, since a call for each node would double the interpreter's time
+        for edge in range(starts[order[done]], starts[order[done] + 1]):
+            node = members[edge]
+            if node < count and not seen[node]:
+                seen[node], order[found] = 1, node
+                found += 1
+        done += 1
     return found
 
 
