@@ -110,7 +110,7 @@ TINY_CYCLE, SWEPT_CYCLE, MANY_CYCLES = 8, 160, 8
 #: A graph of more nodes than this does not stay in cache. Its cells are prefetched, and keep their order in a cycle.
 UNCACHED_CELLS = 2**14
 #: Joins start again in compiled code once they have listed this many products.
-INTERPRETED_PRODUCTS = 20_000
+INTERPRETED_PRODUCTS = 50_000
 #: Listing this many products takes a good part of a second, so `explain` mentions it.
 SLOW_LISTING = 10**6
 #: A rule with no more terms than this is listed in less time than finding its best order takes.
