@@ -61,24 +61,26 @@ class Point(NamedTuple):
         return for_each_vector(partial(_Derivative.apply, question, self.ticket, *storage), vectors)
 
 
-def solve(call: Call, storage: Sequence[Tensor], report: Callable[[ForwardPass], None]) -> tuple[Point, list[Tensor]]:
-    """The targets' storage, linked to the inputs. `report` sees each forward pass."""
-    node = _TransformableValue if in_func_transform() else _Value
-    ticket, *outputs = node.apply(_Request(call, report), *storage)
-    return Point(call, ticket, storage), outputs
+def solve(request: Request, storage: Sequence[Tensor]) -> tuple[Point, list[Tensor]]:
+    """The targets' storage, linked to the inputs."""
+    node = _TransformableValue if in_func_transform() else Value
+    ticket, *outputs = node.apply(request, *storage)
+    return Point(request.call, ticket, storage), outputs
 
 
 @dataclass(frozen=True)
-class _Request:
+class Request:
+    """A call, and who sees each of its forward passes."""
+
     call: Call
     report: Callable[[ForwardPass], None]
 
 
-class _Value(torch.autograd.Function):
+class Value(torch.autograd.Function):
     """Gives a ticket, and then the targets."""
 
     @staticmethod
-    def forward(ctx: Any, request: _Request, *storage: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, request: Request, *storage: Tensor) -> tuple[Tensor, ...]:
         outputs = _TransformableValue.forward(request, *storage)
         _TransformableValue.setup_context(ctx, (request, *storage), outputs)
         return outputs
@@ -97,11 +99,11 @@ class _Value(torch.autograd.Function):
         return None, *map(found.get, wanted)
 
 
-class _TransformableValue(_Value):
+class _TransformableValue(Value):
     """The same in the form that `torch.func` needs, which costs each call a look at the signature."""
 
     @staticmethod
-    def forward(request: _Request, *storage: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def forward(request: Request, *storage: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
         request.report(solved := request.call.solve(storage))
         return ticket_for(solved), *request.call.outputs(solved)
 

@@ -19,7 +19,7 @@ from ..solve import Options, Report, Rounding
 from ..tensor import PatternedTensor, in_semiring
 from ..util import CACHE, shielded
 from ..util.transforms import in_any_transform
-from .autograd import Point, solve
+from .autograd import Point, Request, solve
 from .call import Call, ForwardPass
 from .crossing import HOST
 
@@ -112,7 +112,11 @@ class Evaluation:
 
     def solve(self, storage: Sequence[Tensor]) -> tuple[Point, list[Tensor]]:
         """The targets' storage, and the point at which to take derivatives. It is one node of torch's graph."""
-        return solve(self.call, storage, self._report)
+        return solve(self.request(), storage)
+
+    def request(self) -> Request:
+        """The call as an autograd function takes it, so that its runs reach `reports`."""
+        return Request(self.call, self._report)
 
     def wrap(self, outputs: Sequence[Tensor]) -> list[PatternedTensor]:
         """What `SumProduct.apply` returned, as patterned tensors."""

@@ -13,6 +13,8 @@ from ..semiring import Semiring
 from ..solve import Options
 from ..tensor import PatternedTensor
 from ..util import uncompiled
+from ..util.transforms import in_any_transform
+from .autograd import Value
 from .evaluation import Evaluation, prepare
 
 
@@ -99,7 +101,20 @@ class SumProduct(torch.autograd.Function):
     @uncompiled
     def apply(cls, call: Evaluation, *storage: Tensor) -> tuple[Tensor, ...]:
         """The storage of the results, from that of the factors."""
-        return tuple(call.solve(storage)[1])
+        if in_any_transform():  # which needs the form of function that `solve` chooses
+            return tuple(call.solve(storage)[1])
+        return tuple(super().apply(call, *storage))
+
+    @staticmethod
+    def forward(ctx: Any, call: Evaluation, *storage: Tensor) -> tuple[Tensor, ...]:
+        """Solve the grammar, and keep what `backward` needs."""
+        _ticket, *outputs = Value.forward(ctx, call.request(), *storage)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        """None for the call, and then the gradient of each factor's storage."""
+        return Value.backward(ctx, None, *grads)
 
     @staticmethod
     @uncompiled

@@ -175,3 +175,24 @@ def test_no_derivative_of_a_divergent_sum_is_finite(rules, semiring, way):
     assert total(leaf) == math.inf and torch.func.grad(total)(leaf).tolist() == [math.inf] * 2
     assert [torch.func.jvp(total, (leaf,), (sign * ones,))[1] for sign in (1, -1)] == [math.inf, -math.inf]
     assert not torch.autograd.functional.vhp(total, leaf, ones)[1].isfinite().any()
+
+
+def test_the_autograd_function_has_second_derivatives():
+    p = torch.tensor(0.5, dtype=torch.float64, requires_grad=True)
+    call = pt.SumProduct.prepare(pt.parse_fgg("X += 1 + p * X", p=p))
+    (z,) = pt.SumProduct.apply(call, *call.storage)
+    (slope,) = torch.autograd.grad(z, p, create_graph=True)
+    assert [z.item(), slope.item(), torch.autograd.grad(slope, p)[0].item()] == pytest.approx([2, 4, 16])
+
+
+def test_a_subclass_of_the_autograd_function_can_change_its_gradients():
+    class Clipped(pt.SumProduct):
+        @staticmethod
+        def backward(ctx, *grads):
+            return tuple(None if x is None else x.clamp(max=3) for x in pt.SumProduct.backward(ctx, *grads))
+
+    p = torch.tensor(0.5, requires_grad=True)
+    call = Clipped.prepare(pt.parse_fgg("X += 1 + p * X", p=p))
+    (z,) = Clipped.apply(call, *call.storage)
+    z.backward()
+    assert [z.item(), p.grad.item()] == pytest.approx([2, 3])
