@@ -102,6 +102,8 @@ STEPS_TO_LOAD, STEPS_TO_COMPILE = 250_000, 5000
 #: A recursion over look-ups or sparse factors is listed without joins if it has at least this many terms, and at most
 #: this many for each cell that joins would start from.
 EDGE_LIST_TERMS, EDGE_LIST_GROWTH = 2000, 8
+#: Its terms are worked out this many at a time, which stays in cache.
+LISTED_AT_ONCE = 2**16
 #: If each recursive rule has this many terms on variables without structure, blocks are faster than an edge list.
 MATRIX_AXIS = 16
 #: A sweep itself solves linear cycles of up to the first number of cells. If there are many cycles, it also solves

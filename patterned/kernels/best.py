@@ -12,8 +12,8 @@ import numpy as np
 
 from .. import thresholds, tolerances
 from .heap import remove_top, sift_up
-from .sums import AHEAD, Cycles, Sums, product
-from .tiers import Floats, Ints, Kernel, ints, prefetch
+from .sums import Cycles, Sums, product
+from .tiers import AHEAD, Floats, Ints, Kernel, ints, prefetch
 
 #: The fate of a cell. A critical one rests on a circle that gains only rounding error, which counts as no gain.
 BOUNDED, UNBOUNDED, CRITICAL = range(3)

@@ -11,8 +11,8 @@ import numpy as np
 from .. import thresholds, tolerances
 from .arithmetic import divided, from_real, minus, one, plus, times, to_real, zero
 from .fronts import eliminate, is_conserving, leak_of, slack_of, substitute_back, substitute_forward
-from .sums import AHEAD, Cycles, Sums, evaluate, pass_down, product, way_out
-from .tiers import Floats, Ints, Kernel, prefetch
+from .sums import Cycles, Sums, evaluate, pass_down, product, way_out
+from .tiers import AHEAD, Floats, Ints, Kernel, prefetch
 
 #: The verdict on a cycle. A chain was eliminated without subtraction. The cells of a divergent or a closed one are all
 #: infinite, or all zero if nothing feeds it; a closed one has rows that sum to 1.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import thresholds
-from .tiers import Ints, Kernel, ints, is_worth_compiling, prefetch
+from .tiers import AHEAD, Ints, Kernel, ints, is_worth_compiling, prefetch
 
 _FINISHED = 2**31 - 1
 
@@ -144,6 +144,8 @@ def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups, is_large
                         prefetch(members, starts[members[edge]])
                 continue
             depth -= 1
+            if is_large and depth > 2 * AHEAD:
+                _prefetch_ancestors(graph, search, depth)
             if least == own_height:
                 end = found.starts[number]
                 while height >= own_height:
@@ -153,6 +155,16 @@ def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups, is_large
                 number += 1
                 found.starts[number] = end
     return number
+
+
+def _prefetch_ancestors(graph: Groups, search: _Search, depth: int) -> None:
+    """On the way back up, the nodes to come are known."""
+    far, near = depth - 2 * AHEAD, depth - AHEAD
+    prefetch(graph.members, search.edges[far])
+    prefetch(graph.starts, search.open_nodes[search.heights[far] - 1] + 1)
+    prefetch(search.low, search.open_nodes[search.heights[far] - 1])
+    for edge in range(search.edges[near], graph.starts[search.open_nodes[search.heights[near] - 1] + 1]):
+        prefetch(search.low, min(graph.members[edge], len(search.low)))
 
 
 def levels_of(graph: Groups, components: Groups) -> Ints:

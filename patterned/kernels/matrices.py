@@ -10,7 +10,7 @@ from .tiers import Floats, Ints, Kernel, prefetch
 # Multiplying by this cuts a float64 into halves whose products are exact (Veltkamp).
 _SPLITTER = 2.0**27 + 1
 # How many entries a prefetch runs ahead.
-_AHEAD = 48
+_AHEAD = 128
 
 
 class ByRows(NamedTuple):
@@ -60,17 +60,19 @@ def _product_error(a: float, b: float) -> float:
 
 
 @Kernel
-def find_stays(matrix: ByRows, stays: Floats) -> None:
-    """Add each row's entries on the diagonal."""
-    for row in range(len(stays)):
+def survey_rows(matrix: ByRows, sums: Floats, stars: Floats) -> None:
+    """Each row's sum, and the sum of all powers of its entry on the diagonal."""
+    for row in range(len(sums)):
+        total, stay = 0.0, 0.0
         for entry in range(matrix.starts[row], matrix.starts[row + 1]):
-            if matrix.columns[entry] == row:
-                stays[row] += matrix.weights[entry]
+            total += matrix.weights[entry]
+            stay += matrix.weights[entry] if matrix.columns[entry] == row else 0.0
+        sums[row], stars[row] = total, 1 / (1 - stay) if stay < 1 else math.inf
 
 
 @Kernel
 def relax(matrix: ByRows, stars: Floats, b: Floats, x: Floats, has_b: bool) -> None:
-    """One sweep of Gauss and Seidel over x = b + matrix · x, in place. `stars` are 1 / (1 − the diagonal)."""
+    """One sweep of Gauss and Seidel over x = b + matrix · x, in place."""
     starts, columns, weights = matrix
     for row in range(len(x)):
         total, x[row] = b[row] if has_b else 0.0, 0.0

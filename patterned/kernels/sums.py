@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 from .arithmetic import one, plus, times, zero
 from .graphs import Groups
-from .tiers import Floats, Ints, Kernel, ints, prefetch
-
-#: How many turns of a loop a prefetch runs ahead.
-AHEAD = 6
+from .tiers import AHEAD, Floats, Ints, Kernel, ints, prefetch
 
 
 class Sums(NamedTuple):

@@ -26,6 +26,8 @@ Ints = NDArray[Any]
 Floats = NDArray[Any]
 #: The name of a kernel in its text. It reads its arguments from a table, and leaves its result in the first entry.
 ENTRY = "kernel"
+#: How many turns of a loop over cells a prefetch runs ahead.
+AHEAD = 6
 
 _NO_BYTES = ctypes.c_char * 0
 
@@ -76,7 +78,10 @@ def is_worth_compiling(steps: int) -> bool:
 
 
 def prefetch(array: NDArray[Any], index: int) -> None:
-    """In machine code, start to load an element that is needed soon. The index may lie anywhere."""
+    """In machine code, start to load an element that is needed soon. The index may lie anywhere.
+
+    It goes to the second level of cache, which can wait for several times as many lines at once as the first.
+    """
 
 
 def ints(count: int, value: int | None = None) -> Ints:

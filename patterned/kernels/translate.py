@@ -263,7 +263,7 @@ class _Writer(ast.NodeVisitor):
             return arguments[0].length
         if function is prefetch:
             address = self._element(*arguments).address
-            return self.lines.append(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")
+            return self.lines.append(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 2, i32 1)")
         if function is abs or function in _MATH:
             name = _MATH.get(function, "llvm.fabs.f64")
             return self.emit(FLOAT, f"call double @{name}(double {self.cast(arguments[0], FLOAT).text})")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from .. import thresholds
 from ..engine import Label, ScalarLayout, ScalarOutput
 from ..kernels.sums import Sums, place_terms
 from ..kernels.tiers import Ints, ints
-from ..pattern import Pattern
+from ..pattern import Indices, Pattern
 from ..rules import Affine, Index, Reference, Rule, holds_where, value_of, variables_in
 from .joiners import check_products
 from .scalars import Scalars, place_inputs
@@ -26,6 +27,18 @@ class _Terms(NamedTuple):
     targets: Ints
     #: A row for each factor.
     factors: Ints
+
+
+class _StoredCells(NamedTuple):
+    """A pattern's cells in the flattened tensor, in rising order, and the place of each in storage."""
+
+    keys: Indices
+    places: Indices
+
+    @staticmethod
+    def of(pattern: Pattern) -> _StoredCells:
+        keys = np.ravel_multi_index(tuple(pattern.locate()), pattern.shape)
+        return _StoredCells(keys[places := keys.argsort()], places)
 
 
 def is_edge_list(segment: Segment) -> bool:
@@ -117,24 +130,39 @@ def _block(rule: Rule, segment: Segment) -> int:
 
 def _terms(rule: Rule, segment: Segment, firsts: Mapping[Label, int], one: int) -> _Terms:
     job, (leader, shape) = segment.job, _grid(rule, segment)
-    stored, *positions = np.indices(shape, sparse=True)
-    known: dict[Any, Any] = {**job.sizes, **dict(enumerate(positions))}
-    if leader is not None:
-        columns = segment.patterns[leader.name].locate()
-        known |= {variable: own.reshape(stored.shape) for variable, own in zip(leader.indices, columns, strict=True)}
-    cells = np.full((1 + max(1, len(rule.factors)), *shape), one, np.int32)
-    holds = holds_where(rule.conditions, known, job.tables)
-    for row, reference in enumerate((rule.lhs, *rule.factors)):
-        place, exists = (stored, True) if reference is leader and row else _place(reference, segment, known)
-        np.add(place, firsts[reference.name], out=cells[row, ...], casting="unsafe")
-        holds = holds & exists
-    table = cells.reshape(len(cells), -1)
-    if not np.all(holds):
-        table = table.compress(np.broadcast_to(holds, shape).ravel(), axis=1)
-    return _Terms(table[0], table[1:])
+    columns = {} if leader is None else dict(zip(leader.indices, segment.patterns[leader.name].locate(), strict=True))
+    stored_cells = cache(lambda name: _StoredCells.of(segment.patterns[name]))
+    table, found = np.empty((1 + max(1, len(rule.factors)), prod(shape)), np.int32), 0
+    for stored, *positions in _slabs(shape):
+        known: dict[Any, Any] = {**job.sizes, **dict(enumerate(positions))}
+        known |= {variable: own[stored] for variable, own in columns.items()}
+        cells = np.full((len(table), *np.broadcast(stored, *positions).shape), one, np.int32)
+        holds = holds_where(rule.conditions, known, job.tables)
+        for row, reference in enumerate((rule.lhs, *rule.factors)):
+            is_leader = reference is leader and row
+            place, exists = (stored, True) if is_leader else _place(reference, segment, known, stored_cells)
+            np.add(place, firsts[reference.name], out=cells[row, ...], casting="unsafe")
+            holds = holds & exists
+        kept = cells.reshape(len(table), -1)
+        if not np.all(holds):
+            kept = kept.compress(np.broadcast_to(holds, cells.shape[1:]).ravel(), axis=1)
+        table[:, found : found + kept.shape[1]] = kept
+        found += kept.shape[1]
+    return _Terms(table[0, :found], np.ascontiguousarray(table[1:, :found]))
 
 
-def _place(reference: Reference, segment: Segment, known: Mapping[Any, Any]) -> tuple[Any, Any]:
+def _slabs(shape: Sequence[int]) -> Iterator[tuple[Indices, ...]]:
+    """A grid's positions in order, as open meshes so small that the arithmetic on each stays in cache."""
+    axis = next((axis for axis, length in enumerate(shape) if length > 1), 0)
+    step = max(1, thresholds.LISTED_AT_ONCE // max(1, prod(shape[axis + 1 :])))
+    for start in range(0, shape[axis], step):
+        own = np.arange(start, min(start + step, shape[axis]))
+        yield np.ix_(*(own if k == axis else np.arange(length) for k, length in enumerate(shape)))
+
+
+def _place(
+    reference: Reference, segment: Segment, known: Mapping[Any, Any], stored_cells: Callable[[str], _StoredCells]
+) -> tuple[Any, Any]:
     """Where in its tensor's storage a reference points, and whether that cell is stored."""
     job, exists = segment.job, True
     place: Any = None
@@ -147,11 +175,9 @@ def _place(reference: Reference, segment: Segment, known: Mapping[Any, Any]) -> 
         exists = exists & defined
     if not _is_sparse(reference, segment):
         return 0 if place is None else place, exists
-    pattern = segment.patterns[reference.name]
-    keys = np.ravel_multi_index(tuple(pattern.locate()), pattern.shape)
-    order = keys.argsort()
-    found = order[keys[order].searchsorted(place).clip(max=len(keys) - 1)]
-    return found, exists & (keys[found] == place)
+    keys, places = stored_cells(reference.name)
+    found = keys.searchsorted(place).clip(max=len(keys) - 1)
+    return places[found], exists & (keys[found] == place)
 
 
 def _by_cell(groups: Sequence[_Terms], count: int) -> Sums:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from .. import thresholds, tolerances
-from ..kernels.matrices import find_stays, push, relax
+from ..kernels.matrices import push, relax, survey_rows
 from .matrix import Array, Matrix, Solver, plus_product
 from .sparse import TooCostly
 
@@ -25,14 +25,19 @@ class Sweeps:
     def __init__(self, size: int, entries: int, times: Callable[[Array, bool], Array]) -> None:
         self.size, self.entries, self.times = size, entries, times
 
+    def row_sums(self) -> Array:
+        return self.times(np.ones(self.size), False)
+
     def sweep(self, z: Array, transposed: bool) -> Array:
-        """G z."""
-        return self.times(z, transposed)
+        """G z, which takes the place of z."""
+        z[:] = self.times(z, transposed)
+        return z
 
     def prepare(self, b: Array, transposed: bool) -> Array:
         return b
 
     def finish(self, z: Array, transposed: bool) -> Array:
+        """It may overwrite z."""
         return z
 
 
@@ -44,11 +49,13 @@ class GaussSeidel(Sweeps):
         super().__init__(
             size, len(rows.columns), lambda v, transposed: plus_product(np.zeros(size), rows, v, transposed)
         )
-        find_stays(self.entries, rows, stays := np.zeros(size))
-        self._rows, self._stars = rows, 1 / np.maximum(1 - stays, 0)
+        self._rows, self._stars, self._row_sums = rows, np.empty(size), np.empty(size)
+        survey_rows(self.entries, rows, self._row_sums, self._stars)
+
+    def row_sums(self) -> Array:
+        return self._row_sums
 
     def sweep(self, z: Array, transposed: bool) -> Array:
-        z = z.copy()
         if transposed:
             push(self.entries, self._rows, self._stars, z, z, False)
         else:
@@ -64,7 +71,7 @@ class GaussSeidel(Sweeps):
     def finish(self, z: Array, transposed: bool) -> Array:
         if not transposed:
             return z
-        push(self.entries, self._rows, self._stars, z.copy(), y := np.empty(self.size), True)
+        push(self.entries, self._rows, self._stars, z, y := np.empty(self.size), True)
         return y
 
 
@@ -84,14 +91,16 @@ class Krylov(Solver):
         self._decided: _Decided | None = None
         #: Until the series is known to converge, a vector that approaches the leading eigenvector.
         self._growing: Array | None = None
+        #: The least that a row's sum lacks of 1.
+        self._slack = 1 - float(sweeps.row_sums().max())
 
     @staticmethod
     def of(sweeps: Sweeps, eliminate: Eliminate) -> Solver | None:
         """None unless the series Σ Jᵏ converges. A positive y with y = 1 + J y proves that it does."""
-        solver, ones = Krylov(sweeps, eliminate), np.ones(sweeps.size)
-        if sweeps.times(ones, False).max() < 1 - tolerances.KRYLOV_ACCURACY:
+        solver = Krylov(sweeps, eliminate)
+        if solver._slack > tolerances.KRYLOV_ACCURACY:
             return solver
-        solver._growing = ones
+        solver._growing = ones = np.ones(sweeps.size)
         try:
             solver._look_for_growth(1)
             proof = solver._iterate(ones, False, tolerances.ROUGH_RESIDUAL)
@@ -112,6 +121,8 @@ class Krylov(Solver):
         return self._solve(b, transposed, 0.0)
 
     def estimate(self, b: Array) -> Array:
+        if self._slack > 0 and (bound := b.max() / self._slack) <= tolerances.ILL_CONDITIONED * b.min():
+            return np.broadcast_to(bound, b.shape)
         return self._solve(b, False, tolerances.ROUGH_RESIDUAL)
 
     def _solve(self, b: Array, transposed: bool, share: float) -> Array:
@@ -139,7 +150,7 @@ class Krylov(Solver):
                 return y
             if not math.isfinite(sizes.sum()):
                 break
-            scale = np.where(allowed > 0, allowed, allowed[allowed > 0].min(initial=1))
+            scale = allowed if allowed.all() else np.where(allowed > 0, allowed, allowed[allowed > 0].min(initial=1))
             excess = float(np.abs(residual / scale).max())
         raise _Decided(self._eliminate(math.inf))
 
@@ -159,14 +170,16 @@ class Krylov(Solver):
                 self._review(2 * steps * math.log(tolerances.KRYLOV_ACCURACY) / min(math.log(least), -1e-9))
         return sweeps.finish(z * scale, transposed)
 
-    def _operate(self, scale: Array | float, transposed: bool, z: Array) -> Array:
+    def _operate(self, scale: Array | float, transposed: bool, z: Array, image: Array) -> None:
+        """Write (I − G) z to `image`. A new vector for each sweep would cost a page fault for each of its pages."""
         self._spent += 1
         if isinstance(scale, float):
-            image = self._sweeps.sweep(z, transposed)
+            image[:] = z
+            self._sweeps.sweep(image, transposed)
         else:
-            image = self._sweeps.sweep(z * scale, transposed)
+            self._sweeps.sweep(np.multiply(z, scale, out=image), transposed)
             image /= scale
-        return np.subtract(z, image, out=image)
+        np.subtract(z, image, out=image)
 
     def _review(self, projected: float) -> None:
         """Eliminate if that costs no more than the sweeps that are `projected`, or that have been spent."""
@@ -183,28 +196,28 @@ class Krylov(Solver):
         """Some steps of the power method. A non-negative v with G v ≥ v proves divergence (Collatz and Wielandt)."""
         assert self._growing is not None
         for _ in range(steps - 1):
-            after = self._sweeps.sweep(self._growing, False) + self._growing  # the sum has no period
+            after = self._sweeps.sweep(self._growing.copy(), False) + self._growing  # the sum has no period
             self._growing = after / after.max()
         kept = self._growing
         for _ in range(min(steps, thresholds.PRUNING_STEPS)):
-            shrinks = self._sweeps.sweep(kept, False) < (1 - tolerances.KRYLOV_ACCURACY) * kept
+            shrinks = self._sweeps.sweep(kept.copy(), False) < (1 - tolerances.KRYLOV_ACCURACY) * kept
             if not shrinks.any():
                 raise _Decided(None)
             if not (kept := np.where(shrinks, 0, kept)).any():
                 return
 
 
-def _bicgstab(operate: Callable[[Array], Array], b: Array, shadow: Array) -> Iterator[tuple[Array, float]]:
+def _bicgstab(operate: Callable[[Array, Array], None], b: Array, shadow: Array) -> Iterator[tuple[Array, float]]:
     """Van der Vorst's method, until it breaks down. Gives each iterate, and its largest residual as a share of b's."""
     x, residual, direction, size = np.zeros_like(b), b.copy(), b.copy(), np.abs(b).max()
-    alignment = _dot(shadow, residual)
+    image, second_image, alignment = np.empty_like(b), np.empty_like(b), _dot(shadow, residual)
     while alignment:
-        image = operate(direction)
+        operate(direction, image)
         if not math.isfinite(length := alignment / _dot(shadow, image)):
             return
         _add(x, length, direction)
         _add(residual, -length, image)
-        second_image = operate(residual)
+        operate(residual, second_image)
         second_length = _dot(second_image, residual) / _dot(second_image, second_image)
         if not (second_length and math.isfinite(second_length)):
             yield x, float(np.abs(residual).max() / size)

@@ -28,7 +28,7 @@ class Solver(ABC):
     def solve(self, b: Array, transposed: bool = False) -> Array: ...
 
     def estimate(self, b: Array) -> Array:
-        """The solution for a non-negative b, to within a factor of two."""
+        """The solution for a non-negative b, to within a factor of two, or a bound that shows it to be harmless."""
         return self.solve(b)
 
 
