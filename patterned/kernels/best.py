@@ -40,19 +40,20 @@ class Picks(NamedTuple):
 
 
 class Room(NamedTuple):
-    """Scratch space. The first three are by cell, and the others are a heap or a queue."""
+    """Scratch space. The first three are by cell, and the next two are a heap or a queue."""
 
     offers: Floats
     is_queued: Ints
     waiting: Ints
     keys: Floats
     queue: Ints
+    #: In a linear cycle, what each reader's term adds to the cell that it reads.
+    weights: Floats
 
     @staticmethod
     def of(cells: int, entries: int) -> "Room":
-        return Room(
-            np.empty(cells), np.zeros(cells, np.int8), ints(cells), np.empty(cells + entries), ints(cells + entries)
-        )
+        by_cell = np.empty(cells), np.zeros(cells, np.int8), ints(cells)
+        return Room(*by_cell, np.empty(cells + entries), ints(cells + entries), np.empty(entries))
 
 
 class Pass(NamedTuple):
@@ -99,7 +100,7 @@ def forward(run: Pass, band: float) -> None:
         first = cycles.starts[cycle] if cycle < len(cycles.starts) else count
         for cell in range(cycles.stops[cycle - 1] if cycle else 0, first):
             run.values[cell], run.picks.order[cell] = _pick(run, cell), cell
-        if cycle < len(cycles.starts) and not _best_first(run, first, cycles.stops[cycle]):
+        if cycle < len(cycles.starts) and not _best_first(run, first, cycles.stops[cycle], cycles.linear[cycle]):
             _correct_labels(run, first, cycles.stops[cycle], band)
 
 
@@ -139,9 +140,12 @@ def _pick(run: Pass, cell: int) -> float:
     return best
 
 
-def _best_first(run: Pass, first: int, stop: int) -> bool:
+def _best_first(run: Pass, first: int, stop: int, is_linear: bool) -> bool:
     """A cell has a value only once its best offer is final. Fails if a better one comes after that."""
     values, room, readers = run.values, run.room, run.readers
+    is_weighed, weights_start = is_linear and stop - first > thresholds.UNCACHED_CELLS, readers.starts[first]
+    if is_weighed:
+        _weigh_readers(run, first, stop)
     for cell in range(first, stop):
         values[cell] = -math.inf
     size, done = 0, first
@@ -156,11 +160,15 @@ def _best_first(run: Pass, first: int, stop: int) -> bool:
         if values[cell] > -math.inf:
             continue
         values[cell], run.picks.order[done] = room.offers[cell], cell
-        if size:
+        if size and is_weighed:
             _prefetch_readers(run, room.queue[0])
         done += 1
         for place in range(readers.starts[cell], readers.starts[cell + 1]):
-            reader, offer = readers.cells[place], product(run.sums, readers.terms[place], -1, values, True)
+            reader = readers.cells[place]
+            if is_weighed:
+                offer = room.weights[place - weights_start] + values[cell]
+            else:
+                offer = product(run.sums, readers.terms[place], -1, values, True)
             if offer > room.offers[reader]:
                 if values[reader] > -math.inf:
                     return False
@@ -168,6 +176,7 @@ def _best_first(run: Pass, first: int, stop: int) -> bool:
                 sift_up(room, size, offer, reader)
                 prefetch(readers.terms, readers.starts[reader])
                 prefetch(readers.cells, readers.starts[reader])
+                prefetch(room.weights, readers.starts[reader] - weights_start)
                 size += 1
     for cell in range(first, stop):
         if values[cell] == -math.inf:
@@ -176,9 +185,23 @@ def _best_first(run: Pass, first: int, stop: int) -> bool:
     return True
 
 
+def _weigh_readers(run: Pass, first: int, stop: int) -> None:
+    """Here the loads can be foreseen. In the queue's order, each would wait for the one before."""
+    sums, terms = run.sums, run.readers.terms[run.readers.starts[first] : run.readers.starts[stop]]
+    for cell in range(first, stop):
+        run.values[cell] = 0.0
+    for place in range(len(terms)):
+        if place + 12 * AHEAD < len(terms):
+            prefetch(sums.starts, terms[place + 12 * AHEAD])
+            prefetch(sums.factors, sums.starts[terms[place + 8 * AHEAD]])
+            prefetch(run.values, sums.factors[sums.starts[terms[place + 4 * AHEAD]]])
+        run.room.weights[place] = product(sums, terms[place], -1, run.values, True)
+
+
 def _prefetch_readers(run: Pass, cell: int) -> None:
     for place in range(run.readers.starts[cell], run.readers.starts[cell + 1]):
-        prefetch(run.values, run.sums.factors[run.sums.starts[run.readers.terms[place] + 1] - 1])
+        prefetch(run.room.offers, run.readers.cells[place])
+        prefetch(run.readers.starts, run.readers.cells[place])
 
 
 def _correct_labels(run: Pass, first: int, stop: int, band: float) -> None:
