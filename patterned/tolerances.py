@@ -4,6 +4,8 @@ from decimal import Decimal
 
 #: The unit in the last place of float64, in which all cycles are solved.
 EPSILON = 2.0**-52
+#: Smaller numbers lose digits to underflow, so their errors are measured against this one.
+LEAST_NORMAL = 2.0**-1022
 
 # The edge of divergence
 

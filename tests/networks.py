@@ -26,6 +26,11 @@ def grid(n, rng):
     return both_ways(np.append(cells[1:], cells[:, 1:]), np.append(cells[:-1], cells[:, :-1]))
 
 
+def strip(n, rng=None, width=8):
+    cells = np.arange(n).reshape(-1, width)
+    return both_ways(np.append(cells[1:], cells[:, 1:]), np.append(cells[:-1], cells[:, :-1]))
+
+
 def tree(n, rng):
     return both_ways(np.arange(1, n), rng.integers(np.arange(1, n)))
 

@@ -1,8 +1,8 @@
 """Both passes over ordered sums in the Viterbi semiring, where each cell *picks* its best term.
 
 A cycle is first given to Knuth's generalisation of Dijkstra's algorithm, which is right unless a weight improves a
-path, and notices if one does. It is then given to Bellman and Ford's work list. There, picks that lead round in a
-circle prove that the circle gains, so all that rests on it is unbounded.
+path, and notices if one does. It is then given to Bellman and Ford's work list, with Tarjan's subtree disassembly.
+There, picks that lead round in a circle prove that the circle gains, so all that rests on it is unbounded.
 """
 
 import math
@@ -40,10 +40,12 @@ class Picks(NamedTuple):
 
 
 class Room(NamedTuple):
-    """Scratch space. The first three are by cell, and the next two are a heap or a queue."""
+    """Scratch space. The first four are by cell, and the next two are a heap or a queue."""
 
     offers: Floats
     is_queued: Ints
+    #: Whether its picks lead to a cell that has improved since.
+    is_stale: Ints
     waiting: Ints
     keys: Floats
     queue: Ints
@@ -52,7 +54,7 @@ class Room(NamedTuple):
 
     @staticmethod
     def of(cells: int, entries: int) -> "Room":
-        by_cell = np.empty(cells), np.zeros(cells, np.int8), ints(cells)
+        by_cell = np.empty(cells), np.zeros(cells, np.int8), np.zeros(cells, np.int8), ints(cells)
         return Room(*by_cell, np.empty(cells + entries), ints(cells + entries), np.empty(entries))
 
 
@@ -236,26 +238,52 @@ def _work_list(run: Pass, first: int, stop: int, band: float) -> None:
     head, queued, is_searched = 0, 0, False
     while True:
         for cell in range(first, stop):
-            is_due = run.picks.fates[cell] == UNBOUNDED if is_searched else values[cell] > -math.inf
-            if is_due and not room.is_queued[cell] and not (is_searched and values[cell] == math.inf):
+            is_due = values[cell] > -math.inf
+            if is_searched:
+                is_due = run.picks.fates[cell] == UNBOUNDED and (values[cell] < math.inf or room.is_stale[cell])
+            if is_due and not room.is_queued[cell]:
                 room.queue[(head + queued) % size], room.is_queued[cell] = cell, 1
                 queued += 1
             if run.picks.fates[cell] == UNBOUNDED:
-                values[cell] = math.inf
+                values[cell], room.is_stale[cell] = math.inf, 0
         if is_searched and not queued:
             return
         allowance = 2 * (size + readers.starts[stop] - readers.starts[first])
         while queued and allowance > 0:
             cell, head, queued = room.queue[head], (head + 1) % size, queued - 1
             room.is_queued[cell] = 0
+            if room.is_stale[cell]:
+                continue
             allowance -= 1 + readers.starts[cell + 1] - readers.starts[cell]
             for place in range(readers.starts[cell], readers.starts[cell + 1]):
-                reader = readers.cells[place]
-                if _improve(run, readers.terms[place], reader, first, stop, band) and not room.is_queued[reader]:
+                reader, term = readers.cells[place], readers.terms[place]
+                if _improve(run, term, reader, first, stop, band):
+                    if not (room.is_queued[reader] or room.is_stale[reader]):
+                        _mark_stale(run, reader)
+                elif not (room.is_stale[reader] and run.picks.terms[reader] == term):
+                    continue
+                room.is_stale[reader] = 0  # even if rounding took its gain, since it may owe its own readers one
+                if not room.is_queued[reader]:
                     room.queue[(head + queued) % size], room.is_queued[reader] = reader, 1
                     queued += 1
         _order_by_picks(run, first, stop)
         is_searched = True
+
+
+def _mark_stale(run: Pass, improved: int) -> None:
+    """All that rests on a cell waits until its gain arrives. Otherwise, on a thin graph, each gain runs to the end."""
+    room, readers, stack = run.room, run.readers, run.room.waiting
+    stack[0], height = improved, 1
+    while height:
+        height -= 1
+        cell = stack[height]
+        for place in range(readers.starts[cell], readers.starts[cell + 1]):
+            reader = readers.cells[place]
+            if run.picks.terms[reader] == readers.terms[place] and not room.is_stale[reader] and reader != improved:
+                room.is_stale[reader] = 1
+                if not room.is_queued[reader]:
+                    stack[height] = reader
+                    height += 1
 
 
 def _improve(run: Pass, term: int, cell: int, first: int, stop: int, band: float) -> bool:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from .arithmetic import plus, sum_error, times
+from .arithmetic import plus, sum_error, times, to_real
 from .fronts import is_conserving, leak_of, slack_of
 from .tiers import Floats, Ints, Kernel, prefetch
 
@@ -51,6 +51,20 @@ def exact_residual(matrix: ByRows, x: Floats, total: Floats) -> None:
             lost += sum_error(own, term) + _product_error(weights[entry], x[columns[entry]])
             own += term
         total[row] = own + lost if lost == lost else own
+
+
+@Kernel
+def add_product_in_units(logs: ByRows, units: Floats, x: Floats, total: Floats) -> None:
+    """total += matrix · x, given the logarithms of the matrix and of each unknown's unit."""
+    starts, columns, weights = logs
+    for row in range(len(x)):
+        own = total[row]
+        for entry in range(starts[row], starts[row + 1]):
+            _look_ahead(logs, entry, x)
+            _look_ahead(logs, entry, units)
+            weight = to_real(weights[entry] + (units[columns[entry]] - units[row]), True)
+            own += times(weight, x[columns[entry]], False)
+        total[row] = own
 
 
 def _product_error(a: float, b: float) -> float:

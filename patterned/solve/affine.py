@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..kernels.matrices import exact_residual
+from ..kernels.matrices import add_product_in_units, exact_residual
 from ..pattern import Indices
 from ..semiring import BuiltinSemiring
 from .matrix import Array, Matrix, Sparsity, plus_product
@@ -60,6 +60,12 @@ class _AffinePoint(Point):
         return total
 
     exact_residual = residual
+
+    def value_in_units(self, units: Array, x: Array) -> Array:
+        """No large logarithm is rounded, whose errors would add up along a path."""
+        total, rows = np.exp(self._system.constant - units), self._system.rows
+        add_product_in_units(4 * len(rows.columns), rows, units, x, total)
+        return total
 
     def jacobian(self, wide: bool = False) -> Matrix:
         return self._system.matrix

@@ -105,7 +105,7 @@ class LogEquations(Equations):
         return np.exp(stored - self.units)
 
     def residual(self, point: Point, x: Array) -> Array:
-        return np.where(self.units < tolerances.MASKED_LOG, 0, self.decode(point.value) - x)
+        return np.where(self.units < tolerances.MASKED_LOG, 0, point.value_in_units(self.units, x) - x)
 
     def jacobian(self, point: Point, wide: bool = False) -> Matrix:
         sparsity, stored = point.jacobian()

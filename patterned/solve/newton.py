@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +19,7 @@ from .outcome import Change
 from .rough import from_below
 from .system import Point, System
 
-_TINIEST, _WIDE_EPSILON = 5e-324, float(np.finfo(np.longdouble).eps)
+_WIDE_EPSILON = float(np.finfo(np.longdouble).eps)
 
 
 class Iterate(NamedTuple):
@@ -81,11 +83,11 @@ def _iterate(system: System, options: Options) -> Attempt:
         misfit = _relative(residual, x).size
         if misfit < (math.inf if closest is None else closest.misfit):
             closest = Iterate(x, misfit)
-        if solver is None or not system.linear:
+        if is_fresh := solver is None or not system.linear:
             solver = equations.solver(point, options)
         if solver is None or not math.isfinite(residual.sum()):
             return Attempt(equations, x, steps, closest)
-        if system.linear and steps and equations.is_rounding(residual, x):
+        if not is_fresh and equations.is_rounding(residual, x):
             break  # another step would only magnify the residual's rounding errors
         step = solver.solve(residual)
         if not math.isfinite(step.sum()) and (step := _damped_step(equations, point, residual, options)) is None:
@@ -141,14 +143,18 @@ def _polished(
 
 def _damped_step(equations: Equations, point: Point, residual: Array, options: Options) -> Any:
     """A shorter step, for one that overflows in its units although its logarithm would not. None if there is none."""
-    for shift in tolerances.DAMPINGS if equations.system.semiring.logarithmic else ():
+
+    @cache
+    def step_with(shift: float) -> Array | None:
         damped = equations.solver(point, options, shift)
-        if damped is not None and math.isfinite((step := damped.solve(residual)).sum()):
-            return step
-    return None
+        return step if damped is not None and math.isfinite((step := damped.solve(residual)).sum()) else None
+
+    shifts = tolerances.DAMPINGS if equations.system.semiring.logarithmic else ()
+    mildest = bisect_left(shifts, True, key=lambda shift: step_with(shift) is not None)
+    return step_with(shifts[mildest]) if mildest < len(shifts) else None
 
 
 def _relative(change: Array, size: Array) -> Change:
-    ratios = np.abs(change) / (size + _TINIEST)
+    ratios = np.abs(change) / (size + tolerances.LEAST_NORMAL)
     worst = int(ratios.argmax())
     return Change(ratios.item(worst), worst)

@@ -8,7 +8,8 @@ from .. import thresholds, tolerances
 from ..kernels.graphs import breadth_first, strong_components
 from ..kernels.matrices import raise_logs
 from .equations import Equations
-from .matrix import Array
+from .matrix import Array, Matrix
+from .sparse import TooCostly, eliminate, plan_elimination
 from .system import System
 
 
@@ -48,16 +49,35 @@ def _spread(system: System, stored: Array) -> tuple[Array, bool]:
     rows, constant, gains = jacobian.by_rows(), system.constant_term(), np.full(system.size, np.inf)
     outwards = breadth_first(jacobian.transposed().sparsity.graph, np.flatnonzero(constant > -np.inf))
     order = np.concatenate([outwards, strong_components(jacobian.sparsity.graph, outwards).members])
-    for _ in range(thresholds.SWEEPS_PER_SPREAD):
+    for _ in range(thresholds.LINEAR_SWEEPS_PER_SPREAD if system.linear else thresholds.SWEEPS_PER_SPREAD):
         before, stored = stored, stored.copy()
         # A nonlinear term stands in the Jacobian once for each unknown, so its entries must not be added up.
         raise_logs(4 * len(rows.columns), rows, order, constant, stored, system.linear)
         if not (stored > before + 1).any():
-            break
+            return stored, False
         last_gains, gains = gains, np.where(stored > before, stored + np.log(-np.expm1(before - stored)), -np.inf)
         if system.linear and (gains >= last_gains).all():
             return stored, True
+    if system.linear and (stored > before + thresholds.OMINOUS_GAIN).any():
+        return _eliminated(jacobian, constant, stored)
     return stored, False
+
+
+def _eliminated(matrix: Matrix, constant: Array, stored: Array) -> tuple[Array, bool]:
+    """A thin graph's solution, and whether it diverges. Its paths turn so often that sweeps take quadratic time."""
+    if max(matrix.values.max(initial=0), constant.max()) == np.inf:
+        return stored, False
+    entries = matrix.sparsity.entries
+    try:  # the search gets the budget that Newton's method would give it, which then finds the plan made
+        plan = plan_elimination(
+            matrix.sparsity, thresholds.MOST_PROJECTED_SWEEPS * thresholds.OPERATIONS_PER_ENTRY * entries
+        )
+    except TooCostly:
+        return stored, False
+    if plan.operations[-1] > thresholds.LOG_OPERATIONS_PER_ENTRY * entries:
+        return stored, False
+    elimination = eliminate(matrix, plan, logs=True)
+    return (stored, True) if elimination is None else (np.maximum(stored, elimination.solve(constant)), False)
 
 
 def _diverges(system: System, before: Array, after: Array) -> bool:

@@ -47,8 +47,12 @@ class Point(ABC):
         """F(x) − x in the real semiring."""
         return self.value - self.x
 
+    def value_in_units(self, units: Array, x: Array) -> Array:
+        """In the log semiring, exp(F − units). `x` is this point in those units."""
+        return np.exp(self.value - units)
+
     def exact_residual(self) -> Array | None:
-        """The same with a single rounding, where that is affordable."""
+        """The residual with a single rounding, where that is affordable."""
         return None
 
 

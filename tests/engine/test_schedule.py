@@ -96,6 +96,61 @@ def test_shortest_paths_agree_with_scipy(shape, has_negatives, tier):
     assert np.array_equal(walk(edges, np.ones(len(w), bool), b == 0, pt.BoolSemiring())[0], reached)
 
 
+@pytest.mark.parametrize("semiring", [None, MIN_PLUS], ids=repr)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_code_for_graphs_beyond_the_cache_changes_no_answer(shape, semiring, monkeypatch):
+    set_tier(monkeypatch, "interpreted")
+    rng = np.random.default_rng(2)
+    edges = shape(900, rng)
+    given = edges, chances(edges[0], rng, 0.9), 9 * rng.random(900), semiring
+    expected = walk(*given)
+    pt.clear_caches()
+    monkeypatch.setattr(thresholds, "UNCACHED_CELLS", 20)
+    monkeypatch.setattr(thresholds, "LISTED_AT_ONCE", 37)
+    for found, own in zip(walk(*given), expected, strict=True):
+        np.testing.assert_allclose(found, own, rtol=1e-13)
+
+
+@pytest.mark.parametrize("has_negatives", [False, True])
+def test_shortest_paths_along_a_long_strip(has_negatives):
+    """A plain work list takes quadratic time here."""
+    rng, n = np.random.default_rng(0), 200_000
+    edges, heights = networks.strip(n), rng.integers(300, size=n) * has_negatives
+    w = rng.integers(1, 200, len(edges[0])).astype(float)
+    x, _, ends = walk(edges, w + heights[edges[0]] - heights[edges[1]], np.where(np.arange(n), inf, 0), MIN_PLUS)
+    assert np.array_equal(x, shortest_path(csr_array((w, edges[::-1])), indices=0) + heights - heights[0])
+    assert ends[0] == n
+
+
+def cheapest_by_rounds(head, left, right, w, b):
+    """Whatever still improves after as many rounds as there are nodes is unbounded."""
+    x = b.copy()
+    for number in range(3 * len(b)):
+        after = x.copy()
+        with np.errstate(invalid="ignore"):
+            np.fmin.at(after, head, w + x[left] + np.append(x, 0)[right])
+        x = np.where((after < x) & (number >= len(b)), -inf, after)
+    return x
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_hyperedges_with_gains_agree_with_rounds_of_improvement(seed, tier):
+    rng, n = np.random.default_rng(seed), 30
+    text = "X[v] += b[v]\nX[h[e]] += w[e] * X[l[e]] * X[r[e]]\nX[h[e]] += w[e] * X[l[e]] if r[e] < 0"
+    for _ in range(25):
+        head, left, right = rng.integers(n, size=(3, 70))
+        right[rng.random(70) < 0.7] = -1
+        heights = np.append(rng.integers(20, size=n), 0)
+        w = rng.integers(-2, 12, 70) + heights[head] - heights[left] - heights[right] + 0.0
+        b = np.where(rng.random(n) < 0.2, heights[:n] + rng.integers(30, size=n), inf)
+        leaves = {"w": torch.tensor(w, requires_grad=True), "b": torch.tensor(b, requires_grad=True)}
+        tables = dict(zip("hlr", map(torch.tensor, (head, left, right)), strict=True))
+        x = pt.sum_product(pt.parse_fgg(text, **leaves, **tables), semiring=MIN_PLUS, way="cells").to_dense()
+        assert np.array_equal(x.detach(), cheapest_by_rounds(head, left, right, w, b))
+        uses, ends = torch.autograd.grad(total := x[x.isfinite()].sum(), list(leaves.values()))
+        assert uses.numpy() @ w + ends.numpy() @ np.nan_to_num(b, posinf=0) == total
+
+
 @pytest.mark.parametrize("spelling", ["edges", "dense"])
 def test_a_negative_cycle_leaves_all_else_exact(spelling, way):
     edges = np.array([0, 1, 2, 3, 4, 4]), np.array([1, 0, 3, 2, 2, 0])

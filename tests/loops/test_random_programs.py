@@ -38,7 +38,7 @@ def as_if_large(monkeypatch):
     """Makes small jobs use matrix products, threads, windows and edge lists. No threshold may change an answer."""
 
     def switch():
-        for name in "LOOP_MATRIX_ENTRIES", "LOOP_TERMS_PER_THREAD", "STREAMED_BYTES":
+        for name in "LOOP_MATRIX_ENTRIES", "LOOP_TERMS_PER_THREAD", "STREAMED_BYTES", "LISTED_AT_ONCE":
             monkeypatch.setattr(thresholds, name, 1)
         for name, value in ("EDGE_LIST_TERMS", 0), ("EDGE_LIST_GROWTH", 10**9), ("MATRIX_AXIS", 10**9):
             monkeypatch.setattr(thresholds, name, value)

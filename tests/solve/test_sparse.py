@@ -9,6 +9,7 @@ from networks import chances, dense, expander, grid, ring, walk
 from scipy.sparse import csr_array
 
 import patterned as pt
+from patterned import thresholds
 from patterned.solve import Matrix, Sparsity
 from patterned.solve.linear import factor
 from patterned.solve.sparse import TooCostly, eliminate, plan_elimination
@@ -115,13 +116,37 @@ def test_a_long_cycle_in_logarithms(each):
         assert by_b[0] == pytest.approx(n, rel=1e-6)
 
 
-def test_one_source_on_a_large_grid_in_logarithms():
-    matrix, edges, _ = matrix_of(grid, 10_000, 1e-3)
-    x = walk(edges, np.log(matrix.values), np.where(np.arange(10_000) == 0, 0, -math.inf), pt.LogSemiring())[0]
-    after = np.where(np.arange(10_000) == 0, 0, -math.inf)
+@pytest.mark.parametrize(
+    ("shape", "n", "stay"), [(grid, 10_000, 1e-3), (networks.path, 100_000, 0.9), (networks.strip, 100_000, 0.9)]
+)
+def test_one_source_on_a_large_graph_in_logarithms(shape, n, stay):
+    matrix, edges, _ = matrix_of(shape, n, stay)
+    after = np.where(np.arange(n) == 0, 0, -math.inf)
+    x = walk(edges, np.log(matrix.values), after, pt.LogSemiring())[0]
     np.logaddexp.at(after, edges[0], np.log(matrix.values) + x[edges[1]])
     np.testing.assert_allclose(after, x, rtol=1e-13, atol=1e-13)
     assert -math.inf < x.min() < -745
+
+
+@pytest.mark.parametrize("eliminates_logs", [False, True])
+def test_a_walk_that_turns_often_has_its_closed_form_in_logarithms(eliminates_logs, monkeypatch):
+    if not eliminates_logs:  # so that Newton's steps overflow, as they do on a graph too wide for that
+        monkeypatch.setattr(thresholds, "LOG_OPERATIONS_PER_ENTRY", 0)
+    n, w, b = 8000, 0.4, np.where(np.arange(8000) == 0, 0, -math.inf)
+    x = walk(networks.path(n), np.full(2 * n - 2, math.log(w)), b, pt.LogSemiring())[0]
+    # With w = 0.4, x halves from each state to the next, but for its reflection at the far end.
+    left = n - np.arange(n)
+    np.testing.assert_allclose(x, math.log(1.25) - np.arange(n) * math.log(2) + np.log1p(-(0.25**left)), rtol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [ring, networks.path, networks.strip])
+def test_entries_that_underflow_raise_no_warning(shape):
+    matrix, edges, _ = matrix_of(shape, 80_000, 0.99)
+    after = np.eye(1, 80_000)[0]
+    x = walk(edges, matrix.values, after)[0]
+    np.add.at(after, edges[0], matrix.values * x[edges[1]])
+    np.testing.assert_allclose(after, x, rtol=1e-13, atol=1e-320)
+    assert x.min() < 1e-320
 
 
 @pytest.mark.parametrize("last", [-3e5, -1e5])
