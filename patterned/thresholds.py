@@ -171,10 +171,8 @@ OPERATIONS_PER_CALL = 2**30
 PRUNING_STEPS = 8
 #: After this many steps in logarithms, a system seems to have long paths, and gets up to this many sweeps along them.
 STEPS_PER_SPREAD, SWEEPS_PER_SPREAD = 8, 32
-#: A linear one gets only this many. If the last still gains this many nats, Newton's step is likely to overflow.
-LINEAR_SWEEPS_PER_SPREAD, OMINOUS_GAIN = 4, 5.0
-#: The system is then eliminated in logarithms, if that takes up to this many operations for each entry.
-LOG_OPERATIONS_PER_ENTRY = 200
+#: A linear one gets only this many, since one step of Newton's method will solve it.
+LINEAR_SWEEPS_PER_SPREAD = 4
 #: Iteration in logarithms first looks for a proof of divergence after this many steps, and tries this many times.
 DIVERGENCE_CHECK_STEPS = 16
 

@@ -76,8 +76,6 @@ FAINT = 1e-150
 OUTGROWN = 8.0
 #: Each new unit costs a linear system one more step, up to this many.
 MOST_RESCALINGS = 1000
-#: The shifts that shorten a Newton step which overflows in its units, the mildest first.
-DAMPINGS = tuple(10.0**power for power in range(-12, 4))
 #: Logarithms this large have few digits left, and come only from divergence.
 RUNAWAY_LOG = 1e11
 #: A logarithm this low stands for zero, as -1e30 often does. A step relative to it would be lost in rounding.

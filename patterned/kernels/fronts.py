@@ -36,9 +36,9 @@ def eliminate(front: Floats, size: int, pivots: Floats, leaks: Floats, has_leaks
                         pivot = plus(pivot, row[j], logs)
                     # What enters a closed class never comes back.
                     leaks[i] = one(logs) if pivot == zero(logs) else divided(leaks[i], pivot, logs)
-                elif not pivot > zero(logs):
-                    return False
                 pivots[i] = pivot
+                if not (has_leaks or pivot > zero(logs)):
+                    return False
                 for j in range(i + 1, size):
                     row[j] = divided(row[j], pivot, logs)
     return True

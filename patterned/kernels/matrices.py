@@ -1,6 +1,7 @@
 """Passes over a sparse matrix that is stored by rows."""
 
 import math
+import sys
 from typing import NamedTuple
 
 from .arithmetic import plus, sum_error, times, to_real
@@ -11,6 +12,7 @@ from .tiers import Floats, Ints, Kernel, prefetch
 _SPLITTER = 2.0**27 + 1
 # How many entries a prefetch runs ahead.
 _AHEAD = 128
+_LARGEST = sys.float_info.max
 
 
 class ByRows(NamedTuple):
@@ -85,15 +87,15 @@ def survey_rows(matrix: ByRows, sums: Floats, stars: Floats) -> None:
 
 
 @Kernel
-def relax(matrix: ByRows, stars: Floats, b: Floats, x: Floats, has_b: bool) -> None:
-    """One sweep of Gauss and Seidel over x = b + matrix · x, in place."""
+def relax(matrix: ByRows, stars: Floats, b: Floats, x: Floats, has_b: bool, saturates: bool) -> None:
+    """One sweep of Gauss and Seidel over x = b + matrix · x, in place. If it `saturates`, nothing becomes infinite."""
     starts, columns, weights = matrix
     for row in range(len(x)):
         total, x[row] = b[row] if has_b else 0.0, 0.0
         for entry in range(starts[row], starts[row + 1]):
             _look_ahead(matrix, entry, x)
             total += weights[entry] * x[columns[entry]]
-        x[row] = total * stars[row]
+        x[row] = min(total * stars[row], _LARGEST) if saturates else total * stars[row]
 
 
 @Kernel

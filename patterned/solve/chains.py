@@ -43,7 +43,7 @@ class _Chain(NamedTuple):
 
     def solve(self, plan: EliminationPlan) -> tuple[Elimination, Array]:
         elimination = eliminate(self.matrix, plan, self.leaks, self.logs)
-        assert elimination is not None
+        assert isinstance(elimination, Elimination)
         return elimination, elimination.solve(self.constant, self.transposed)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import thresholds
 from ..limits import check_memory
-from .matrix import Array, Matrix, Solver
+from .matrix import Array, Matrix, Solver, failure_at
 
 
 def dense_bytes(size: int) -> int:
@@ -18,7 +18,7 @@ def dense_bytes(size: int) -> int:
 
 
 def eliminate_densely(matrix: Matrix, shift: float) -> Solver | None:
-    """A solver for (1 + shift) I − J, or None at a pivot that is not positive."""
+    """A solver for (1 + shift) I − J, or `failure_at` a pivot that is not positive."""
     size, values = matrix.sparsity.size, matrix.values
     check_memory(dense_bytes(size), f"a dense Jacobian of {size:,} unknowns")
     places = matrix.sparsity.places
@@ -28,7 +28,7 @@ def eliminate_densely(matrix: Matrix, shift: float) -> Solver | None:
         return _Inverse.of(flat.reshape(size, size))
     # LAPACK reads the transpose without a copy, and does not pivot there if the rows sum to at most 1.
     packed = _eliminate(torch.from_numpy(flat.reshape(size, size).T))
-    return None if packed is None else _DenseLU(packed)
+    return _DenseLU(packed) if isinstance(packed, Tensor) else failure_at(packed)
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class _Inverse(Solver):
     kind = "dense"
 
     @staticmethod
-    def of(matrix: Array) -> _Inverse | None:
+    def of(matrix: Array) -> Solver | None:
         rows = matrix.tolist()
         for k, row in enumerate(rows):
             pivot, row[k] = row[k], 1.0
             if not pivot > 0:
-                return None
+                return failure_at(pivot)
             row[:] = [entry / pivot for entry in row]
             for other in rows:
                 if other is not row and (weight := other[k]):
@@ -69,29 +69,31 @@ class _DenseLU(Solver):
         return solved.numpy().reshape(b.shape)
 
 
-def _eliminate(matrix: Tensor) -> Tensor | None:
-    """L and U in one matrix, or None at the first pivot that is not positive."""
+def _eliminate(matrix: Tensor) -> Tensor | float:
+    """L and U in one matrix, or the first pivot that is not positive."""
     size = len(matrix)
     packed, pivots, _ = torch.linalg.lu_factor_ex(matrix)
     if int(pivots.numpy().sum()) == size * (size + 1) // 2:  # no row was moved
-        return packed if packed.numpy().diagonal().min() > 0 else None
+        diagonal = packed.numpy().diagonal()
+        return packed if diagonal.min() > 0 else diagonal.item((diagonal > 0).argmin())
     packed = matrix.clone()
     if size <= thresholds.UNBLOCKED_UNKNOWNS:
         array = packed.numpy()
         for k in range(size):
             if not array[k, k] > 0:
-                return None
+                return array.item(k, k)
             below = array[k + 1 :, k]
             below /= array[k, k]
             array[k + 1 :, k + 1 :] -= below[:, None] * array[k, k + 1 :]
         return packed
     top, bottom = slice(size // 2), slice(size // 2, None)
-    if (first := _eliminate(matrix[top, top])) is None:
-        return None
+    if not isinstance(first := _eliminate(matrix[top, top]), Tensor):
+        return first
     packed[top, top] = first
     packed[top, bottom] = torch.linalg.solve_triangular(first, matrix[top, bottom], upper=False, unitriangular=True)
     packed[bottom, top] = torch.linalg.solve_triangular(first, matrix[bottom, top], upper=True, left=False)
-    if (second := _eliminate(matrix[bottom, bottom] - packed[bottom, top] @ packed[top, bottom])) is None:
-        return None
+    second = _eliminate(matrix[bottom, bottom] - packed[bottom, top] @ packed[top, bottom])
+    if not isinstance(second, Tensor):
+        return second
     packed[bottom, bottom] = second
     return packed

@@ -17,6 +17,7 @@ from .krylov import Krylov, Sweeps
 from .linear import Repeated, eliminate_within, factor
 from .matrix import Array, Matrix, Solver
 from .options import Options
+from .sparse import eliminate, plan_elimination
 from .system import Point, System
 
 
@@ -70,6 +71,10 @@ class Equations:
     def _multiplier(self, point: Point) -> Callable[[Array, bool], Array]:
         return point.times
 
+    def far_step(self, point: Point, residual: Array) -> Array | None:
+        """The stored numbers after a Newton step that overflows in these coordinates, if any can hold it."""
+        return None
+
     def magnitude(self, shares: Array | None = None) -> float:
         """By how much rounding errors exceed the unit in the last place: at most, or on a weighted average."""
         return 1.0
@@ -121,6 +126,14 @@ class LogEquations(Equations):
             return through_logs(lambda logs: point.times(logs, transposed), vector, units)
 
         return times
+
+    def far_step(self, point: Point, residual: Array) -> Array | None:
+        """On a long, thin graph, the sum over all paths can exceed the best path by any factor."""
+        jacobian = point.jacobian()
+        alive = (point.x > -np.inf) & (self.units >= tolerances.MASKED_LOG)
+        logs = np.where(alive[jacobian.sparsity.rows] & alive[jacobian.sparsity.columns], jacobian.values, -np.inf)
+        solver = eliminate(jacobian._replace(values=logs), plan_elimination(jacobian.sparsity, math.inf), logs=True)
+        return None if solver is None else np.logaddexp(point.x, solver.solve(self.encode(residual.clip(0))))
 
     def magnitude(self, shares: Array | None = None) -> float:
         sizes = np.where(self.units < tolerances.MASKED_LOG, 1, np.abs(self.units).clip(1))

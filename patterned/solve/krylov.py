@@ -33,6 +33,10 @@ class Sweeps:
         z[:] = self.times(z, transposed)
         return z
 
+    def at_least(self, z: Array) -> Array:
+        """G z for a non-negative z, or less where that would overflow. An infinity would spread, and prove anything."""
+        return self.times(z, False)
+
     def prepare(self, b: Array, transposed: bool) -> Array:
         return b
 
@@ -59,13 +63,18 @@ class GaussSeidel(Sweeps):
         if transposed:
             push(self.entries, self._rows, self._stars, z, z, False)
         else:
-            relax(self.entries, self._rows, self._stars, z, z, False)
+            relax(self.entries, self._rows, self._stars, z, z, False, False)
+        return z
+
+    def at_least(self, z: Array) -> Array:
+        z = z.copy()
+        relax(self.entries, self._rows, self._stars, z, z, False, True)
         return z
 
     def prepare(self, b: Array, transposed: bool) -> Array:
         if transposed:
             return b
-        relax(self.entries, self._rows, self._stars, np.ascontiguousarray(b), z := np.zeros(self.size), True)
+        relax(self.entries, self._rows, self._stars, np.ascontiguousarray(b), z := np.zeros(self.size), True, False)
         return z
 
     def finish(self, z: Array, transposed: bool) -> Array:
@@ -196,11 +205,11 @@ class Krylov(Solver):
         """Some steps of the power method. A non-negative v with G v ≥ v proves divergence (Collatz and Wielandt)."""
         assert self._growing is not None
         for _ in range(steps - 1):
-            after = self._sweeps.sweep(self._growing.copy(), False) + self._growing  # the sum has no period
+            after = self._sweeps.at_least(self._growing) + self._growing  # the sum has no period
             self._growing = after / after.max()
         kept = self._growing
         for _ in range(min(steps, thresholds.PRUNING_STEPS)):
-            shrinks = self._sweeps.sweep(kept.copy(), False) < (1 - tolerances.KRYLOV_ACCURACY) * kept
+            shrinks = self._sweeps.at_least(kept) < (1 - tolerances.KRYLOV_ACCURACY) * kept
             if not shrinks.any():
                 raise _Decided(None)
             if not (kept := np.where(shrinks, 0, kept)).any():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,6 +31,18 @@ class Solver(ABC):
     def estimate(self, b: Array) -> Array:
         """The solution for a non-negative b, to within a factor of two, or a bound that shows it to be harmless."""
         return self.solve(b)
+
+
+class _Overflowed(Solver):
+    kind = "overflowed"
+
+    def solve(self, b: Array, transposed: bool = False) -> Array:
+        return np.full_like(b, np.nan)
+
+
+def failure_at(pivot: float) -> Solver | None:
+    """What an elimination gives at a pivot that is not positive. Only a finite one proves divergence."""
+    return None if math.isfinite(pivot) else _Overflowed()
 
 
 class Sparsity:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from .matrix import Array, Solver
 from .options import Options, Rounding
 from .outcome import Change
 from .rough import from_below
-from .system import Point, System
+from .system import System
 
 _WIDE_EPSILON = float(np.finfo(np.longdouble).eps)
 
@@ -90,8 +88,12 @@ def _iterate(system: System, options: Options) -> Attempt:
         if not is_fresh and equations.is_rounding(residual, x):
             break  # another step would only magnify the residual's rounding errors
         step = solver.solve(residual)
-        if not math.isfinite(step.sum()) and (step := _damped_step(equations, point, residual, options)) is None:
-            return Attempt(equations, x, steps, closest)
+        if not math.isfinite(step.sum()):
+            if steps >= limit or (stored := equations.far_step(point, residual)) is None:
+                return Attempt(equations, x, steps, closest)
+            equations, x = Equations.around(system, stored)
+            steps, solver, closest = steps + 1, None, None
+            continue
         moved = np.maximum(x + step, x / 2)  # only rounding, on the edge of divergence, makes a step negative
         change = _relative(step, moved)
         if steps >= limit:
@@ -139,19 +141,6 @@ def _polished(
         if not equations.system.linear:
             solver = equations.solver(equations.at(x), options) or solver
     return x, solver, error
-
-
-def _damped_step(equations: Equations, point: Point, residual: Array, options: Options) -> Any:
-    """A shorter step, for one that overflows in its units although its logarithm would not. None if there is none."""
-
-    @cache
-    def step_with(shift: float) -> Array | None:
-        damped = equations.solver(point, options, shift)
-        return step if damped is not None and math.isfinite((step := damped.solve(residual)).sum()) else None
-
-    shifts = tolerances.DAMPINGS if equations.system.semiring.logarithmic else ()
-    mildest = bisect_left(shifts, True, key=lambda shift: step_with(shift) is not None)
-    return step_with(shifts[mildest]) if mildest < len(shifts) else None
 
 
 def _relative(change: Array, size: Array) -> Change:

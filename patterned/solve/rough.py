@@ -8,8 +8,7 @@ from .. import thresholds, tolerances
 from ..kernels.graphs import breadth_first, strong_components
 from ..kernels.matrices import raise_logs
 from .equations import Equations
-from .matrix import Array, Matrix
-from .sparse import TooCostly, eliminate, plan_elimination
+from .matrix import Array
 from .system import System
 
 
@@ -54,30 +53,11 @@ def _spread(system: System, stored: Array) -> tuple[Array, bool]:
         # A nonlinear term stands in the Jacobian once for each unknown, so its entries must not be added up.
         raise_logs(4 * len(rows.columns), rows, order, constant, stored, system.linear)
         if not (stored > before + 1).any():
-            return stored, False
+            break
         last_gains, gains = gains, np.where(stored > before, stored + np.log(-np.expm1(before - stored)), -np.inf)
         if system.linear and (gains >= last_gains).all():
             return stored, True
-    if system.linear and (stored > before + thresholds.OMINOUS_GAIN).any():
-        return _eliminated(jacobian, constant, stored)
     return stored, False
-
-
-def _eliminated(matrix: Matrix, constant: Array, stored: Array) -> tuple[Array, bool]:
-    """A thin graph's solution, and whether it diverges. Its paths turn so often that sweeps take quadratic time."""
-    if max(matrix.values.max(initial=0), constant.max()) == np.inf:
-        return stored, False
-    entries = matrix.sparsity.entries
-    try:  # the search gets the budget that Newton's method would give it, which then finds the plan made
-        plan = plan_elimination(
-            matrix.sparsity, thresholds.MOST_PROJECTED_SWEEPS * thresholds.OPERATIONS_PER_ENTRY * entries
-        )
-    except TooCostly:
-        return stored, False
-    if plan.operations[-1] > thresholds.LOG_OPERATIONS_PER_ENTRY * entries:
-        return stored, False
-    elimination = eliminate(matrix, plan, logs=True)
-    return (stored, True) if elimination is None else (np.maximum(stored, elimination.solve(constant)), False)
 
 
 def _diverges(system: System, before: Array, after: Array) -> bool:

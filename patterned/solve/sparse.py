@@ -18,7 +18,7 @@ from ..kernels.ordering import Fronts, order_fronts
 from ..kernels.tiers import ints
 from ..limits import MEMORY_VARIABLE, check_memory, format_bytes, memory_limit
 from ..pattern import Indices, run_starts
-from .matrix import Array, Matrix, Solver, Sparsity
+from .matrix import Array, Matrix, Solver, Sparsity, failure_at
 
 # What the search for an order holds for each entry and each unknown, before any fill.
 _ENTRY_BYTES, _UNKNOWN_BYTES = 64, 120
@@ -107,10 +107,8 @@ def _plan(sparsity: Sparsity, most_operations: float, limit: float) -> Eliminati
     )
 
 
-def eliminate(
-    matrix: Matrix, plan: EliminationPlan, leaks: Array | None = None, logs: bool = False
-) -> Elimination | None:
-    """None at a pivot that is not positive. Given each row's leak, nothing is subtracted and nothing can fail."""
+def eliminate(matrix: Matrix, plan: EliminationPlan, leaks: Array | None = None, logs: bool = False) -> Solver | None:
+    """It can fail, as `failure_at` says. Given each row's leak, nothing is subtracted and it cannot."""
     size, fronts = matrix.sparsity.size, plan.fronts
     check_memory(plan.nbytes, f"eliminating {size:,} unknowns")
     factors = Factors(plan.factor_starts, np.empty(plan.factor_starts[-1]), np.empty(size))
@@ -123,5 +121,5 @@ def eliminate(
     steps, how = int(plan.operations[-1]) + len(factors.values), (leaks is not None, logs)
     for first, stop in pairwise(bounds):
         if not multifrontal.factor(steps, fronts, first, stop, plan.entries, weights, by_place, factors, room, *how):
-            return None
+            return None if logs else failure_at(factors.pivots[(factors.pivots > 0).argmin()])
     return Elimination(plan, factors, logs)

@@ -5,11 +5,11 @@ import math
 import networks
 import numpy as np
 import pytest
+import torch
 from networks import chances, dense, expander, grid, ring, walk
 from scipy.sparse import csr_array
 
 import patterned as pt
-from patterned import thresholds
 from patterned.solve import Matrix, Sparsity
 from patterned.solve.linear import factor
 from patterned.solve.sparse import TooCostly, eliminate, plan_elimination
@@ -94,6 +94,14 @@ def test_divergence_is_proved_where_row_sums_say_nothing(shape, radius, monkeypa
     np.testing.assert_allclose(x, units * (1000 if radius < 1 else math.inf), rtol=1e-10)
 
 
+def test_divergence_is_proved_where_one_sweep_overflows(monkeypatch):
+    monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.05")
+    targets, sources = ring(20_000)
+    others = np.random.default_rng(0).integers(20_000, size=(2, 60_000))
+    x = walk((np.append(sources, others[0]), np.append(targets, others[1])), np.full(80_000, 1.5), np.ones(20_000))[0]
+    assert np.isposinf(x).all()
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_closed_chain_too_tangled_to_eliminate_is_critical(dtype, monkeypatch):
     monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.05")
@@ -128,15 +136,34 @@ def test_one_source_on_a_large_graph_in_logarithms(shape, n, stay):
     assert -math.inf < x.min() < -745
 
 
-@pytest.mark.parametrize("eliminates_logs", [False, True])
-def test_a_walk_that_turns_often_has_its_closed_form_in_logarithms(eliminates_logs, monkeypatch):
-    if not eliminates_logs:  # so that Newton's steps overflow, as they do on a graph too wide for that
-        monkeypatch.setattr(thresholds, "LOG_OPERATIONS_PER_ENTRY", 0)
-    n, w, b = 8000, 0.4, np.where(np.arange(8000) == 0, 0, -math.inf)
-    x = walk(networks.path(n), np.full(2 * n - 2, math.log(w)), b, pt.LogSemiring())[0]
+@pytest.mark.parametrize("tilt", [0, 3])
+@pytest.mark.parametrize("n", [1600, 12_000])
+def test_a_walk_that_turns_often_has_its_closed_form_in_logarithms(n, tilt):
+    rng, states = np.random.default_rng(n), np.arange(n)
+    (sources, targets), heights, names = networks.path(n), tilt * rng.random(n), rng.permutation(n)
+    w, b = (
+        math.log(0.4) + heights[sources] - heights[targets],
+        np.where(np.arange(n) == names[0], heights[0], -math.inf),
+    )
+    x, _, by_b = walk((names[sources], names[targets]), w, b, pt.LogSemiring())
     # With w = 0.4, x halves from each state to the next, but for its reflection at the far end.
-    left = n - np.arange(n)
-    np.testing.assert_allclose(x, math.log(1.25) - np.arange(n) * math.log(2) + np.log1p(-(0.25**left)), rtol=1e-13)
+    expected = math.log(1.25) - states * math.log(2) + np.log1p(-(0.25 ** (n - states))) + heights
+    np.testing.assert_allclose(x[names], expected, rtol=1e-14, atol=1e-14)
+    assert by_b[names[0]] == pytest.approx(n, rel=1e-11)
+
+
+@pytest.mark.parametrize("squared", [False, True])
+@pytest.mark.parametrize("n", [200, 380, 3000])
+def test_many_slow_loops_in_a_row_in_logarithms(n, squared):
+    """Each multiplies by 256, so no common unit serves both Newton's start and its first step."""
+    stay, order = math.log1p(-1 / 256), torch.tensor(np.random.default_rng(n).permutation(n))
+    text = "X[v] += b[v] + stay * X[v]\nX[s[e]] += w[e] * X[t[e]]" + "\nX[v] += faint * X[v] * X[v]" * squared
+    w, b = torch.zeros(n).double(), torch.full((n,), -math.inf).double()
+    w[0], b[order[0]] = -8.0 * n, 0
+    given = {"stay": torch.tensor(stay, dtype=torch.float64)} | ({"faint": w[0].clone()} if squared else {})
+    fgg = pt.parse_fgg(text, b=b, w=w, s=order, t=order.roll(1), **given)
+    x = pt.sum_product(fgg, semiring=pt.LogSemiring()).to_dense()
+    np.testing.assert_allclose(x[order], np.arange(1, n + 1) * math.log(256), rtol=1e-13)
 
 
 @pytest.mark.parametrize("shape", [ring, networks.path, networks.strip])
