@@ -109,8 +109,10 @@ MATRIX_AXIS = 16
 #: A sweep itself solves linear cycles of up to the first number of cells. If there are many cycles, it also solves
 #: nonlinear ones, and up to the second number.
 TINY_CYCLE, SWEPT_CYCLE, MANY_CYCLES = 8, 160, 8
-#: A graph of more nodes than this does not stay in cache. Its cells are prefetched, and keep their order in a cycle.
+#: A graph of more nodes than this does not stay in cache, so its cells are prefetched.
 UNCACHED_CELLS = 2**14
+#: Such a cycle is swept in the order of a depth-first search if cells have up to this many terms on average.
+FOLLOWED_TERMS = 5
 #: Joins start again in compiled code once they have listed this many products.
 INTERPRETED_PRODUCTS = 50_000
 #: Listing this many products takes a good part of a second, so `explain` mentions it.

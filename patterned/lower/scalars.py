@@ -80,8 +80,10 @@ def schedule(scalars: Scalars, is_selective: bool, by_levels: Callable[[], Tenso
     count = len(layout.owners)
     components = strong_components(sums.graph, _concatenated([output.cells for output in layout.outputs.values()]))
     needed, numbers = components.members, ints(count)
-    # The search's order suits a work list. Iteration gains more from reading the weights in their own order.
-    for large in () if is_selective else np.flatnonzero(np.diff(components.starts) > thresholds.UNCACHED_CELLS):
+    # The search's order suits a work list, and lets a sweep follow one term of each cell to its end. With many terms,
+    # iteration gains more from reading the weights in their own order.
+    keeps_order = not is_selective and len(sums.starts) > thresholds.FOLLOWED_TERMS * count
+    for large in np.flatnonzero(np.diff(components.starts) > thresholds.UNCACHED_CELLS) if keeps_order else ():
         needed[components.starts[large] : components.starts[large + 1]].sort()
     numbers[needed] = np.arange(len(needed), dtype=np.int32)
     ordered = Sums.with_room(len(needed), len(sums.starts) - 1, len(sums.factors))

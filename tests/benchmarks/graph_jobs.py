@@ -59,6 +59,12 @@ def ruin(n, rng):
     return System(*networks.path(n), np.full(2 * n - 2, 0.5), np.ones(n))
 
 
+def log_walk(n, rng):
+    """On a line, towards one end."""
+    edges = networks.path(n)
+    return System(*edges, np.log(networks.chances(edges[0], rng, 0.9)), only_first(n, -math.inf), pt.LogSemiring())
+
+
 def log_cycle(n, rng):
     return System(*networks.ring(n), -rng.random(n), only_first(n, -math.inf), pt.LogSemiring())
 
@@ -71,3 +77,10 @@ def roads(n, rng):
     source, target = square_grid(n)
     lengths = rng.lognormal(size=len(source))
     return System(source, target, lengths, only_first(source.max() + 1, math.inf), pt.MinPlusSemiring())
+
+
+def tilted_strip(n, rng):
+    """Some lengths are negative, but no cycle is."""
+    (source, target), heights = networks.strip(n), 3 * rng.random(n)
+    lengths = rng.lognormal(size=len(source)) + heights[source] - heights[target]
+    return System(source, target, lengths, only_first(n, math.inf), pt.MinPlusSemiring())
