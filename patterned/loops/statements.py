@@ -111,12 +111,9 @@ def statement_of(rule: Rule, rules: RuleSet, least_entries: Mapping[str, int]) -
 
     `least_entries` says what is known of some tables.
     """
-
-    lookups = list(lookups_in(rule.indices))
+    lookups = lookups_in(rule.indices)
     bounds = [bound for variable, size in enumerate(rule.variables) for bound in on_axis(variable, size)]
-    for name, indices in rule.lhs, *rule.factors, *lookups:
-        for index, size in zip(indices, rules.shapes[name], strict=True):
-            bounds += on_axis(index, size)
+    bounds += rules.index_bounds(rule)
     bounds += [Affine.of(x).plus(-least_entries[x.table]) for x in lookups if x.table in least_entries]
     bounds += [difference for difference, relation in rule.conditions if relation == ">="]
     out, *factors = (Access(name, tuple(map(as_affine, indices))) for name, indices in (rule.lhs, *rule.factors))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping
 
-from ..rules import Affine, Atom, Lookup, Rule, RuleSet, Tables, lookups_in, on_axis
+from ..rules import Affine, Atom, Lookup, Rule, RuleSet, Tables
 
 
 def free_lengths(
@@ -34,9 +34,7 @@ def free_lengths(
 
 def _inequalities(rule: Rule, rules: RuleSet) -> Iterator[Affine]:
     """Expressions that are at least 0 for every term of the rule."""
-    for name, indices in rule.lhs, *rule.factors, *lookups_in(rule.indices):
-        for index, size in zip(indices, rules.shapes[name], strict=True):
-            yield from on_axis(index, size)
+    yield from rules.index_bounds(rule)
     for difference, relation in rule.conditions:
         if relation != "!=":
             yield difference

@@ -101,7 +101,8 @@ class SumProduct(torch.autograd.Function):
     @uncompiled
     def apply(cls, call: Evaluation, *storage: Tensor) -> tuple[Tensor, ...]:
         """The storage of the results, from that of the factors."""
-        if in_any_transform():  # which needs the form of function that `solve` chooses
+        # A transform needs the form of function that `solve` chooses, which would skip a subclass's own passes.
+        if in_any_transform() and (cls.forward, cls.backward) == (SumProduct.forward, SumProduct.backward):
             return tuple(call.solve(storage)[1])
         return tuple(super().apply(call, *storage))
 

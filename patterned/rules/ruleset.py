@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
 
 from ..kernels.graphs import Groups, strong_components
-from .indices import Affine, lookups_in, variables_in
+from .indices import Affine, lookups_in, on_axis, variables_in
 from .rule import Rule
 
 # About what the tuples of one reference take.
@@ -63,6 +63,12 @@ class RuleSet:
     def reads(self, nonterminal: str) -> Sequence[str]:
         """The distinct tensors in the rules of one nonterminal, in order of appearance."""
         return self._reads.get(nonterminal, ())
+
+    def index_bounds(self, rule: Rule) -> Iterator[Affine]:
+        """Expressions that are all at least 0 just where each index of a rule, or of a look-up, lies on its axis."""
+        for name, indices in rule.lhs, *rule.factors, *lookups_in(rule.indices):
+            for index, size in zip(indices, self.shapes[name], strict=True):
+                yield from on_axis(index, size)
 
     def components(self, targets: Iterable[str]) -> Sequence[Sequence[str]]:
         """The nonterminals that the targets need, in strong components, dependencies first."""

@@ -155,7 +155,7 @@ class Krylov(Solver):
             residual = b + image - y
             sizes = np.abs(b) + np.abs(y) + (image if y.min() >= 0 else sweeps.times(np.abs(y), transposed))
             allowed = tolerances.KRYLOV_ACCURACY * sizes + share * np.abs(b)
-            if (np.abs(residual) <= allowed).all():
+            if (np.abs(residual) <= allowed + tolerances.KRYLOV_ACCURACY * tolerances.LEAST_NORMAL).all():
                 return y
             if not math.isfinite(sizes.sum()):
                 break

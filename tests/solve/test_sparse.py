@@ -84,6 +84,18 @@ def test_iteration_gets_the_smallest_entries_right():
     assert expected.min() < 1e-60 and solver.kind == "matrix-free"
 
 
+@pytest.mark.parametrize("stay", [1e-38, 1e-52])
+def test_iteration_accepts_entries_that_underflow(stay, monkeypatch):
+    monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.05")
+    matrix, edges, _ = matrix_of(expander, 20_000, stay)
+    b, theirs = np.eye(1, 20_000)[0], csr_array((matrix.values, edges))
+    expected = b
+    for _ in range(40):
+        expected = b + theirs @ expected
+    np.testing.assert_allclose(walk(edges, matrix.values, b)[0], expected, rtol=1e-12, atol=1e-320)
+    assert expected.min() == 0
+
+
 @pytest.mark.parametrize("radius", [0.999, 1.001, 1.5])
 @pytest.mark.parametrize("shape", [expander, grid, ring])
 def test_divergence_is_proved_where_row_sums_say_nothing(shape, radius, monkeypatch):
