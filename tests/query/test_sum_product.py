@@ -196,7 +196,11 @@ def test_a_subclass_of_the_autograd_function_can_change_its_gradients():
     (z,) = Clipped.apply(call, *call.storage)
     z.backward()
     assert [z.item(), p.grad.item()] == pytest.approx([2, 3])
+
+    def total(weight):
+        return Clipped.apply(call, *(weight if x is p else x for x in call.storage))[0]
+
     with pytest.raises(RuntimeError, match="must override the setup_context"):
-        torch.func.grad(lambda p: Clipped.apply(call, p)[0])(p.detach())
+        torch.func.grad(total)(p.detach())
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        Clipped.apply(call, torch.autograd.forward_ad.make_dual(p, torch.ones(())))
+        total(torch.autograd.forward_ad.make_dual(p, torch.ones(())))
