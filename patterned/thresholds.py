@@ -99,6 +99,8 @@ SPARE_BYTES, LEAST_SPARE_BYTES = 2**27, 2**16
 #: Kernels are interpreted until they have taken this many steps together, which is as long as loading LLVM takes.
 #: From then on, each is compiled once it has itself taken this many.
 STEPS_TO_LOAD, STEPS_TO_COMPILE = 250_000, 5000
+#: Ordering a circuit and running it once takes about this many steps for each factor of its products.
+STEPS_PER_FACTOR = 8
 #: A recursion over look-ups or sparse factors is listed without joins if it has at least this many terms, and at most
 #: this many for each cell that joins would start from.
 EDGE_LIST_TERMS, EDGE_LIST_GROWTH = 2000, 8

@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import llvmlite
@@ -28,9 +29,7 @@ class Library:
     def __init__(self, source: str, write: Callable[[], str] | None = None) -> None:
         """`source` is LLVM text with its vectors spelled out, or else all that decides the plain text of `write`."""
         with _LOCK:
-            binding.initialize_native_target()
-            binding.initialize_native_asmprinter()
-            host = binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+            host = _host()
             name = hashlib.sha256("\n".join([llvmlite.__version__, *host, source]).encode()).hexdigest()
             target = binding.Target.from_triple(host[0])
             machine = target.create_target_machine(cpu=host[1], features=host[2], opt=2, jit=True)
@@ -44,6 +43,14 @@ class Library:
         """It is valid for as long as the library is alive."""
         with _LOCK:
             return _SIGNATURE(self._engine.get_function_address(name))
+
+
+@cache
+def _host() -> tuple[str, str, str]:
+    """Prepare LLVM for this machine, and return its triple, its processor and that processor's features."""
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
 
 def _compiled(source: str, machine: binding.TargetMachine, vectorize: bool) -> bytes:

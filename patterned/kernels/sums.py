@@ -6,7 +6,7 @@ The cells that are computed come first in `values`, each after all that it reads
 import math
 from typing import NamedTuple
 
-from .arithmetic import one, plus, times, zero
+from .arithmetic import plus, times, zero
 from .graphs import Groups
 from .tiers import AHEAD, Floats, Ints, Kernel, ints, prefetch
 
@@ -58,25 +58,28 @@ def place_terms(targets: Ints, factors: Ints, degree: int, next_term: Ints, next
 def reorder(sums: Sums, components: Groups, numbers: Ints, ordered: Sums, cycles: Cycles, is_large: bool) -> int:
     """Copy the sums in the order of their strong components, under new `numbers`. Returns the number of cycles."""
     terms, starts, factors = sums
+    new_terms, new_starts, new_factors = ordered
+    bounds, members = components
     count, found, next_term, next_factor = len(numbers), 0, 0, 0
-    for component in range(len(components.starts) - 1):
-        first, stop, entries, linear = components.starts[component], components.starts[component + 1], 0, True
+    for component in range(len(bounds) - 1):
+        first, stop, entries, linear = bounds[component], bounds[component + 1], 0, True
         for cell in range(first, stop):
-            ordered.terms[cell], old = next_term, components.members[cell]
-            if is_large and cell + 3 * AHEAD < len(components.members):
-                prefetch(terms, components.members[cell + 3 * AHEAD])
-                prefetch(starts, terms[components.members[cell + 2 * AHEAD]])
-                prefetch(factors, starts[terms[components.members[cell + AHEAD]]])
+            new_terms[cell], old = next_term, members[cell]
+            if is_large and cell + 3 * AHEAD < len(members):
+                prefetch(terms, members[cell + 3 * AHEAD])
+                prefetch(starts, terms[members[cell + 2 * AHEAD]])
+                prefetch(factors, starts[terms[members[cell + AHEAD]]])
             for term in range(terms[old], terms[old + 1]):
-                ordered.starts[next_term], before = next_factor, entries
+                new_starts[next_term], before = next_factor, entries
                 for entry in range(starts[term], starts[term + 1]):
                     factor = factors[entry]
                     if is_large:
                         prefetch(numbers, min(factors[min(entry + 16 * AHEAD, len(factors) - 1)], count))
                     if factor < count:
                         factor = numbers[factor]
-                        entries += factor >= first
-                    ordered.factors[next_factor] = factor
+                        if factor >= first:
+                            entries += 1
+                    new_factors[next_factor] = factor
                     next_factor += 1
                 next_term += 1
                 if entries > before + 1:
@@ -85,14 +88,14 @@ def reorder(sums: Sums, components: Groups, numbers: Ints, ordered: Sums, cycles
             cycles.starts[found], cycles.stops[found] = first, stop
             cycles.entries[found], cycles.linear[found] = entries, linear
             found += 1
-    ordered.terms[len(components.members)], ordered.starts[next_term] = next_term, next_factor
+    new_terms[len(members)], new_starts[next_term] = next_term, next_factor
     return found
 
 
 def product(sums: Sums, term: int, skipped: int, values: Floats, logs: bool) -> float:
     """That of a term's factors, but for the one whose place in `factors` is `skipped`."""
     _, starts, factors = sums
-    result = one(logs)
+    result = 0.0 if logs else 1.0  # a call would take a fifth of the interpreter's time
     for entry in range(starts[term], starts[term + 1]):
         if entry != skipped:
             result = result + values[factors[entry]] if logs else result * values[factors[entry]]

@@ -77,6 +77,12 @@ def is_worth_compiling(steps: int) -> bool:
     return Kernel.asked > thresholds.STEPS_TO_LOAD
 
 
+def foresee(steps: int) -> None:
+    """Say that kernels will soon take this many steps. If LLVM would be loaded halfway, none is interpreted first."""
+    if Kernel.asked + steps > thresholds.STEPS_TO_LOAD:
+        Kernel.asked += steps
+
+
 def prefetch(array: NDArray[Any], index: int) -> None:
     """In machine code, start to load an element that is needed soon. The index may lie anywhere.
 
@@ -94,13 +100,13 @@ def ints(count: int, value: int | None = None) -> Ints:
 @cache
 def _sources(file: str) -> str:
     """A digest of all that a kernel in some file can use, which is quicker to make than its text."""
-    paths = [
-        Path(file),
-        Path(tolerances.__file__),
-        Path(thresholds.__file__),
-        *sorted(Path(__file__).parent.glob("*.py")),
-    ]
-    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()
+    return hashlib.sha256(Path(file).read_bytes() + _shared_sources()).hexdigest()
+
+
+@cache
+def _shared_sources() -> bytes:
+    paths = [Path(tolerances.__file__), Path(thresholds.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).digest()
 
 
 def _for_interpreter(argument: Any) -> Any:

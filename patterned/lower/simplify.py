@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from .. import thresholds
 from ..kernels.graphs import graph_of, group_by, reachable
+from ..kernels.tiers import foresee
 from ..solve import ONE, Monomials
 from .circuit import Circuit
 
@@ -12,6 +14,7 @@ from .circuit import Circuit
 def drop_unneeded(circuit: Circuit) -> Circuit:
     """The circuit with exactly the products on which an output depends."""
     readers, read = circuit.edges()
+    foresee(thresholds.STEPS_PER_FACTOR * len(read))
     inner = ~circuit.cells.is_input[read]
     needed = reachable(graph_of(circuit.size, readers[inner], read[inner]), circuit.output_cells)
     if (needed | circuit.cells.is_input).all():
