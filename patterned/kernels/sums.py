@@ -95,7 +95,7 @@ def reorder(sums: Sums, components: Groups, numbers: Ints, ordered: Sums, cycles
 def product(sums: Sums, term: int, skipped: int, values: Floats, logs: bool) -> float:
     """That of a term's factors, but for the one whose place in `factors` is `skipped`."""
     _, starts, factors = sums
-    result = 0.0 if logs else 1.0  # a call would take a fifth of the interpreter's time
+    result = 0.0 if logs else 1.0  # without a call, which is slow in the interpreter
     for entry in range(starts[term], starts[term + 1]):
         if entry != skipped:
             result = result + values[factors[entry]] if logs else result * values[factors[entry]]

@@ -106,6 +106,14 @@ def test_divergence_is_proved_where_row_sums_say_nothing(shape, radius, monkeypa
     np.testing.assert_allclose(x, units * (1000 if radius < 1 else math.inf), rtol=1e-10)
 
 
+@pytest.mark.parametrize("n", [12, 300, 1000, 3000])
+def test_a_cycle_whose_elimination_overflows_can_still_diverge(n):
+    w = np.full(n, 1e200)
+    w[0] = 1e-10
+    assert np.isposinf(walk(ring(n), w, np.ones(n))[0]).all()
+    assert np.isposinf(walk(ring(n), np.log(w), np.zeros(n), pt.LogSemiring())[0]).all()
+
+
 def test_divergence_is_proved_where_one_sweep_overflows(monkeypatch):
     monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.05")
     targets, sources = ring(20_000)
