@@ -20,15 +20,17 @@ def path(n, rng=None):
     return both_ways(np.arange(n - 1), np.arange(1, n))
 
 
+def lattice(cells):
+    return both_ways(np.append(cells[1:], cells[:, 1:]), np.append(cells[:-1], cells[:, :-1]))
+
+
 def grid(n, rng):
     side = round(n**0.5)
-    cells = rng.permutation(side**2).reshape(side, side)
-    return both_ways(np.append(cells[1:], cells[:, 1:]), np.append(cells[:-1], cells[:, :-1]))
+    return lattice(rng.permutation(side**2).reshape(side, side))
 
 
 def strip(n, rng=None, width=8):
-    cells = np.arange(n).reshape(-1, width)
-    return both_ways(np.append(cells[1:], cells[:, 1:]), np.append(cells[:-1], cells[:, :-1]))
+    return lattice(np.arange(n).reshape(-1, width))
 
 
 def tree(n, rng):

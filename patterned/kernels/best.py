@@ -178,7 +178,8 @@ def _best_first(run: Pass, first: int, stop: int, is_linear: bool) -> bool:
                 sift_up(room, size, offer, reader)
                 prefetch(readers.terms, readers.starts[reader])
                 prefetch(readers.cells, readers.starts[reader])
-                prefetch(room.weights, readers.starts[reader] - weights_start)
+                if is_weighed:
+                    prefetch(room.weights, readers.starts[reader] - weights_start)
                 size += 1
     for cell in range(first, stop):
         if values[cell] == -math.inf:

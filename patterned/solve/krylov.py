@@ -25,13 +25,12 @@ class Sweeps:
     def __init__(self, size: int, entries: int, times: Callable[[Array, bool], Array]) -> None:
         self.size, self.entries, self.times = size, entries, times
 
-    def row_sums(self) -> Array:
-        return self.times(np.ones(self.size), False)
+    def greatest_row_sum(self) -> float:
+        return float(self.times(np.ones(self.size), False).max())
 
-    def sweep(self, z: Array, transposed: bool) -> Array:
+    def sweep(self, z: Array, transposed: bool) -> None:
         """G z, which takes the place of z."""
         z[:] = self.times(z, transposed)
-        return z
 
     def at_least(self, z: Array) -> Array:
         """G z for a non-negative z, or less where that would overflow. An infinity would spread, and prove anything."""
@@ -53,18 +52,18 @@ class GaussSeidel(Sweeps):
         super().__init__(
             size, len(rows.columns), lambda v, transposed: plus_product(np.zeros(size), rows, v, transposed)
         )
-        self._rows, self._stars, self._row_sums = rows, np.empty(size), np.empty(size)
-        survey_rows(self.entries, rows, self._row_sums, self._stars)
+        self._rows, self._stars = rows, np.empty(size)
+        survey_rows(self.entries, rows, sums := np.empty(size), self._stars)
+        self._greatest_row_sum = float(sums.max())
 
-    def row_sums(self) -> Array:
-        return self._row_sums
+    def greatest_row_sum(self) -> float:
+        return self._greatest_row_sum
 
-    def sweep(self, z: Array, transposed: bool) -> Array:
+    def sweep(self, z: Array, transposed: bool) -> None:
         if transposed:
             push(self.entries, self._rows, self._stars, z, z, False)
         else:
             relax(self.entries, self._rows, self._stars, z, z, False, False)
-        return z
 
     def at_least(self, z: Array) -> Array:
         z = z.copy()
@@ -101,7 +100,7 @@ class Krylov(Solver):
         #: Until the series is known to converge, a vector that approaches the leading eigenvector.
         self._growing: Array | None = None
         #: The least that a row's sum lacks of 1.
-        self._slack = 1 - float(sweeps.row_sums().max())
+        self._slack = 1 - sweeps.greatest_row_sum()
 
     @staticmethod
     def of(sweeps: Sweeps, eliminate: Eliminate) -> Solver | None:
@@ -159,7 +158,7 @@ class Krylov(Solver):
                 return y
             if not math.isfinite(sizes.sum()):
                 break
-            scale = allowed if allowed.all() else np.where(allowed > 0, allowed, allowed[allowed > 0].min(initial=1))
+            scale = np.where(allowed > 0, allowed, allowed[allowed > 0].min(initial=1))
             excess = float(np.abs(residual / scale).max())
         raise _Decided(self._eliminate(math.inf))
 

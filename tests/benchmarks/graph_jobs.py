@@ -38,8 +38,8 @@ def only_first(n, zero):
 
 
 def square_grid(n):
-    cells = np.arange(round(n**0.5) ** 2).reshape(round(n**0.5), -1)
-    return networks.both_ways(np.append(cells[1:], cells[:, 1:]), np.append(cells[:-1], cells[:, :-1]))
+    side = round(n**0.5)
+    return networks.strip(side**2, width=side)
 
 
 def walk(edges, rng, stay):

@@ -73,12 +73,18 @@ def test_the_cheaper_solver_is_chosen(shape, stay, kind):
     assert solver.kind == kind
 
 
+def series_from_first(matrix, edges):
+    """A constant term at state 0 alone, and the first terms of its series."""
+    b, theirs = np.eye(1, matrix.sparsity.size)[0], csr_array((matrix.values, edges))
+    total = b
+    for _ in range(40):
+        total = b + theirs @ total
+    return b, total
+
+
 def test_iteration_gets_the_smallest_entries_right():
     matrix, edges, _ = matrix_of(expander, 2000, 1e-9)
-    b, theirs = np.eye(1, 2000)[0], csr_array((matrix.values, edges))
-    expected = b
-    for _ in range(40):
-        expected = b + theirs @ expected
+    b, expected = series_from_first(matrix, edges)
     solver = factor(matrix)
     np.testing.assert_allclose(solver.solve(b), expected, rtol=1e-12)
     assert expected.min() < 1e-60 and solver.kind == "matrix-free"
@@ -88,10 +94,7 @@ def test_iteration_gets_the_smallest_entries_right():
 def test_iteration_accepts_entries_that_underflow(stay, monkeypatch):
     monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.05")
     matrix, edges, _ = matrix_of(expander, 20_000, stay)
-    b, theirs = np.eye(1, 20_000)[0], csr_array((matrix.values, edges))
-    expected = b
-    for _ in range(40):
-        expected = b + theirs @ expected
+    b, expected = series_from_first(matrix, edges)
     np.testing.assert_allclose(walk(edges, matrix.values, b)[0], expected, rtol=1e-12, atol=1e-320)
     assert expected.min() == 0
 
