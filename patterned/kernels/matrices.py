@@ -10,9 +10,9 @@ from .tiers import Floats, Ints, Kernel, prefetch
 
 # Multiplying by this cuts a float64 into halves whose products are exact (Veltkamp).
 _SPLITTER = 2.0**27 + 1
-# How many entries a prefetch runs ahead.
-_AHEAD = 128
-_LARGEST = sys.float_info.max
+#: How many entries a prefetch runs ahead.
+ENTRIES_AHEAD = 128
+LARGEST = sys.float_info.max
 
 
 class ByRows(NamedTuple):
@@ -22,7 +22,7 @@ class ByRows(NamedTuple):
 
 
 def _look_ahead(matrix: ByRows, entry: int, x: Floats) -> None:
-    prefetch(x, matrix.columns[min(entry + _AHEAD, len(matrix.columns) - 1)])
+    prefetch(x, matrix.columns[min(entry + ENTRIES_AHEAD, len(matrix.columns) - 1)])
 
 
 @Kernel
@@ -76,14 +76,14 @@ def _product_error(a: float, b: float) -> float:
 
 
 @Kernel
-def survey_rows(matrix: ByRows, sums: Floats, stars: Floats) -> None:
-    """Each row's sum, and the sum of all powers of its entry on the diagonal."""
+def survey_rows(matrix: ByRows, sums: Floats, stays: Floats, stars: Floats) -> None:
+    """Each row's sum, its entry on the diagonal, and the sum of all powers of that."""
     for row in range(len(sums)):
         total, stay = 0.0, 0.0
         for entry in range(matrix.starts[row], matrix.starts[row + 1]):
             total += matrix.weights[entry]
             stay += matrix.weights[entry] if matrix.columns[entry] == row else 0.0
-        sums[row], stars[row] = total, 1 / (1 - stay) if stay < 1 else math.inf
+        sums[row], stays[row], stars[row] = total, stay, 1 / (1 - stay) if stay < 1 else math.inf
 
 
 @Kernel
@@ -95,7 +95,7 @@ def relax(matrix: ByRows, stars: Floats, b: Floats, x: Floats, has_b: bool, satu
         for entry in range(starts[row], starts[row + 1]):
             _look_ahead(matrix, entry, x)
             total += weights[entry] * x[columns[entry]]
-        x[row] = min(total * stars[row], _LARGEST) if saturates else total * stars[row]
+        x[row] = min(total * stars[row], LARGEST) if saturates else total * stars[row]
 
 
 @Kernel
@@ -105,7 +105,7 @@ def push(matrix: ByRows, stars: Floats, residual: Floats, x: Floats, has_x: bool
     for row in range(len(residual) - 1, -1, -1):
         moved = residual[row] * stars[row]
         for entry in range(starts[row], starts[row + 1]):
-            prefetch(residual, columns[max(entry - _AHEAD, 0)])
+            prefetch(residual, columns[max(entry - ENTRIES_AHEAD, 0)])
             residual[columns[entry]] += weights[entry] * moved
         residual[row] = 0.0
         if has_x:

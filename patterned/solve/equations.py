@@ -13,11 +13,12 @@ import numpy as np
 
 from .. import tolerances
 from ..tolerances import EPSILON
-from .krylov import Krylov, Sweeps
+from .krylov import Krylov
 from .linear import Repeated, eliminate_within, factor
 from .matrix import Array, Matrix, Solver
 from .options import Options
 from .sparse import eliminate, plan_elimination
+from .sweeps import MatrixFree
 from .system import Point, System
 
 
@@ -65,7 +66,7 @@ class Equations:
             return one and Repeated(one, copies.unknowns)
         if size <= iterate_above or shift or not self.system.matrix_free:
             return factor(self.jacobian(point), shift, iterate_above)
-        sweeps = Sweeps(size, size**2, self._multiplier(point))
+        sweeps = MatrixFree(size, self._multiplier(point))
         return Krylov.of(sweeps, lambda _: eliminate_within(self.jacobian(point), math.inf))
 
     def _multiplier(self, point: Point) -> Callable[[Array, bool], Array]:

@@ -11,76 +11,12 @@ import numpy as np
 import torch
 
 from .. import thresholds, tolerances
-from ..kernels.matrices import push, relax, survey_rows
-from .matrix import Array, Matrix, Solver, plus_product
+from .matrix import Array, Solver
 from .sparse import TooCostly
+from .sweeps import Sweeps
 
 #: Takes the number of operations that it may use, and raises `TooCostly` beyond them.
 Eliminate = Callable[[float], Solver | None]
-
-
-class Sweeps:
-    """y = b + J y, restated as z = prepare(b) + G z with y = finish(z). G has a spectral radius below 1 if J does."""
-
-    def __init__(self, size: int, entries: int, times: Callable[[Array, bool], Array]) -> None:
-        self.size, self.entries, self.times = size, entries, times
-
-    def greatest_row_sum(self) -> float:
-        return float(self.times(np.ones(self.size), False).max())
-
-    def sweep(self, z: Array, transposed: bool) -> None:
-        """G z, which takes the place of z."""
-        z[:] = self.times(z, transposed)
-
-    def at_least(self, z: Array) -> Array:
-        """G z for a non-negative z, or less where that would overflow. An infinity would spread, and prove anything."""
-        return self.times(z, False)
-
-    def prepare(self, b: Array, transposed: bool) -> Array:
-        return b
-
-    def finish(self, z: Array, transposed: bool) -> Array:
-        """It may overwrite z."""
-        return z
-
-
-class GaussSeidel(Sweeps):
-    """A sweep costs as much as a product with J, and goes much further."""
-
-    def __init__(self, matrix: Matrix) -> None:
-        size, rows = matrix.sparsity.size, matrix.by_rows()
-        super().__init__(
-            size, len(rows.columns), lambda v, transposed: plus_product(np.zeros(size), rows, v, transposed)
-        )
-        self._rows, self._stars = rows, np.empty(size)
-        survey_rows(self.entries, rows, sums := np.empty(size), self._stars)
-        self._greatest_row_sum = float(sums.max())
-
-    def greatest_row_sum(self) -> float:
-        return self._greatest_row_sum
-
-    def sweep(self, z: Array, transposed: bool) -> None:
-        if transposed:
-            push(self.entries, self._rows, self._stars, z, z, False)
-        else:
-            relax(self.entries, self._rows, self._stars, z, z, False, False)
-
-    def at_least(self, z: Array) -> Array:
-        z = z.copy()
-        relax(self.entries, self._rows, self._stars, z, z, False, True)
-        return z
-
-    def prepare(self, b: Array, transposed: bool) -> Array:
-        if transposed:
-            return b
-        relax(self.entries, self._rows, self._stars, np.ascontiguousarray(b), z := np.zeros(self.size), True, False)
-        return z
-
-    def finish(self, z: Array, transposed: bool) -> Array:
-        if not transposed:
-            return z
-        push(self.entries, self._rows, self._stars, z, y := np.empty(self.size), True)
-        return y
 
 
 class _Decided(Exception):
@@ -100,7 +36,7 @@ class Krylov(Solver):
         #: Until the series is known to converge, a vector that approaches the leading eigenvector.
         self._growing: Array | None = None
         #: The least that a row's sum lacks of 1.
-        self._slack = 1 - sweeps.greatest_row_sum()
+        self._slack = 1 - sweeps.greatest_row_sum
 
     @staticmethod
     def of(sweeps: Sweeps, eliminate: Eliminate) -> Solver | None:
@@ -168,26 +104,26 @@ class Krylov(Solver):
         b = sweeps.prepare(residual, transposed) / scale
         # The method can break down on one shadow vector, so later rounds try others.
         shadow = b if number < 2 else np.random.default_rng(number).normal(size=len(b))
-        z, least = np.zeros_like(b), 1.0
-        for steps, (z, left) in enumerate(_bicgstab(partial(self._operate, scale, transposed), b, shadow), 1):  # noqa: B007
+        operate, z, least = partial(self._operate, scale, transposed, np.empty_like(b)), np.zeros_like(b), 1.0
+        for steps, left in enumerate(_bicgstab(operate, b, shadow, z), 1):
             if (least := min(least, left)) <= goal or steps >= thresholds.KRYLOV_STEPS:
                 break
             # The first steps of a round say little of its rate.
             is_rate_known = 2 * steps >= thresholds.FIRST_REVIEW or self._spent > thresholds.SWEEPS_TO_ORDER
             if is_rate_known and self._spent >= self._next_review:
                 self._review(2 * steps * math.log(tolerances.KRYLOV_ACCURACY) / min(math.log(least), -1e-9))
-        return sweeps.finish(z * scale, transposed)
+        return sweeps.finish(np.multiply(z, scale, out=z), transposed)
 
-    def _operate(self, scale: Array | float, transposed: bool, z: Array, image: Array) -> None:
+    def _operate(self, scale: Array | float, transposed: bool, room: Array, z: Array, image: Array) -> None:
         """Write (I − G) z to `image`. A new vector for each sweep would cost a page fault for each of its pages."""
         self._spent += 1
         if isinstance(scale, float):
             image[:] = z
-            self._sweeps.sweep(image, transposed)
+            swept = self._sweeps.sweep(image, room, transposed)
         else:
-            self._sweeps.sweep(np.multiply(z, scale, out=image), transposed)
-            image /= scale
-        np.subtract(z, image, out=image)
+            np.multiply(z, scale, out=image)
+            swept = np.divide(self._sweeps.sweep(image, room, transposed), scale, out=image)
+        np.subtract(z, swept, out=image)
 
     def _review(self, projected: float) -> None:
         """Eliminate if that costs no more than the sweeps that are `projected`, or that have been spent."""
@@ -215,9 +151,9 @@ class Krylov(Solver):
                 return
 
 
-def _bicgstab(operate: Callable[[Array, Array], None], b: Array, shadow: Array) -> Iterator[tuple[Array, float]]:
-    """Van der Vorst's method, until it breaks down. Gives each iterate, and its largest residual as a share of b's."""
-    x, residual, direction, size = np.zeros_like(b), b.copy(), b.copy(), np.abs(b).max()
+def _bicgstab(operate: Callable[[Array, Array], None], b: Array, shadow: Array, x: Array) -> Iterator[float]:
+    """Van der Vorst's method from x = 0, until it breaks down. Gives each largest residual as a share of b's."""
+    residual, direction, size = b.copy(), b.copy(), _largest(b)
     image, second_image, alignment = np.empty_like(b), np.empty_like(b), _dot(shadow, residual)
     while alignment:
         operate(direction, image)
@@ -228,15 +164,20 @@ def _bicgstab(operate: Callable[[Array, Array], None], b: Array, shadow: Array) 
         operate(residual, second_image)
         second_length = _dot(second_image, residual) / _dot(second_image, second_image)
         if not (second_length and math.isfinite(second_length)):
-            yield x, float(np.abs(residual).max() / size)
+            yield float(_largest(residual) / size)
             return
         _add(x, second_length, residual)
         _add(residual, -second_length, second_image)
-        yield x, float(max(residual.max(), -residual.min()) / size)
+        yield float(_largest(residual) / size)
         before, alignment = alignment, _dot(shadow, residual)
         _add(direction, -second_length, image)
         direction *= alignment / before * length / second_length
         direction += residual
+
+
+def _largest(vector: Array) -> np.float64:
+    """In magnitude, without a temporary."""
+    return max(vector.max(), -vector.min())
 
 
 def _add(total: Array, weight: float, vector: Array) -> None:

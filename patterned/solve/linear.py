@@ -16,9 +16,10 @@ from .. import thresholds
 from ..limits import memory_limit
 from ..pattern import Indices
 from .dense import dense_bytes, eliminate_densely
-from .krylov import GaussSeidel, Krylov
+from .krylov import Krylov
 from .matrix import Array, Matrix, Solver
 from .sparse import TooCostly, eliminate, plan_elimination
+from .sweeps import gauss_seidel
 
 
 def factor(matrix: Matrix, shift: float = 0.0, iterate_above: int = thresholds.KRYLOV_UNKNOWNS) -> Solver | None:
@@ -33,7 +34,7 @@ def factor(matrix: Matrix, shift: float = 0.0, iterate_above: int = thresholds.K
         return solver and _Scaled(solver, 1 / (1 + shift))
     if sparsity.size <= iterate_above:
         return eliminate_within(matrix, math.inf)
-    return Krylov.of(GaussSeidel(matrix), partial(eliminate_within, matrix))
+    return Krylov.of(gauss_seidel(matrix), partial(eliminate_within, matrix))
 
 
 def eliminate_within(matrix: Matrix, operations: float) -> Solver | None:

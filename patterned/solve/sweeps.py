@@ -1,0 +1,159 @@
+"""The step that iteration repeats to solve y = b + J y."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import thresholds
+from ..kernels import strips
+from ..kernels.matrices import ByRows, push, relax, survey_rows
+from ..limits import memory_limit
+from .matrix import Array, Matrix, plus_product
+
+_NUMBERS_PER_CACHE_LINE = 8
+
+
+class Sweeps(ABC):
+    """y = b + J y, restated as z = prepare(b) + G z with y = finish(z). G has a spectral radius below 1 if J does."""
+
+    def __init__(self, size: int, entries: int, greatest_row_sum: float) -> None:
+        self.size, self.entries, self.greatest_row_sum = size, entries, greatest_row_sum
+
+    @abstractmethod
+    def times(self, vector: Array, transposed: bool) -> Array:
+        """J times a vector."""
+
+    @abstractmethod
+    def sweep(self, z: Array, room: Array, transposed: bool) -> Array:
+        """G z. It may overwrite both vectors, and give either."""
+
+    @abstractmethod
+    def at_least(self, z: Array) -> Array:
+        """G z for a non-negative z, or less where that would overflow. An infinity would spread, and prove anything."""
+
+    def prepare(self, b: Array, transposed: bool) -> Array:
+        return b
+
+    def finish(self, z: Array, transposed: bool) -> Array:
+        """It may overwrite z."""
+        return z
+
+
+class MatrixFree(Sweeps):
+    """G is J itself, which is known only by its products."""
+
+    def __init__(self, size: int, multiply: Callable[[Array, bool], Array]) -> None:
+        super().__init__(size, size**2, float(multiply(np.ones(size), False).max()))
+        self._multiply = multiply
+
+    def times(self, vector: Array, transposed: bool) -> Array:
+        return self._multiply(vector, transposed)
+
+    def sweep(self, z: Array, room: Array, transposed: bool) -> Array:
+        return self.times(z, transposed)
+
+    def at_least(self, z: Array) -> Array:
+        return self.times(z, False)
+
+
+def gauss_seidel(matrix: Matrix) -> Sweeps:
+    """A sweep of Gauss and Seidel costs as much as a product with J, and goes much further."""
+    rows, (sums, stays, stars) = matrix.by_rows(), (np.empty(matrix.sparsity.size) for _ in range(3))
+    survey_rows(len(rows.columns), rows, sums, stays, stars)
+    survey = _Survey(float(sums.max()), stays, stars)
+    return _InStrips(rows, survey) if _suits_strips(rows) else _RowByRow(rows, survey)
+
+
+class _Survey(NamedTuple):
+    greatest_row_sum: float
+    #: The diagonal, and the sum of all powers of each of its entries.
+    stays: Array
+    stars: Array
+
+
+def _suits_strips(matrix: ByRows) -> bool:
+    """Whether the vector outgrows the cache, and rows read it all over, each in other places than its neighbours."""
+    size, entries, width = len(matrix.starts) - 1, len(matrix.columns), 1 << thresholds.STRIP_BITS
+    if size < thresholds.UNCACHED_STRIPS * width:
+        return False
+    if strips.ENTRY_BYTES * entries > thresholds.STRIPS_MEMORY_SHARE * memory_limit():
+        return False
+    sampled = missed = 0
+    for first in np.linspace(0, entries, thresholds.SCATTER_SAMPLES, endpoint=False, dtype=np.int32):
+        columns = matrix.columns[first:][: thresholds.SCATTER_SAMPLE]
+        distant = columns[np.abs(columns - matrix.starts.searchsorted(first)) > width]
+        sampled += len(columns)
+        missed += len(np.unique(distant // _NUMBERS_PER_CACHE_LINE))
+    return missed > thresholds.SCATTERED_SHARE * sampled
+
+
+class _RowByRow(Sweeps):
+    def __init__(self, matrix: ByRows, survey: _Survey) -> None:
+        super().__init__(len(survey.stars), len(matrix.columns), survey.greatest_row_sum)
+        self._rows, self._stars = matrix, survey.stars
+
+    def times(self, vector: Array, transposed: bool) -> Array:
+        return plus_product(np.zeros(self.size), self._rows, vector, transposed)
+
+    def sweep(self, z: Array, room: Array, transposed: bool) -> Array:
+        if transposed:
+            push(self.entries, self._rows, self._stars, z, z, False)
+        else:
+            relax(self.entries, self._rows, self._stars, z, z, False, False)
+        return z
+
+    def at_least(self, z: Array) -> Array:
+        z = z.copy()
+        relax(self.entries, self._rows, self._stars, z, z, False, True)
+        return z
+
+    def prepare(self, b: Array, transposed: bool) -> Array:
+        if transposed:
+            return b
+        relax(self.entries, self._rows, self._stars, np.ascontiguousarray(b), z := np.zeros(self.size), True, False)
+        return z
+
+    def finish(self, z: Array, transposed: bool) -> Array:
+        if not transposed:
+            return z
+        push(self.entries, self._rows, self._stars, z, y := np.empty(self.size), True)
+        return y
+
+
+class _InStrips(Sweeps):
+    """The same sweep as G = (I − D − L)⁻¹ U, where J = L + D + U."""
+
+    def __init__(self, matrix: ByRows, survey: _Survey) -> None:
+        super().__init__(len(survey.stars), len(matrix.columns), survey.greatest_row_sum)
+        self._lower, self._upper = strips.split(matrix, survey.stars, thresholds.STRIP_BITS)
+        self._stays = survey.stays
+
+    def times(self, vector: Array, transposed: bool) -> Array:
+        total = self._stays * vector
+        for triangle in self._lower, self._upper:
+            strips.run(self.entries, triangle, vector, total, transposed, False, False)
+        return total
+
+    def sweep(self, z: Array, room: Array, transposed: bool) -> Array:
+        room[:] = 0
+        strips.run(self.entries, self._upper, self.finish(z, transposed), room, transposed, True, False)
+        return room if transposed else self._substitute(room, False)
+
+    def at_least(self, z: Array) -> Array:
+        strips.run(self.entries, self._upper, z, total := np.zeros(self.size), False, True, True)
+        return self._substitute(total, False, saturates=True)
+
+    def prepare(self, b: Array, transposed: bool) -> Array:
+        return b if transposed else self._substitute(b.copy(), False)
+
+    def finish(self, z: Array, transposed: bool) -> Array:
+        return self._substitute(z, True) if transposed else z
+
+    def _substitute(self, z: Array, transposed: bool, saturates: bool = False) -> Array:
+        """(I − D − L)⁻¹ z, in place."""
+        strips.run(self.entries, self._lower, z, z, transposed, True, saturates)
+        return z
