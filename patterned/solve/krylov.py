@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import partial
 
 import numpy as np
-import torch
 
 from .. import thresholds, tolerances
+from ..kernels import vectors
 from .matrix import Array, Solver
 from .sparse import TooCostly
 from .sweeps import Sweeps
@@ -104,8 +104,8 @@ class Krylov(Solver):
         b = sweeps.prepare(residual, transposed) / scale
         # The method can break down on one shadow vector, so later rounds try others.
         shadow = b if number < 2 else np.random.default_rng(number).normal(size=len(b))
-        operate, z, least = partial(self._operate, scale, transposed, np.empty_like(b)), np.zeros_like(b), 1.0
-        for steps, left in enumerate(_bicgstab(operate, b, shadow, z), 1):
+        sweep, z, least = partial(self._sweep, np.empty_like(b), transposed), np.zeros_like(b), 1.0
+        for steps, left in enumerate(_bicgstab(sweep, b, shadow, None if isinstance(scale, float) else scale, z), 1):
             if (least := min(least, left)) <= goal or steps >= thresholds.KRYLOV_STEPS:
                 break
             # The first steps of a round say little of its rate.
@@ -114,16 +114,9 @@ class Krylov(Solver):
                 self._review(2 * steps * math.log(tolerances.KRYLOV_ACCURACY) / min(math.log(least), -1e-9))
         return sweeps.finish(np.multiply(z, scale, out=z), transposed)
 
-    def _operate(self, scale: Array | float, transposed: bool, room: Array, z: Array, image: Array) -> None:
-        """Write (I − G) z to `image`. A new vector for each sweep would cost a page fault for each of its pages."""
+    def _sweep(self, room: Array, transposed: bool, z: Array) -> Array:
         self._spent += 1
-        if isinstance(scale, float):
-            image[:] = z
-            swept = self._sweeps.sweep(image, room, transposed)
-        else:
-            np.multiply(z, scale, out=image)
-            swept = np.divide(self._sweeps.sweep(image, room, transposed), scale, out=image)
-        np.subtract(z, swept, out=image)
+        return self._sweeps.sweep(z, room, transposed)
 
     def _review(self, projected: float) -> None:
         """Eliminate if that costs no more than the sweeps that are `projected`, or that have been spent."""
@@ -151,40 +144,27 @@ class Krylov(Solver):
                 return
 
 
-def _bicgstab(operate: Callable[[Array, Array], None], b: Array, shadow: Array, x: Array) -> Iterator[float]:
-    """Van der Vorst's method from x = 0, until it breaks down. Gives each largest residual as a share of b's."""
-    residual, direction, size = b.copy(), b.copy(), _largest(b)
-    image, second_image, alignment = np.empty_like(b), np.empty_like(b), _dot(shadow, residual)
+def _bicgstab(
+    sweep: Callable[[Array], Array], b: Array, shadow: Array, units: Array | None, x: Array
+) -> Iterator[float]:
+    """Van der Vorst's method for x = b + G x from 0, until it breaks down. Gives each residual as a share of b."""
+    steps, has_units = 2 * len(b), units is not None
+    image, second_image, argument = np.empty_like(b), np.empty_like(b), b.copy() if units is None else b * units
+    state = vectors.Vectors(
+        x, b.copy(), b.copy(), shadow, image, second_image, b if units is None else units, argument, np.empty(2)
+    )
+    size, alignment = max(b.max(), -b.min()), np.einsum("k,k", shadow, b)  # BLAS's threads would compete with torch's
     while alignment:
-        operate(direction, image)
-        if not math.isfinite(length := alignment / _dot(shadow, image)):
+        vectors.subtract_sweep(steps, state, sweep(argument), False, has_units)
+        if not math.isfinite(length := alignment / state.found[0]):
             return
-        _add(x, length, direction)
-        _add(residual, -length, image)
-        operate(residual, second_image)
-        second_length = _dot(second_image, residual) / _dot(second_image, second_image)
-        if not (second_length and math.isfinite(second_length)):
-            yield float(_largest(residual) / size)
+        vectors.first_half(steps, state, length, has_units)
+        vectors.subtract_sweep(steps, state, sweep(argument), True, has_units)
+        if not (second_length := state.found[0] / state.found[1]) or not math.isfinite(second_length):
+            x += length * state.direction
+            yield float(np.abs(state.residual).max() / size)
             return
-        _add(x, second_length, residual)
-        _add(residual, -second_length, second_image)
-        yield float(_largest(residual) / size)
-        before, alignment = alignment, _dot(shadow, residual)
-        _add(direction, -second_length, image)
-        direction *= alignment / before * length / second_length
-        direction += residual
-
-
-def _largest(vector: Array) -> np.float64:
-    """In magnitude, without a temporary."""
-    return max(vector.max(), -vector.min())
-
-
-def _add(total: Array, weight: float, vector: Array) -> None:
-    """In one pass, where NumPy takes two and a temporary."""
-    torch.from_numpy(total).add_(torch.from_numpy(vector), alpha=weight)
-
-
-def _dot(a: Array, b: Array) -> np.float64:
-    """On torch's threads. NumPy's BLAS has its own, which would compete with them."""
-    return np.float64(torch.dot(torch.from_numpy(a), torch.from_numpy(b)).item())
+        vectors.second_half(steps, state, length, second_length)
+        before, (alignment, largest) = alignment, state.found
+        yield float(largest / size)
+        vectors.turn(steps, state, second_length, alignment / before * length / second_length, has_units)

@@ -54,7 +54,8 @@ class MatrixFree(Sweeps):
         return self._multiply(vector, transposed)
 
     def sweep(self, z: Array, room: Array, transposed: bool) -> Array:
-        return self.times(z, transposed)
+        room[:] = self.times(z, transposed)
+        return room
 
     def at_least(self, z: Array) -> Array:
         return self.times(z, False)
