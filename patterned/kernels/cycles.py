@@ -79,17 +79,17 @@ def backward(run: Pass, last_cycle: int, adjoint: Floats, gradients: Floats, log
     for row in range(len(adjoint)):
         if AHEAD + row < len(adjoint) and len(adjoint) > thresholds.UNCACHED_CELLS:
             _prefetch_factors(run, top + row + AHEAD, gradients)
-        pass_down(run.sums, top + row, adjoint[row], run.values, gradients, room.term, logs)
+        pass_down(run.sums, top + row, adjoint[row], top, run.values, gradients, room.term, logs)
     for cycle in range(last_cycle - 1, -2, -1):
         stop = cycles.stops[cycle] if cycle >= 0 else 0
         for cell in range(top - 1, stop - 1, -1):
-            pass_down(run.sums, cell, gradients[cell], run.values, gradients, room.term, logs)
+            pass_down(run.sums, cell, gradients[cell], cell, run.values, gradients, room.term, logs)
         if cycle < 0 or run.verdicts[cycle] == DECLINED:
             return cycle
         top = cycles.starts[cycle]
         _find_adjoint(run, cycle, gradients[top:stop], logs)
         for row in range(stop - top):
-            pass_down(run.sums, top + row, room.totals[row], run.values, gradients, room.term, logs)
+            pass_down(run.sums, top + row, room.totals[row], top, run.values, gradients, room.term, logs)
     return -1
 
 
@@ -97,7 +97,8 @@ def _prefetch_factors(run: Pass, cell: int, gradients: Floats) -> None:
     terms, starts, factors = run.sums
     for entry in range(starts[terms[cell]], starts[terms[cell + 1]]):
         prefetch(run.values, factors[entry])
-        prefetch(gradients, factors[entry])
+        if factors[entry] >= len(run.owners):
+            prefetch(gradients, factors[entry])
 
 
 def _solve(run: Pass, cycle: int, size: int, logs: bool) -> int:

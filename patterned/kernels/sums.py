@@ -6,6 +6,7 @@ The cells that are computed come first in `values`, each after all that it reads
 import math
 from typing import NamedTuple
 
+from .. import thresholds
 from .arithmetic import plus, times, zero
 from .graphs import Groups
 from .tiers import AHEAD, Floats, Ints, Kernel, ints, prefetch
@@ -122,22 +123,29 @@ def evaluate(sums: Sums, first: int, stop: int, values: Floats, logs: bool) -> N
 
 
 def pass_down(
-    sums: Sums, cell: int, gradient: float, values: Floats, gradients: Floats, room: Floats, logs: bool
+    sums: Sums, cell: int, gradient: float, own: int, values: Floats, gradients: Floats, room: Floats, logs: bool
 ) -> None:
-    """Add a cell's share to the gradient of each of its factors. `room` is as long as the longest term."""
+    """Add a cell's share to the gradient of each of its factors. `room` is as long as the longest term.
+
+    Its own cycle begins at `own`. Those cells may be passed over, since their adjoints are known already.
+    """
     terms, starts, factors = sums
     if not gradient:
         return
+    count = len(terms) - 1
     for term in range(terms[cell], terms[cell + 1]):
         first, stop = starts[term], starts[term + 1]
         if logs:
             flow = _share(product(sums, term, -1, values, logs), values[cell], gradient)
             for entry in range(first, stop):
-                gradients[factors[entry]] += flow
+                if not own <= factors[entry] < count:
+                    gradients[factors[entry]] += flow
         elif stop == first + 2 and not (values[factors[first]] * values[factors[first + 1]] * gradient) * 0:
             left, right = factors[first], factors[first + 1]  # all three numbers are finite
-            gradients[left] += gradient * values[right]
-            gradients[right] += gradient * values[left]
+            if not own <= left < count:
+                gradients[left] += gradient * values[right]
+            if not own <= right < count:
+                gradients[right] += gradient * values[left]
         else:
             after = 1.0
             for entry in range(stop - 1, first - 1, -1):
@@ -184,11 +192,15 @@ def as_linear(sums: Sums, first: int, owners: Ints, values: Floats, linear: Line
     """Fill in the cycle that begins at the cell `first`. Returns whether any weight is made of computed cells."""
     terms, starts, factors = sums
     size, found, is_computed = len(linear.constant), 0, False
+    is_large = size > thresholds.UNCACHED_CELLS
     for row in range(size):
         linear.starts[row], constant, out = found, zero(logs), zero(logs)
         for term in range(terms[first + row], terms[first + row + 1]):
             own, earlier = -1, False
             for entry in range(starts[term], starts[term + 1]):
+                if is_large:
+                    ahead = factors[min(entry + 16 * AHEAD, len(factors) - 1)]
+                    prefetch(values, max(ahead, first + size))
                 if factors[entry] < first:
                     earlier = True
                 elif factors[entry] < first + size:
