@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import thresholds, tolerances
 from ..kernels import vectors
+from ..kernels.vectors import Vectors
 from .matrix import Array, Solver
 from .sparse import TooCostly
 from .sweeps import Sweeps
@@ -81,42 +82,40 @@ class Krylov(Solver):
 
     def _iterate(self, b: Array, transposed: bool, share: float) -> Array:
         """Until each residual is within rounding of its entry's terms, or within a `share` of b."""
-        sweeps, y, residual = self._sweeps, np.zeros_like(b), b
-        scale: Array | float = float(np.abs(b).max()) or 1.0
+        # The rounds share their vectors, since the system takes longer to provide a long one than a pass takes.
+        sweeps, y, state = self._sweeps, np.zeros(len(b)), Vectors.with_room(len(b))
+        state.residual[:] = b = np.require(b, np.float64, ["C_CONTIGUOUS", "WRITEABLE"])
+        scale: Array | float = float(max(b.max(), -b.min())) or 1.0
         excess = 1 / (share or tolerances.KRYLOV_ACCURACY)
         for number in range(thresholds.KRYLOV_ROUNDS):
-            y += self._round(residual, scale, transposed, excess, number)
-            image = sweeps.times(y, transposed)
-            residual = b + image - y
-            sizes = np.abs(b) + np.abs(y) + (image if y.min() >= 0 else sweeps.times(np.abs(y), transposed))
-            allowed = tolerances.KRYLOV_ACCURACY * sizes + share * np.abs(b)
-            if (np.abs(residual) <= allowed + tolerances.KRYLOV_ACCURACY * tolerances.LEAST_NORMAL).all():
+            y += self._round(state, scale, transposed, excess, number)
+            product = sweeps.times(y, transposed)
+            magnitudes = product if y.min() >= 0 else sweeps.times(np.abs(y), transposed)
+            if vectors.judge(4 * len(b), state, b, y, product, magnitudes, share):
                 return y
-            if not math.isfinite(sizes.sum()):
+            scale, excess = state.units, float(state.found[0])
+            if excess == math.inf:
                 break
-            scale = np.where(allowed > 0, allowed, allowed[allowed > 0].min(initial=1))
-            excess = float(np.abs(residual / scale).max())
         raise _Decided(self._eliminate(math.inf))
 
-    def _round(self, residual: Array, scale: Array | float, transposed: bool, excess: float, number: int) -> Array:
+    def _round(self, state: Vectors, scale: Array | float, transposed: bool, excess: float, number: int) -> Array:
         """A step that shrinks the residual, relative to `scale`, by somewhat more than `excess` if it can."""
-        sweeps, goal = self._sweeps, max(tolerances.KRYLOV_ROUND_ACCURACY, 1 / (4 * excess))
-        b = sweeps.prepare(residual, transposed) / scale
+        sweeps, goal, least = self._sweeps, max(tolerances.KRYLOV_ROUND_ACCURACY, 1 / (4 * excess)), 1.0
+        np.divide(sweeps.prepare(state.residual, transposed), scale, out=state.residual)
         # The method can break down on one shadow vector, so later rounds try others.
-        shadow = b if number < 2 else np.random.default_rng(number).normal(size=len(b))
-        sweep, z, least = partial(self._sweep, np.empty_like(b), transposed), np.zeros_like(b), 1.0
-        for steps, left in enumerate(_bicgstab(sweep, b, shadow, None if isinstance(scale, float) else scale, z), 1):
+        state.shadow[:] = state.residual if number < 2 else np.random.default_rng(number).normal(size=sweeps.size)
+        for steps, left in enumerate(_bicgstab(partial(self._sweep, transposed), state, scale is state.units), 1):
             if (least := min(least, left)) <= goal or steps >= thresholds.KRYLOV_STEPS:
                 break
             # The first steps of a round say little of its rate.
             is_rate_known = 2 * steps >= thresholds.FIRST_REVIEW or self._spent > thresholds.SWEEPS_TO_ORDER
             if is_rate_known and self._spent >= self._next_review:
                 self._review(2 * steps * math.log(tolerances.KRYLOV_ACCURACY) / min(math.log(least), -1e-9))
-        return sweeps.finish(np.multiply(z, scale, out=z), transposed)
+        return sweeps.finish(np.multiply(state.x, scale, out=state.x), transposed)
 
-    def _sweep(self, room: Array, transposed: bool, z: Array) -> Array:
+    def _sweep(self, transposed: bool, z: Array) -> None:
         self._spent += 1
-        return self._sweeps.sweep(z, room, transposed)
+        self._sweeps.sweep(z, transposed)
 
     def _review(self, projected: float) -> None:
         """Eliminate if that costs no more than the sweeps that are `projected`, or that have been spent."""
@@ -144,27 +143,25 @@ class Krylov(Solver):
                 return
 
 
-def _bicgstab(
-    sweep: Callable[[Array], Array], b: Array, shadow: Array, units: Array | None, x: Array
-) -> Iterator[float]:
-    """Van der Vorst's method for x = b + G x from 0, until it breaks down. Gives each residual as a share of b."""
-    steps, has_units = 2 * len(b), units is not None
-    image, second_image, argument = np.empty_like(b), np.empty_like(b), b.copy() if units is None else b * units
-    state = vectors.Vectors(
-        x, b.copy(), b.copy(), shadow, image, second_image, b if units is None else units, argument, np.empty(2)
-    )
-    size, alignment = max(b.max(), -b.min()), np.einsum("k,k", shadow, b)  # BLAS's threads would compete with torch's
+def _bicgstab(sweep: Callable[[Array], None], state: Vectors, has_units: bool) -> Iterator[float]:
+    """Van der Vorst's method for x = b + G x, until it breaks down. Gives each residual as a share of b, the first."""
+    x, residual, direction, shadow, image, second_image, units, found = state
+    x[:], direction[:], steps, size = 0, residual, 2 * len(x), max(residual.max(), -residual.min())
+    np.multiply(residual, units if has_units else 1.0, out=image)
+    alignment = np.einsum("k,k", shadow, residual)  # BLAS's threads would compete with torch's
     while alignment:
-        vectors.subtract_sweep(steps, state, sweep(argument), False, has_units)
-        if not math.isfinite(length := alignment / state.found[0]):
+        sweep(image)
+        vectors.subtract_sweep(steps, state, image, direction, shadow, has_units)
+        if not math.isfinite(length := alignment / found[0]):
             return
         vectors.first_half(steps, state, length, has_units)
-        vectors.subtract_sweep(steps, state, sweep(argument), True, has_units)
-        if not (second_length := state.found[0] / state.found[1]) or not math.isfinite(second_length):
-            x += length * state.direction
-            yield float(np.abs(state.residual).max() / size)
+        sweep(second_image)
+        vectors.subtract_sweep(steps, state, second_image, residual, residual, has_units)
+        if not (second_length := found[0] / found[1]) or not math.isfinite(second_length):
+            x += length * direction
+            yield float(np.abs(residual).max() / size)
             return
         vectors.second_half(steps, state, length, second_length)
-        before, (alignment, largest) = alignment, state.found
+        before, (alignment, largest) = alignment, found
         yield float(largest / size)
         vectors.turn(steps, state, second_length, alignment / before * length / second_length, has_units)

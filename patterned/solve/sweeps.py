@@ -28,14 +28,15 @@ class Sweeps(ABC):
         """J times a vector."""
 
     @abstractmethod
-    def sweep(self, z: Array, room: Array, transposed: bool) -> Array:
-        """G z. It may overwrite both vectors, and give either."""
+    def sweep(self, z: Array, transposed: bool) -> None:
+        """Replace z with G z."""
 
     @abstractmethod
     def at_least(self, z: Array) -> Array:
         """G z for a non-negative z, or less where that would overflow. An infinity would spread, and prove anything."""
 
     def prepare(self, b: Array, transposed: bool) -> Array:
+        """It may overwrite b."""
         return b
 
     def finish(self, z: Array, transposed: bool) -> Array:
@@ -53,9 +54,8 @@ class MatrixFree(Sweeps):
     def times(self, vector: Array, transposed: bool) -> Array:
         return self._multiply(vector, transposed)
 
-    def sweep(self, z: Array, room: Array, transposed: bool) -> Array:
-        room[:] = self.times(z, transposed)
-        return room
+    def sweep(self, z: Array, transposed: bool) -> None:
+        z[:] = self.times(z, transposed)
 
     def at_least(self, z: Array) -> Array:
         return self.times(z, False)
@@ -81,7 +81,7 @@ def _suits_strips(matrix: ByRows) -> bool:
     size, entries, width = len(matrix.starts) - 1, len(matrix.columns), 1 << thresholds.STRIP_BITS
     if size < thresholds.UNCACHED_STRIPS * width:
         return False
-    if strips.ENTRY_BYTES * entries > thresholds.STRIPS_MEMORY_SHARE * memory_limit():
+    if strips.STEP_BYTES * entries > thresholds.STRIPS_MEMORY_SHARE * memory_limit():
         return False
     sampled = missed = 0
     for first in np.linspace(0, entries, thresholds.SCATTER_SAMPLES, endpoint=False, dtype=np.int32):
@@ -100,12 +100,11 @@ class _RowByRow(Sweeps):
     def times(self, vector: Array, transposed: bool) -> Array:
         return plus_product(np.zeros(self.size), self._rows, vector, transposed)
 
-    def sweep(self, z: Array, room: Array, transposed: bool) -> Array:
+    def sweep(self, z: Array, transposed: bool) -> None:
         if transposed:
             push(self.entries, self._rows, self._stars, z, z, False)
         else:
             relax(self.entries, self._rows, self._stars, z, z, False, False)
-        return z
 
     def at_least(self, z: Array) -> Array:
         z = z.copy()
@@ -115,7 +114,7 @@ class _RowByRow(Sweeps):
     def prepare(self, b: Array, transposed: bool) -> Array:
         if transposed:
             return b
-        relax(self.entries, self._rows, self._stars, np.ascontiguousarray(b), z := np.zeros(self.size), True, False)
+        relax(self.entries, self._rows, self._stars, b, z := np.zeros(self.size), True, False)
         return z
 
     def finish(self, z: Array, transposed: bool) -> Array:
@@ -130,31 +129,42 @@ class _InStrips(Sweeps):
 
     def __init__(self, matrix: ByRows, survey: _Survey) -> None:
         super().__init__(len(survey.stars), len(matrix.columns), survey.greatest_row_sum)
-        self._lower, self._upper = strips.split(matrix, survey.stars, thresholds.STRIP_BITS)
-        self._stays = survey.stays
+        self._strips, self._stays = strips.split(matrix, survey.stars, thresholds.STRIP_BITS), survey.stays
 
     def times(self, vector: Array, transposed: bool) -> Array:
         total = self._stays * vector
-        for triangle in self._lower, self._upper:
-            strips.run(self.entries, triangle, vector, total, transposed, False, False)
+        whole, parted = (vector, total) if transposed else (total, vector)
+        for columns, *triangles in self._strips:
+            for steps in triangles:
+                strips.run(self.entries, steps, whole, parted[columns], columns.start, transposed, False, False)
         return total
 
-    def sweep(self, z: Array, room: Array, transposed: bool) -> Array:
-        room[:] = 0
-        strips.run(self.entries, self._upper, self.finish(z, transposed), room, transposed, True, False)
-        return room if transposed else self._substitute(room, False)
+    def sweep(self, z: Array, transposed: bool) -> None:
+        if transposed:
+            self.finish(z, True)
+            for columns, _, upper in reversed(self._strips):
+                strips.run(self.entries, upper, z, part := np.zeros_like(z[columns]), 0, True, True, False)
+                z[columns] = part
+        else:
+            self._sweep(z, False)
 
     def at_least(self, z: Array) -> Array:
-        strips.run(self.entries, self._upper, z, total := np.zeros(self.size), False, True, True)
-        return self._substitute(total, False, saturates=True)
+        return self._sweep(z.copy(), True)
 
     def prepare(self, b: Array, transposed: bool) -> Array:
-        return b if transposed else self._substitute(b.copy(), False)
+        return b if transposed else self._substitute(b, False, False)
 
     def finish(self, z: Array, transposed: bool) -> Array:
-        return self._substitute(z, True) if transposed else z
+        return self._substitute(z, True, False) if transposed else z
 
-    def _substitute(self, z: Array, transposed: bool, saturates: bool = False) -> Array:
+    def _sweep(self, z: Array, saturates: bool) -> Array:
+        for columns, _, upper in self._strips:  # no later strip reads these columns, and no earlier one writes them
+            part, z[columns] = z[columns].copy(), 0
+            strips.run(self.entries, upper, z, part, 0, False, True, saturates)
+        return self._substitute(z, False, saturates)
+
+    def _substitute(self, z: Array, transposed: bool, saturates: bool) -> Array:
         """(I − D − L)⁻¹ z, in place."""
-        strips.run(self.entries, self._lower, z, z, transposed, True, saturates)
+        for columns, lower, _ in reversed(self._strips) if transposed else self._strips:
+            strips.run(self.entries, lower, z, z[columns], 0, transposed, True, saturates)
         return z

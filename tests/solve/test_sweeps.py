@@ -26,6 +26,7 @@ def splits(monkeypatch):
     monkeypatch.setattr(thresholds, "STRIP_BITS", 4)
     monkeypatch.setattr(thresholds, "SCATTER_SAMPLE", 16)
     monkeypatch.setattr(strips, "split", recorded)
+    monkeypatch.setattr(strips, "PLACE_BITS", 7)
     return sizes
 
 
@@ -36,26 +37,28 @@ def with_loops(size, rng, stay):
     return Matrix(Sparsity(size, *edges), chances(edges[0], rng, stay)), edges
 
 
-@pytest.mark.parametrize("size", [40, 128, 203])
+@pytest.mark.parametrize("size", [30, 128, 203])
 def test_a_sweep_solves_the_lower_triangle(size, splits, tier):
     matrix, edges = with_loops(size, rng := np.random.default_rng(size), 0.9)
     sweeps, whole, z = gauss_seidel(matrix), dense(edges, matrix.values, size), rng.normal(size=size)
-    assert splits == [size] * (size > 64)
+    assert splits == [size] * (size > 32)
     inverse = np.linalg.inv(np.eye(size) - np.tril(whole))
-    step, room = inverse @ np.triu(whole, 1), np.full(size, np.nan)
+    step, swept, swept_back = inverse @ np.triu(whole, 1), z.copy(), z.copy()
+    sweeps.sweep(swept, False)
+    sweeps.sweep(swept_back, True)
     for found, expected in (
         (sweeps.times(z, False), whole @ z),
         (sweeps.times(z, True), z @ whole),
-        (sweeps.sweep(z.copy(), room.copy(), False), step @ z),
-        (sweeps.sweep(z.copy(), room.copy(), True), z @ step),
+        (swept, step @ z),
+        (swept_back, z @ step),
         (sweeps.at_least(abs(z)), step @ abs(z)),
-        (sweeps.finish(sweeps.prepare(z, False), False), inverse @ z),
+        (sweeps.finish(sweeps.prepare(z.copy(), False), False), inverse @ z),
         (sweeps.finish(sweeps.prepare(z.copy(), True), True), z @ inverse),
     ):
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-14)
 
 
-@pytest.mark.parametrize("size", [40, 203])
+@pytest.mark.parametrize("size", [30, 203])
 def test_a_lower_bound_on_a_sweep_never_overflows(size, splits, tier):
     matrix, _ = with_loops(size, np.random.default_rng(size), 1e200)
     matrix.values[matrix.sparsity.rows == matrix.sparsity.columns] = 0.25
