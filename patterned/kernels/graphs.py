@@ -94,7 +94,8 @@ def _spread(graph: Groups, roots: Ints, seen: Ints, order: Ints) -> int:
 
 
 class _Search(NamedTuple):
-    #: For each node, the lowest height on `open_nodes` that it is known to reach, from 1. It is 0 before the visit.
+    #: For each node, the lowest height on `open_nodes` that it is known to reach, from 1. Before the visit it is
+    #: −1 − its first edge, which saves a wait for memory.
     low: Ints
     open_nodes: Ints
     #: For each node of the current path, its height and its next edge.
@@ -106,7 +107,7 @@ def strong_components(graph: Groups, roots: Iterable[int] | Ints) -> Groups:
     """Tarjan's components of what the roots reach, each after those it depends on, with the last node found first."""
     count = len(graph.starts) - 1
     roots = roots.astype(np.int32, copy=False) if isinstance(roots, np.ndarray) else np.fromiter(roots, np.int32)
-    search, found = _Search(ints(count, 0), ints(count), ints(count), ints(count)), Groups(ints(count + 1), ints(count))
+    search, found = _Search(-1 - graph.starts[:-1], ints(count), ints(count), ints(count)), Groups(ints(count + 1), ints(count))
     number = _tarjan(4 * count + len(graph.members), graph, roots, search, found, count > thresholds.UNCACHED_CELLS)
     return Groups(found.starts[: number + 1], found.members[: found.starts[number]])
 
@@ -118,7 +119,7 @@ def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups, is_large
     count, number, found.starts[0] = len(low), 0, 0
     for place in range(len(roots)):
         node = roots[place]
-        if node >= count or low[node]:
+        if node >= count or low[node] > 0:
             continue
         depth, height = 0, 1
         low[node], open_nodes[0], heights[0], edges[0] = 1, node, 1, starts[node]
@@ -129,7 +130,7 @@ def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups, is_large
             for edge in range(edges[depth], starts[node + 1]):
                 successor = members[edge]
                 if successor < count and low[successor] < least:
-                    if not low[successor]:
+                    if low[successor] < 0:
                         unvisited, edges[depth] = successor, edge  # the edge is taken again, to learn what it reached
                         break
                     least = low[successor]
@@ -137,11 +138,9 @@ def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups, is_large
             if unvisited >= 0:
                 open_nodes[height] = unvisited
                 depth, height = depth + 1, height + 1
-                low[unvisited], heights[depth], edges[depth] = height, height, starts[unvisited]
-                for edge in range(starts[unvisited], starts[unvisited + 1] if is_large else 0):
-                    if members[edge] < count:
-                        prefetch(low, members[edge])
-                        prefetch(members, starts[members[edge]])
+                edges[depth], heights[depth], low[unvisited] = -1 - low[unvisited], height, height
+                for edge in range(edges[depth], starts[unvisited + 1] if is_large else 0):
+                    prefetch(low, min(members[edge], count))
                 continue
             depth -= 1
             if is_large and depth > 2 * AHEAD:
