@@ -39,8 +39,9 @@ class Ordered:
         return int(small.max(initial=0))
 
     @cached_property
-    def longest_term(self) -> int:
-        return int(np.diff(self.sums.starts).max(initial=0))
+    def most_factors(self) -> int:
+        """In any one cell. It bounds those of a term, and takes far less memory to find."""
+        return int(np.diff(self.sums.graph.starts).max(initial=0))
 
     @cached_property
     def steps(self) -> int:

@@ -49,7 +49,7 @@ class Summing:
         count, band = len(ordered.sizes), tolerances.CRITICAL_ULPS * run.rounding.unit
         steps = min(int(run.options.kmax), tolerances.MOST_SWEPT_STEPS) if count >= thresholds.MANY_CYCLES else 0
         limits = kernels.Limits(ordered.largest_swept, steps, band, widest_band(band))
-        room = kernels.Room.of(ordered.largest_swept, ordered.longest_term)
+        room = kernels.Room.of(ordered.largest_swept, ordered.most_factors)
         structure = ordered.sums, ordered.cycles, ordered.layout.owners
         self = Summing(ordered, run, kernels.Pass(*structure, values, ints(count), ints(count), limits, room))
         cycle, work = -1, ordered.steps
@@ -82,7 +82,7 @@ class Summing:
     def _pass_down(self, cycle: int, adjoint: Array, gradients: Array) -> None:
         """From the adjoint of one cycle's equations, or from the end, down to the inputs."""
         work, logs = 2 * self.ordered.steps, self.run.native.logarithmic
-        sweep = self.sweep._replace(room=kernels.Room.of(self.ordered.largest_swept, self.ordered.longest_term))
+        sweep = self.sweep._replace(room=kernels.Room.of(self.ordered.largest_swept, self.ordered.most_factors))
         while (cycle := kernels.backward(work, sweep, cycle, adjoint, gradients, logs)) >= 0:
             seeds, work = gradients[self._span(cycle)], 0
             adjoint = np.ascontiguousarray(self.solutions[cycle].propagate(seeds, True)) if seeds.any() else _NO_ADJOINT

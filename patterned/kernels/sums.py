@@ -40,12 +40,22 @@ class Cycles(NamedTuple):
 
 
 @Kernel
+def count_terms(targets: Ints, degree: int, terms: Ints, factors: Ints) -> None:
+    """Add terms of one degree to their cells' counts."""
+    for term in range(len(targets)):
+        terms[targets[term]] += 1
+        factors[targets[term]] += degree
+
+
+@Kernel
 def place_terms(targets: Ints, factors: Ints, degree: int, next_term: Ints, next_factor: Ints, sums: Sums) -> None:
     """Put terms of one degree where their cells have room. Factor k of each is in part k of `factors`."""
     count = len(targets)
     for term in range(count):
         cell = targets[term]
-        if term + 2 * AHEAD < count:
+        if term + 4 * AHEAD < count:
+            prefetch(next_term, targets[term + 4 * AHEAD])
+            prefetch(next_factor, targets[term + 4 * AHEAD])
             prefetch(sums.starts, next_term[targets[term + 2 * AHEAD]])
             prefetch(sums.factors, next_factor[targets[term + 2 * AHEAD]])
         sums.starts[next_term[cell]] = start = next_factor[cell]

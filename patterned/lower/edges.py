@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import thresholds
 from ..engine import Label, ScalarLayout, ScalarOutput
-from ..kernels.sums import Sums, place_terms
+from ..kernels.sums import Sums, count_terms, place_terms
 from ..kernels.tiers import Ints, ints
 from ..pattern import Indices, Pattern
 from ..rules import Affine, Index, Reference, Rule, holds_where, value_of, variables_in
@@ -183,10 +183,8 @@ def _place(
 def _by_cell(groups: Sequence[_Terms], count: int) -> Sums:
     terms, factors = ints(count + 1, 0), ints(count + 1, 0)
     for targets, own in groups:
-        counts = np.bincount(targets, minlength=count).astype(np.int32)
-        terms[1:] += counts
-        factors[1:] += len(own) * counts
-    terms, factors = terms.cumsum(dtype=np.int32), factors.cumsum(dtype=np.int32)
+        count_terms(len(targets), targets, len(own), terms[1:], factors[1:])
+    terms, factors = terms.cumsum(out=terms), factors.cumsum(out=factors)
     sums, next_term = Sums(terms, ints(terms[-1] + 1), ints(factors[-1])), terms.copy()
     sums.starts[-1] = len(sums.factors)
     for targets, own in groups:

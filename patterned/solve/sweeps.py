@@ -10,9 +10,9 @@ import numpy as np
 
 from .. import thresholds
 from ..kernels import strips
-from ..kernels.matrices import ByRows, push, relax, survey_rows
+from ..kernels.matrices import ByRows, add_product, push, relax, survey_rows
 from ..limits import memory_limit
-from .matrix import Array, Matrix, plus_product
+from .matrix import Array, Matrix
 
 _NUMBERS_PER_CACHE_LINE = 8
 
@@ -98,7 +98,8 @@ class _RowByRow(Sweeps):
         self._rows, self._stars = matrix, survey.stars
 
     def times(self, vector: Array, transposed: bool) -> Array:
-        return plus_product(np.zeros(self.size), self._rows, vector, transposed)
+        add_product(self.entries, self._rows, vector, total := np.zeros(self.size), transposed, False)
+        return total
 
     def sweep(self, z: Array, transposed: bool) -> None:
         if transposed:
