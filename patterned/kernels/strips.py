@@ -14,6 +14,8 @@ from .tiers import Floats, Ints, Kernel, ints, prefetch
 STEP_BYTES = 12
 #: A strip is cut into tiles of so few rows that a place in one takes this many bits.
 PLACE_BITS = 31
+#: How far ahead arrays that are read in order are prefetched. Some processors do too little of that unasked.
+STREAM_AHEAD = 512
 
 
 class Steps(NamedTuple):
@@ -81,14 +83,18 @@ def run(
     """
     starts, places, row_bits, column_bits, weights = steps
     tiles, mask, lowest, highest = len(starts) - 1, (1 << column_bits) - 1, starts[0], starts[len(starts) - 1] - 1
+    onward = -STREAM_AHEAD if transposed else STREAM_AHEAD
     for tile_turn in range(tiles):
         tile = tiles - 1 - tile_turn if transposed else tile_turn
         start, stop = starts[tile], starts[tile + 1]
         for turn in range(stop - start):
             step = stop - 1 - turn if transposed else start + turn
             ahead = max(step - ENTRIES_AHEAD, lowest) if transposed else min(step + ENTRIES_AHEAD, highest)
-            prefetch(part, places[ahead] & mask)
             row, column = (tile << row_bits) + (places[step] >> column_bits), places[step] & mask
+            prefetch(part, places[ahead] & mask)
+            prefetch(places, step + onward)
+            prefetch(weights, step + onward)
+            prefetch(whole, row + onward)
             if not has_stars and row == first + column:
                 continue
             if transposed:
