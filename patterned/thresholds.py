@@ -156,8 +156,10 @@ INVERTED_UNKNOWNS = 6
 UNBLOCKED_UNKNOWNS = 24
 #: Above this many unknowns, elimination can cost far more than a few dozen products with the Jacobian.
 KRYLOV_UNKNOWNS = 1500
-#: A strip of a vector has 2 to this power entries, which stay in cache. A vector of this many strips does not.
-STRIP_BITS, UNCACHED_STRIPS = 19, 2
+#: A strip of a vector has a power of 2 of entries. The narrowest suits the second level of cache, the widest the third.
+LEAST_STRIP_BITS, MOST_STRIP_BITS = 17, 19
+#: Fewer strips than `FEW_STRIPS` save nothing. Each is a pass over the vector, so they widen at `MANY_STRIPS`.
+FEW_STRIPS, MANY_STRIPS = 2, 32
 #: Sweeping in strips pays if this share of the entries would each wait for memory, in some samples of some length.
 SCATTERED_SHARE, SCATTER_SAMPLES, SCATTER_SAMPLE = 1 / 3, 8, 2**13
 #: The strips are a second copy of the matrix, so they may take only this share of the memory limit.

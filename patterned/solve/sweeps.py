@@ -76,10 +76,16 @@ class _Survey(NamedTuple):
     stars: Array
 
 
+def _strip_bits(size: int) -> int:
+    bits = (size // thresholds.MANY_STRIPS).bit_length()
+    return min(max(bits, thresholds.LEAST_STRIP_BITS), thresholds.MOST_STRIP_BITS)
+
+
 def _suits_strips(matrix: ByRows) -> bool:
     """Whether the vector outgrows the cache, and rows read it all over, each in other places than its neighbours."""
-    size, entries, width = len(matrix.starts) - 1, len(matrix.columns), 1 << thresholds.STRIP_BITS
-    if size < thresholds.UNCACHED_STRIPS * width:
+    size, entries = len(matrix.starts) - 1, len(matrix.columns)
+    width = 1 << _strip_bits(size)
+    if size < thresholds.FEW_STRIPS * width:
         return False
     if strips.STEP_BYTES * entries > thresholds.STRIPS_MEMORY_SHARE * memory_limit():
         return False
@@ -130,7 +136,7 @@ class _InStrips(Sweeps):
 
     def __init__(self, matrix: ByRows, survey: _Survey) -> None:
         super().__init__(len(survey.stars), len(matrix.columns), survey.greatest_row_sum)
-        self._strips, self._stays = strips.split(matrix, survey.stars, thresholds.STRIP_BITS), survey.stays
+        self._strips, self._stays = strips.split(matrix, survey.stars, _strip_bits(self.size)), survey.stays
 
     def times(self, vector: Array, transposed: bool) -> Array:
         total = self._stays * vector

@@ -23,7 +23,8 @@ def splits(monkeypatch):
         sizes.append(len(stars))
         return split(matrix, stars, strip_bits)
 
-    monkeypatch.setattr(thresholds, "STRIP_BITS", 4)
+    monkeypatch.setattr(thresholds, "LEAST_STRIP_BITS", 4)
+    monkeypatch.setattr(thresholds, "MOST_STRIP_BITS", 5)
     monkeypatch.setattr(thresholds, "SCATTER_SAMPLE", 16)
     monkeypatch.setattr(strips, "split", recorded)
     monkeypatch.setattr(strips, "PLACE_BITS", 7)
