@@ -107,7 +107,10 @@ def strong_components(graph: Groups, roots: Iterable[int] | Ints) -> Groups:
     """Tarjan's components of what the roots reach, each after those it depends on, with the last node found first."""
     count = len(graph.starts) - 1
     roots = roots.astype(np.int32, copy=False) if isinstance(roots, np.ndarray) else np.fromiter(roots, np.int32)
-    search, found = _Search(-1 - graph.starts[:-1], ints(count), ints(count), ints(count)), Groups(ints(count + 1), ints(count))
+    search, found = (
+        _Search(-1 - graph.starts[:-1], ints(count), ints(count), ints(count)),
+        Groups(ints(count + 1), ints(count)),
+    )
     number = _tarjan(4 * count + len(graph.members), graph, roots, search, found, count > thresholds.UNCACHED_CELLS)
     return Groups(found.starts[: number + 1], found.members[: found.starts[number]])
 
