@@ -107,10 +107,8 @@ def strong_components(graph: Groups, roots: Iterable[int] | Ints) -> Groups:
     """Tarjan's components of what the roots reach, each after those it depends on, with the last node found first."""
     count = len(graph.starts) - 1
     roots = roots.astype(np.int32, copy=False) if isinstance(roots, np.ndarray) else np.fromiter(roots, np.int32)
-    search, found = (
-        _Search(-1 - graph.starts[:-1], ints(count), ints(count), ints(count)),
-        Groups(ints(count + 1), ints(count)),
-    )
+    search = _Search(-1 - graph.starts[:-1], ints(count), ints(count), ints(count))
+    found = Groups(ints(count + 1), ints(count))
     number = _tarjan(4 * count + len(graph.members), graph, roots, search, found, count > thresholds.UNCACHED_CELLS)
     return Groups(found.starts[: number + 1], found.members[: found.starts[number]])
 
@@ -124,26 +122,24 @@ def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups, is_large
         node = roots[place]
         if node >= count or low[node] > 0:
             continue
-        depth, height = 0, 1
+        depth, height, is_new = 0, 1, True
         low[node], open_nodes[0], heights[0], edges[0] = 1, node, 1, starts[node]
         while depth >= 0:
             own_height = heights[depth]
-            node, unvisited = open_nodes[own_height - 1], -1
-            least = low[node]
-            for edge in range(edges[depth], starts[node + 1]):
+            node = open_nodes[own_height - 1]
+            least, unvisited = low[node], _look_around(graph, low, node) if is_large and is_new else -1
+            for edge in range(edges[depth], starts[node + 1] if unvisited < 0 else 0):
                 successor = members[edge]
                 if successor < count and low[successor] < least:
                     if low[successor] < 0:
                         unvisited, edges[depth] = successor, edge  # the edge is taken again, to learn what it reached
                         break
                     least = low[successor]
-            low[node] = least
-            if unvisited >= 0:
+            low[node], is_new = least, unvisited >= 0
+            if is_new:
                 open_nodes[height] = unvisited
                 depth, height = depth + 1, height + 1
                 edges[depth], heights[depth], low[unvisited] = -1 - low[unvisited], height, height
-                for edge in range(edges[depth], starts[unvisited + 1] if is_large else 0):
-                    prefetch(low, min(members[edge], count))
                 continue
             depth -= 1
             if is_large and depth > 2 * AHEAD:
@@ -157,6 +153,20 @@ def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups, is_large
                 number += 1
                 found.starts[number] = end
     return number
+
+
+def _look_around(graph: Groups, low: Ints, node: int) -> int:
+    """On reaching a node, prefetch its successors. Returns an unvisited one that is next to it in memory, or −1.
+
+    Going there first keeps the search in cache, and the order that it finds close to that of the graph's own arrays.
+    """
+    near = -1
+    for edge in range(graph.starts[node], graph.starts[node + 1]):
+        successor = graph.members[edge]
+        prefetch(low, min(successor, len(low)))
+        if node - 1 <= successor <= node + 1 and successor < len(low) and low[successor] < 0:
+            near = successor
+    return near
 
 
 def _prefetch_ancestors(graph: Groups, search: _Search, depth: int) -> None:
