@@ -159,7 +159,7 @@ KRYLOV_UNKNOWNS = 1500
 #: A strip of a vector has a power of 2 of entries. The narrowest suits the second level of cache, the widest the third.
 LEAST_STRIP_BITS, MOST_STRIP_BITS = 17, 19
 #: Fewer strips than `FEW_STRIPS` save nothing. Each is a pass over the vector, so they widen at `MANY_STRIPS`.
-FEW_STRIPS, MANY_STRIPS = 2, 32
+FEW_STRIPS, MANY_STRIPS = 2, 16
 #: Sweeping in strips pays if this share of the entries would each wait for memory, in some samples of some length.
 SCATTERED_SHARE, SCATTER_SAMPLES, SCATTER_SAMPLE = 1 / 3, 8, 2**13
 #: The strips are a second copy of the matrix, so they may take only this share of the memory limit.
