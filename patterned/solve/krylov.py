@@ -89,8 +89,8 @@ class Krylov(Solver):
         excess = 1 / (share or tolerances.KRYLOV_ACCURACY)
         for number in range(thresholds.KRYLOV_ROUNDS):
             y += self._round(state, scale, transposed, excess, number)
-            product = sweeps.times(y, transposed)
-            magnitudes = product if y.min() >= 0 else sweeps.times(np.abs(y), transposed)
+            product = sweeps.times(y, transposed, state.image)
+            magnitudes = product if y.min() >= 0 else sweeps.times(np.abs(y), transposed, state.second_image)
             if vectors.judge(4 * len(b), state, b, y, product, magnitudes, share):
                 return y
             scale, excess = state.units, float(state.found[0])

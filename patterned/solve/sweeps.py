@@ -24,8 +24,8 @@ class Sweeps(ABC):
         self.size, self.entries, self.greatest_row_sum = size, entries, greatest_row_sum
 
     @abstractmethod
-    def times(self, vector: Array, transposed: bool) -> Array:
-        """J times a vector."""
+    def times(self, vector: Array, transposed: bool, total: Array) -> Array:
+        """J times a vector, which may be left in `total`."""
 
     @abstractmethod
     def sweep(self, z: Array, transposed: bool) -> None:
@@ -51,14 +51,14 @@ class MatrixFree(Sweeps):
         super().__init__(size, size**2, float(multiply(np.ones(size), False).max()))
         self._multiply = multiply
 
-    def times(self, vector: Array, transposed: bool) -> Array:
+    def times(self, vector: Array, transposed: bool, total: Array) -> Array:
         return self._multiply(vector, transposed)
 
     def sweep(self, z: Array, transposed: bool) -> None:
-        z[:] = self.times(z, transposed)
+        z[:] = self._multiply(z, transposed)
 
     def at_least(self, z: Array) -> Array:
-        return self.times(z, False)
+        return self._multiply(z, False)
 
 
 def gauss_seidel(matrix: Matrix) -> Sweeps:
@@ -103,8 +103,9 @@ class _RowByRow(Sweeps):
         super().__init__(len(survey.stars), len(matrix.columns), survey.greatest_row_sum)
         self._rows, self._stars = matrix, survey.stars
 
-    def times(self, vector: Array, transposed: bool) -> Array:
-        add_product(self.entries, self._rows, vector, total := np.zeros(self.size), transposed, False)
+    def times(self, vector: Array, transposed: bool, total: Array) -> Array:
+        total[:] = 0
+        add_product(self.entries, self._rows, vector, total, transposed, False)
         return total
 
     def sweep(self, z: Array, transposed: bool) -> None:
@@ -138,8 +139,8 @@ class _InStrips(Sweeps):
         super().__init__(len(survey.stars), len(matrix.columns), survey.greatest_row_sum)
         self._strips, self._stays = strips.split(matrix, survey.stars, _strip_bits(self.size)), survey.stays
 
-    def times(self, vector: Array, transposed: bool) -> Array:
-        total = self._stays * vector
+    def times(self, vector: Array, transposed: bool, total: Array) -> Array:
+        np.multiply(self._stays, vector, out=total)
         whole, parted = (vector, total) if transposed else (total, vector)
         for columns, *triangles in self._strips:
             for steps in triangles:

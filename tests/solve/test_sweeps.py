@@ -48,8 +48,8 @@ def test_a_sweep_solves_the_lower_triangle(size, splits, tier):
     sweeps.sweep(swept, False)
     sweeps.sweep(swept_back, True)
     for found, expected in (
-        (sweeps.times(z, False), whole @ z),
-        (sweeps.times(z, True), z @ whole),
+        (sweeps.times(z, False, np.ones(size)), whole @ z),
+        (sweeps.times(z, True, np.ones(size)), z @ whole),
         (swept, step @ z),
         (swept_back, z @ step),
         (sweeps.at_least(abs(z)), step @ abs(z)),
