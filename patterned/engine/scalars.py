@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -10,12 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import thresholds
 from ..kernels.sums import Sums
 from ..kernels.tiers import Ints
 from ..pattern import Indices, Pattern
 from ..semiring import room_for
 from ..solve import Array
 from .tensors import Constant, Label
+
+_FLOAT64 = torch.from_numpy(np.empty(0))
 
 
 class ScalarInputs(NamedTuple):
@@ -38,12 +41,18 @@ class ScalarInputs(NamedTuple):
         values = self.stacked(known)
         scalars[self.slots] = (values.float() if values.dtype is torch.bfloat16 else values).numpy(force=True).ravel()
 
-    def gradients(self, scalars: Array) -> Iterator[tuple[Label, Tensor]]:
-        if len(self.labels) == 1:
-            own = torch.from_numpy(scalars[self.slots].reshape(self.shape))
-            # A large one gets torch's own memory, which can be resized, and does not keep all the cells alive.
-            return iter([(self.labels[0], own if (room := room_for(self.shape, own)) is None else room.copy_(own))])
-        return zip(self.labels, torch.from_numpy(scalars[self.slots].reshape(-1, *self.shape)).unbind(), strict=True)
+    def gradients(self, scalars: Array, owner: Tensor | None = None) -> Iterable[tuple[Label, Tensor]]:
+        """A large one is in torch's own memory, which can be resized. It keeps at most twice its size alive."""
+        if owner is not None and 2 * prod(self.shape) > len(scalars):
+            return [(self.labels[0], owner[self.slots].view(self.shape).detach())]
+        stacked = scalars[self.slots].reshape(-1, *self.shape)
+        parts = torch.from_numpy(stacked).unbind() if len(stacked) > 1 else [torch.from_numpy(stacked[0, ...])]
+        is_large = parts[0].nbytes >= thresholds.HUGE_PAGE_BYTES
+        return zip(self.labels, map(_copied, parts) if is_large else parts, strict=True)
+
+
+def _copied(x: Tensor) -> Tensor:
+    return x.clone() if (room := room_for(x.shape, x)) is None else room.copy_(x)
 
 
 class ScalarOutput(NamedTuple):
@@ -69,6 +78,12 @@ class ScalarLayout(NamedTuple):
         first = self.inputs[0].slots if self.inputs else slice(self.size, None)
         assert isinstance(first, slice)
         return first.start - 1
+
+    def zeros(self) -> tuple[Array, Tensor | None]:
+        """A gradient for each cell, and if they are many, the tensor that owns them."""
+        if (owner := room_for([self.size], _FLOAT64)) is None:
+            return np.zeros(self.size), None
+        return torch.from_dlpack(owner.zero_()).numpy(), owner  # `owner.numpy()` would forbid resizing
 
     def name(self, cell: int) -> str:
         return self.names[self.owners[cell]]

@@ -81,7 +81,7 @@ class Schedule(TensorStage):
         return memo
 
     def backward(self, values: Tensors, gradients: Tensors, run: Run, memo: Summing | Picking) -> None:
-        scalars = np.zeros(self.layout.size)
+        scalars, owner = self.layout.zeros()
         for name, (cells, _) in self.layout.outputs.items():
             if name in gradients:
                 np.add.at(scalars, cells, gradients[name].to(torch.float64).numpy(force=True).ravel())
@@ -89,7 +89,7 @@ class Schedule(TensorStage):
         unwanted, found = gradients.unwanted.union(self.layout.constants), Tensors()
         for inputs in self.layout.inputs:
             if not unwanted.issuperset(inputs.labels):
-                found.update(inputs.gradients(scalars))
+                found.update(inputs.gradients(scalars, owner))
         gradients.take_in(found, self.layout.constants, values, run)
 
     def trace(self, values: Tensors, run: Run, memo: Any) -> Any:

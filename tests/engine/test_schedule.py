@@ -111,6 +111,20 @@ def test_the_code_for_graphs_beyond_the_cache_changes_no_answer(shape, semiring,
         np.testing.assert_allclose(found, own, rtol=1e-13)
 
 
+@pytest.mark.parametrize("degree", [1, 3])
+def test_a_large_gradient_is_an_ordinary_tensor_that_keeps_little_alive(degree, monkeypatch):
+    monkeypatch.setattr(thresholds, "HUGE_PAGE_BYTES", 64)
+    rng, n = np.random.default_rng(0), 900
+    edges = expander(n, rng, degree)
+    w, b = (torch.tensor(x, requires_grad=True) for x in (chances(edges[0], rng, 0.9), rng.random(n)))
+    x = pt.sum_product(pt.parse_fgg(WALK, source=edges[0], target=edges[1], w=w, b=b), way="cells").to_dense()
+    adjoint = np.linalg.inv(np.eye(n) - dense(edges, w.detach().numpy(), n)).sum(0)
+    expected = adjoint[edges[0]] * x.detach().numpy()[edges[1]], adjoint
+    for found, own in zip(torch.autograd.grad(x.sum(), (w, b)), expected, strict=True):
+        assert found.untyped_storage().nbytes() <= 2 * own.nbytes
+        np.testing.assert_allclose(found.detach_().resize_(9 * n)[: len(own)], own, rtol=1e-12)
+
+
 @pytest.mark.parametrize("has_negatives", [False, True])
 def test_shortest_paths_along_a_long_strip(has_negatives):
     """A plain work list takes quadratic time here."""
