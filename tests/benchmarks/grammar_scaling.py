@@ -63,7 +63,7 @@ def measure():
         "`bin/sum_product.py` on it": python("bin/sum_product.py", *small),
         "`python -c 'import torch'`": python("-c", "import torch"),
     }
-    for name, seconds in zip(commands, best_times(*commands.values()), strict=True):
+    for name, seconds in zip(commands, best_times(*commands.values(), least=10), strict=True):
         yield Figure(name, duration(seconds))
     for name, (job, size) in JOBS.items():
         (seconds, peak), (more_seconds, higher_peak) = (in_new_process(cost, job, n) for n in (size, 10 * size))
