@@ -159,6 +159,8 @@ def _best_first(run: Pass, first: int, stop: int, is_linear: bool) -> bool:
     while size:
         cell, size = room.queue[0], size - 1
         remove_top(room, size)
+        if is_weighed and size > thresholds.LONG_QUEUE:
+            _prefetch_runners_up(run, weights_start)
         if values[cell] > -math.inf:
             continue
         values[cell], run.picks.order[done] = room.offers[cell], cell
@@ -201,10 +203,26 @@ def _weigh_readers(run: Pass, first: int, stop: int) -> None:
         run.room.weights[place] = product(sums, terms[place], -1, run.values, True)
 
 
+def _prefetch_runners_up(run: Pass, weights_start: int) -> None:
+    """What was fetched as a cell joined a long queue is gone. Each level of the heap fetches what the next reads."""
+    readers, queue = run.readers, run.room.queue
+    for rank in range(3, 7):
+        prefetch(readers.starts, queue[rank])
+        prefetch(run.values, queue[rank])
+        prefetch(run.room.offers, queue[rank])
+    for rank in range(1, 3):
+        start = readers.starts[queue[rank]]
+        prefetch(readers.cells, start)
+        prefetch(readers.terms, start)
+        prefetch(run.room.weights, start - weights_start)
+
+
 def _prefetch_readers(run: Pass, cell: int) -> None:
     for place in range(run.readers.starts[cell], run.readers.starts[cell + 1]):
         prefetch(run.room.offers, run.readers.cells[place])
         prefetch(run.readers.starts, run.readers.cells[place])
+        prefetch(run.values, run.readers.cells[place])
+        prefetch(run.picks.terms, run.readers.cells[place])
 
 
 def _correct_labels(run: Pass, first: int, stop: int, band: float) -> None:

@@ -106,6 +106,7 @@ def test_the_code_for_graphs_beyond_the_cache_changes_no_answer(shape, semiring,
     expected = walk(*given)
     pt.clear_caches()
     monkeypatch.setattr(thresholds, "UNCACHED_CELLS", 20)
+    monkeypatch.setattr(thresholds, "LONG_QUEUE", 6)
     monkeypatch.setattr(thresholds, "LISTED_AT_ONCE", 37)
     for found, own in zip(walk(*given), expected, strict=True):
         np.testing.assert_allclose(found, own, rtol=1e-13)
