@@ -73,10 +73,17 @@ def best_cycle(n, rng):
     return log_cycle(n, rng)._replace(semiring=pt.ViterbiSemiring())
 
 
+def shortest_paths(edges, rng):
+    lengths = rng.lognormal(size=len(edges[0]))
+    return System(*edges, lengths, only_first(edges[0].max() + 1, math.inf), pt.MinPlusSemiring())
+
+
 def roads(n, rng):
-    source, target = square_grid(n)
-    lengths = rng.lognormal(size=len(source))
-    return System(source, target, lengths, only_first(source.max() + 1, math.inf), pt.MinPlusSemiring())
+    return shortest_paths(square_grid(n), rng)
+
+
+def random_routes(n, rng):
+    return shortest_paths(networks.expander(n, rng), rng)
 
 
 def tilted_strip(n, rng):

@@ -3,7 +3,17 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from .graph_jobs import best_cycle, log_cycle, log_walk, random_chain, roads, ruin, tilted_strip
+from .graph_jobs import (
+    best_cycle,
+    grid_walk,
+    log_cycle,
+    log_walk,
+    random_chain,
+    random_routes,
+    roads,
+    ruin,
+    tilted_strip,
+)
 from .processes import in_new_process, peak_bytes
 from .rows import Figure, duration, factor, memory
 from .timing import best_times
@@ -11,7 +21,9 @@ from .timing import best_times
 JOBS = {
     "a random chain": random_chain,
     "shortest paths on a grid": roads,
+    "shortest paths on a random graph": random_routes,
     "shortest paths on a strip, with negative lengths": tilted_strip,
+    "a slow walk on a grid": grid_walk,
     "a gambler's ruin": ruin,
     "a walk on a line in the log semiring": log_walk,
     "one cycle in the log semiring": log_cycle,
