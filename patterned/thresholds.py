@@ -113,8 +113,8 @@ MATRIX_AXIS = 16
 TINY_CYCLE, SWEPT_CYCLE, MANY_CYCLES = 8, 160, 8
 #: A graph of more nodes than this does not stay in cache, so its cells are prefetched.
 UNCACHED_CELLS = 2**14
-#: A longer priority queue than this leaves the cache, and so do the cells that wait in it.
-LONG_QUEUE = 2**13
+#: A longer heap than this goes to a backlog, to return in batches whose cells fit in cache. A batch is at least 8.
+LONG_HEAP, QUEUE_BATCH = 512, 256
 #: So large a cycle is swept in the order of a depth-first search if cells have up to this many terms on average.
 FOLLOWED_TERMS = 5
 #: Joins start again in compiled code once they have listed this many products.

@@ -32,7 +32,7 @@ class Picking(NamedTuple):
             values = np.where(values != 0, 0.0, -np.inf)
         elif semiring.sign < 0:
             np.negative(values, out=values)
-        picks, room = best.Picks.with_room(count), best.Room.of(count, int(ordered.cycles.entries.max(initial=0)))
+        picks, room = best.Picks.with_room(count), best.Room.of(ordered.sums, ordered.cycles)
         whole = best.Pass(ordered.sums, ordered.cycles, ordered.readers, values, picks, room)
         best.forward(ordered.steps, whole, tolerances.CRITICAL_ULPS * run.rounding.weights)
         return Picking(ordered, semiring, values, picks)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import thresholds, tolerances
+from .backlog import Backlog, clear, postpone, refill, take_all
 from .heap import remove_top, sift_up
 from .sums import Cycles, Sums, product
 from .tiers import AHEAD, Floats, Ints, Kernel, ints, prefetch
@@ -49,13 +50,16 @@ class Room(NamedTuple):
     waiting: Ints
     keys: Floats
     queue: Ints
-    #: In a linear cycle, what each reader's term adds to the cell that it reads.
+    backlog: Backlog
+    #: By term. In a large linear cycle, what it adds to the cell of that cycle that it reads.
     weights: Floats
 
     @staticmethod
-    def of(cells: int, entries: int) -> "Room":
+    def of(sums: Sums, cycles: Cycles) -> "Room":
+        cells = len(sums.terms) - 1
         by_cell = np.empty(cells), np.zeros(cells, np.int8), np.zeros(cells, np.int8), ints(cells)
-        return Room(*by_cell, np.empty(cells + entries), ints(cells + entries), np.empty(entries))
+        offers = cells + int(cycles.entries.max(initial=0))
+        return Room(*by_cell, np.empty(offers), ints(offers), Backlog.with_room(offers), np.empty(len(sums.starts)))
 
 
 class Pass(NamedTuple):
@@ -78,20 +82,32 @@ def find_readers(sums: Sums, cycles: Cycles) -> Readers:
 def _list_readers(sums: Sums, cycles: Cycles, readers: Readers) -> None:
     """A counting sort. The counts stand two places on, so that filling moves each start to its own place."""
     terms, starts, factors = sums
-    for is_filling in range(2):
-        for cycle in range(len(cycles.starts)):
-            first, stop = cycles.starts[cycle], cycles.stops[cycle]
-            for cell in range(first, stop):
-                for term in range(terms[cell], terms[cell + 1]):
-                    for entry in range(starts[term], starts[term + 1]):
-                        factor = factors[entry]
-                        if first <= factor < stop:
-                            if is_filling:
-                                place = readers.starts[factor + 1]
-                                readers.terms[place], readers.cells[place] = term, cell
-                            readers.starts[factor + 2 - is_filling] += 1
-        for cell in range(1, 0 if is_filling else len(readers.starts)):
-            readers.starts[cell] += readers.starts[cell - 1]
+    for cycle in range(len(cycles.starts)):
+        first, stop = cycles.starts[cycle], cycles.stops[cycle]
+        for entry in range(starts[terms[first]], starts[terms[stop]]):
+            if first <= factors[entry] < stop:
+                readers.starts[factors[entry] + 2] += 1
+    for cell in range(1, len(readers.starts)):
+        readers.starts[cell] += readers.starts[cell - 1]
+    for cycle in range(len(cycles.starts)):
+        first, stop = cycles.starts[cycle], cycles.stops[cycle]
+        for cell in range(first, stop):
+            for term in range(terms[cell], terms[cell + 1]):
+                for entry in range(starts[term], starts[term + 1]):
+                    if stop - first > thresholds.UNCACHED_CELLS and entry + 32 * AHEAD < len(factors):
+                        _prefetch_places(readers, factors[entry + 32 * AHEAD], factors[entry + 16 * AHEAD], stop)
+                    if first <= factors[entry] < stop:
+                        place = readers.starts[factors[entry] + 1]
+                        readers.terms[place], readers.cells[place] = term, cell
+                        readers.starts[factors[entry] + 1] = place + 1
+
+
+def _prefetch_places(readers: Readers, far: int, near: int, stop: int) -> None:
+    if far < stop:
+        prefetch(readers.starts, far + 1)
+    if near < stop:
+        prefetch(readers.terms, readers.starts[near + 1])
+        prefetch(readers.cells, readers.starts[near + 1])
 
 
 @Kernel
@@ -145,44 +161,40 @@ def _pick(run: Pass, cell: int) -> float:
 def _best_first(run: Pass, first: int, stop: int, is_linear: bool) -> bool:
     """A cell has a value only once its best offer is final. Fails if a better one comes after that."""
     values, room, readers = run.values, run.room, run.readers
-    is_weighed, weights_start = is_linear and stop - first > thresholds.UNCACHED_CELLS, readers.starts[first]
-    if is_weighed:
-        _weigh_readers(run, first, stop)
+    is_weighed = is_linear and stop - first > thresholds.UNCACHED_CELLS
     for cell in range(first, stop):
         values[cell] = -math.inf
-    size, done = 0, first
+    size, longest, done, least = 0, thresholds.LONG_HEAP, first, math.inf
+    clear(room.backlog)
     for cell in range(first, stop):
-        room.offers[cell] = _pick(run, cell)
+        room.offers[cell] = _weigh(run, cell, first, stop) if is_weighed else _pick(run, cell)
         if room.offers[cell] > -math.inf:
             sift_up(room, size, room.offers[cell], cell)
             size += 1
-    while size:
+    while True:
+        if size > longest or not size:
+            size = _next_batch(run, size, is_weighed)
+            if not size:
+                break
+            longest = max(thresholds.LONG_HEAP, 2 * size)
         cell, size = room.queue[0], size - 1
         remove_top(room, size)
-        if is_weighed and size > thresholds.LONG_QUEUE:
-            _prefetch_runners_up(run, weights_start)
         if values[cell] > -math.inf:
             continue
         values[cell], run.picks.order[done] = room.offers[cell], cell
-        if size and is_weighed:
-            _prefetch_readers(run, room.queue[0])
-        done += 1
+        done, least = done + 1, min(least, values[cell])
         for place in range(readers.starts[cell], readers.starts[cell + 1]):
-            reader = readers.cells[place]
-            if is_weighed:
-                offer = room.weights[place - weights_start] + values[cell]
-            else:
-                offer = product(run.sums, readers.terms[place], -1, values, True)
+            reader, term = readers.cells[place], readers.terms[place]
+            offer = room.weights[term] + values[cell] if is_weighed else product(run.sums, term, -1, values, True)
             if offer > room.offers[reader]:
-                if values[reader] > -math.inf:
+                if offer > least and values[reader] > -math.inf:  # the first test saves a wait for memory
                     return False
-                room.offers[reader], run.picks.terms[reader] = offer, readers.terms[place]
-                sift_up(room, size, offer, reader)
-                prefetch(readers.terms, readers.starts[reader])
-                prefetch(readers.cells, readers.starts[reader])
-                if is_weighed:
-                    prefetch(room.weights, readers.starts[reader] - weights_start)
-                size += 1
+                room.offers[reader], run.picks.terms[reader] = offer, term
+                if not postpone(room.backlog, offer, reader):
+                    sift_up(room, size, offer, reader)
+                    prefetch(readers.terms, readers.starts[reader])
+                    prefetch(readers.cells, readers.starts[reader])
+                    size += 1
     for cell in range(first, stop):
         if values[cell] == -math.inf:
             run.picks.order[done] = cell
@@ -190,39 +202,43 @@ def _best_first(run: Pass, first: int, stop: int, is_linear: bool) -> bool:
     return True
 
 
-def _weigh_readers(run: Pass, first: int, stop: int) -> None:
-    """Here the loads can be foreseen. In the queue's order, each would wait for the one before."""
-    sums, terms = run.sums, run.readers.terms[run.readers.starts[first] : run.readers.starts[stop]]
-    for cell in range(first, stop):
-        run.values[cell] = 0.0
-    for place in range(len(terms)):
-        if place + 12 * AHEAD < len(terms):
-            prefetch(sums.starts, terms[place + 12 * AHEAD])
-            prefetch(sums.factors, sums.starts[terms[place + 8 * AHEAD]])
-            prefetch(run.values, sums.factors[sums.starts[terms[place + 4 * AHEAD]]])
-        run.room.weights[place] = product(sums, terms[place], -1, run.values, True)
+def _weigh(run: Pass, cell: int, first: int, stop: int) -> float:
+    """As `_pick` before any cell of a linear cycle has a value, but the terms that read one leave their weights."""
+    terms, starts, factors = run.sums
+    best, picked = -math.inf, _NO_PICK
+    for term in range(terms[cell], terms[cell + 1]):
+        own = -1
+        for entry in range(starts[term], starts[term + 1]):
+            prefetch(run.values, max(factors[min(entry + 16 * AHEAD, len(factors) - 1)], stop))
+            if first <= factors[entry] < stop:
+                own = entry
+        run.room.weights[term] = weight = product(run.sums, term, own, run.values, True)
+        if own < 0 and weight > best:
+            best, picked = weight, term
+    run.picks.terms[cell] = picked
+    return best
 
 
-def _prefetch_runners_up(run: Pass, weights_start: int) -> None:
-    """What was fetched as a cell joined a long queue is gone. Each level of the heap fetches what the next reads."""
-    readers, queue = run.readers, run.room.queue
-    for rank in range(3, 7):
-        prefetch(readers.starts, queue[rank])
-        prefetch(run.values, queue[rank])
-        prefetch(run.room.offers, queue[rank])
-    for rank in range(1, 3):
-        start = readers.starts[queue[rank]]
-        prefetch(readers.cells, start)
-        prefetch(readers.terms, start)
-        prefetch(run.room.weights, start - weights_start)
-
-
-def _prefetch_readers(run: Pass, cell: int) -> None:
-    for place in range(run.readers.starts[cell], run.readers.starts[cell + 1]):
-        prefetch(run.room.offers, run.readers.cells[place])
-        prefetch(run.readers.starts, run.readers.cells[place])
-        prefetch(run.values, run.readers.cells[place])
-        prefetch(run.picks.terms, run.readers.cells[place])
+def _next_batch(run: Pass, size: int, is_weighed: bool) -> int:
+    """Exchange the heap for the best of all entries. Each pass over those prefetches what the next one reads."""
+    room, readers = run.room, run.readers
+    take_all(room.backlog, room, size)
+    batch = room.queue[: refill(room.backlog, room)]
+    for rank in range(len(batch)):
+        prefetch(readers.starts, batch[rank])
+        prefetch(run.values, batch[rank])
+        prefetch(room.offers, batch[rank])
+    for rank in range(len(batch)):
+        if run.values[batch[rank]] == -math.inf:
+            prefetch(readers.cells, readers.starts[batch[rank]])
+            prefetch(readers.terms, readers.starts[batch[rank]])
+    for rank in range(len(batch)):
+        if run.values[batch[rank]] == -math.inf:
+            for place in range(readers.starts[batch[rank]], readers.starts[batch[rank] + 1]):
+                prefetch(room.offers, readers.cells[place])
+                if is_weighed:
+                    prefetch(room.weights, readers.terms[place])
+    return len(batch)
 
 
 def _correct_labels(run: Pass, first: int, stop: int, band: float) -> None:

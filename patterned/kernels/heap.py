@@ -2,8 +2,7 @@
 
 from typing import Protocol
 
-from .. import thresholds
-from .tiers import Floats, Ints, prefetch
+from .tiers import Floats, Ints
 
 
 class Heap(Protocol):
@@ -25,20 +24,8 @@ def remove_top(heap: Heap, size: int) -> None:
     """The hole sinks to the bottom, with no branch to guess, and the last entry rises from there."""
     hole = 0
     while 2 * hole + 2 < size:
-        if size > thresholds.LONG_QUEUE:
-            _prefetch_descendants(heap, hole)
         child = 2 * hole + 1 + (heap.keys[2 * hole + 2] > heap.keys[2 * hole + 1])
         heap.keys[hole], heap.queue[hole], hole = heap.keys[child], heap.queue[child], child
     if 2 * hole + 1 < size:
         heap.keys[hole], heap.queue[hole], hole = heap.keys[size - 1], heap.queue[size - 1], size - 1
     sift_up(heap, hole, heap.keys[size], heap.queue[size])
-
-
-def _prefetch_descendants(heap: Heap, place: int) -> None:
-    """The 16 that are four levels down lie side by side."""
-    first, last = 16 * place + 15, 16 * place + 30
-    prefetch(heap.keys, first)
-    prefetch(heap.keys, first + 8)
-    prefetch(heap.keys, last)
-    prefetch(heap.queue, first)
-    prefetch(heap.queue, last)

@@ -76,16 +76,12 @@ def reorder(sums: Sums, components: Groups, numbers: Ints, ordered: Sums, cycles
         first, stop, entries, linear = bounds[component], bounds[component + 1], 0, True
         for cell in range(first, stop):
             new_terms[cell], old = next_term, members[cell]
-            if is_large and cell + 3 * AHEAD < len(members):
-                prefetch(terms, members[cell + 3 * AHEAD])
-                prefetch(starts, terms[members[cell + 2 * AHEAD]])
-                prefetch(factors, starts[terms[members[cell + AHEAD]]])
+            if is_large and cell + 4 * AHEAD < len(members):
+                _prefetch_sums(sums, members[cell:], numbers)
             for term in range(terms[old], terms[old + 1]):
                 new_starts[next_term], before = next_factor, entries
                 for entry in range(starts[term], starts[term + 1]):
                     factor = factors[entry]
-                    if is_large:
-                        prefetch(numbers, min(factors[min(entry + 16 * AHEAD, len(factors) - 1)], count))
                     if factor < count:
                         factor = numbers[factor]
                         if factor >= first:
@@ -101,6 +97,17 @@ def reorder(sums: Sums, components: Groups, numbers: Ints, ordered: Sums, cycles
             found += 1
     new_terms[len(members)], new_starts[next_term] = next_term, next_factor
     return found
+
+
+def _prefetch_sums(sums: Sums, coming: Ints, numbers: Ints) -> None:
+    """Each step reads what the one before it fetched a few cells ago. A sum may straddle two lines of cache."""
+    terms, starts, factors = sums
+    prefetch(terms, coming[4 * AHEAD])
+    for end in range(2):
+        prefetch(starts, terms[coming[3 * AHEAD] + end])
+        prefetch(factors, starts[terms[coming[2 * AHEAD] + end]])
+    for entry in range(starts[terms[coming[AHEAD]]], starts[terms[coming[AHEAD] + 1]]):
+        prefetch(numbers, min(factors[entry], len(numbers)))
 
 
 def product(sums: Sums, term: int, skipped: int, values: Floats, logs: bool) -> float:

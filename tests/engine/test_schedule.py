@@ -106,7 +106,8 @@ def test_the_code_for_graphs_beyond_the_cache_changes_no_answer(shape, semiring,
     expected = walk(*given)
     pt.clear_caches()
     monkeypatch.setattr(thresholds, "UNCACHED_CELLS", 20)
-    monkeypatch.setattr(thresholds, "LONG_QUEUE", 6)
+    monkeypatch.setattr(thresholds, "LONG_HEAP", 6)
+    monkeypatch.setattr(thresholds, "QUEUE_BATCH", 8)
     monkeypatch.setattr(thresholds, "LISTED_AT_ONCE", 37)
     for found, own in zip(walk(*given), expected, strict=True):
         np.testing.assert_allclose(found, own, rtol=1e-13)
@@ -135,6 +136,19 @@ def test_shortest_paths_along_a_long_strip(has_negatives):
     x, _, ends = walk(edges, w + heights[edges[0]] - heights[edges[1]], np.where(np.arange(n), inf, 0), MIN_PLUS)
     assert np.array_equal(x, shortest_path(csr_array((w, edges[::-1])), indices=0) + heights - heights[0])
     assert ends[0] == n
+
+
+@pytest.mark.parametrize("has_negatives", [False, True])
+@pytest.mark.parametrize("lengths", [[0], [1], [0, 1, 10**9], range(1000)], ids=str)
+def test_shortest_paths_with_a_long_queue(lengths, has_negatives):
+    """The few negative lengths come to light only when many cells have their values."""
+    rng, n = np.random.default_rng(0), 30_000
+    edges = tuple(np.unique(expander(n, rng), axis=1))
+    w, heights = rng.choice(lengths, len(edges[0])).astype(float), 500 * (np.arange(n) % 9000 == 7) * has_negatives
+    tilted = w + heights[edges[0]] - heights[edges[1]]
+    x, uses, ends = walk(edges, tilted, np.where(np.arange(n), inf, 0), MIN_PLUS)
+    assert np.array_equal(x, shortest_path(csr_array((w, edges[::-1])), indices=0) + heights)
+    assert ends[0] == n and uses @ tilted == x.sum()
 
 
 def cheapest_by_rounds(head, left, right, w, b):
