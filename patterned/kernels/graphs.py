@@ -156,16 +156,18 @@ def _tarjan(graph: Groups, roots: Ints, search: _Search, found: Groups, is_large
 
 
 def _look_around(graph: Groups, low: Ints, node: int) -> int:
-    """On reaching a node, prefetch its successors. Returns an unvisited one that is next to it in memory, or −1.
+    """Prefetch the edges of a new node's successors. Returns an unvisited one that is next to it in memory, or −1.
 
     Going there first keeps the search in cache, and the order that it finds close to that of the graph's own arrays.
     """
     near = -1
     for edge in range(graph.starts[node], graph.starts[node + 1]):
         successor = graph.members[edge]
-        prefetch(low, min(successor, len(low)))
-        if node - 1 <= successor <= node + 1 and successor < len(low) and low[successor] < 0:
-            near = successor
+        if successor < len(low):
+            prefetch(graph.starts, successor + 1)
+            prefetch(graph.members, max(-1 - low[successor], 0))
+            if node - 1 <= successor <= node + 1 and low[successor] < 0:
+                near = successor
     return near
 
 

@@ -40,29 +40,29 @@ class Cycles(NamedTuple):
 
 
 @Kernel
-def count_terms(targets: Ints, degree: int, terms: Ints, factors: Ints) -> None:
-    """Add terms of one degree to their cells' counts."""
+def count_terms(targets: Ints, degree: int, counts: Ints) -> None:
+    """Add terms of one degree to their cells' counts of terms and of factors, which lie side by side."""
     for term in range(len(targets)):
-        terms[targets[term]] += 1
-        factors[targets[term]] += degree
+        prefetch(counts, 2 * targets[min(term + 8 * AHEAD, len(targets) - 1)])
+        counts[2 * targets[term]] += 1
+        counts[2 * targets[term] + 1] += degree
 
 
 @Kernel
-def place_terms(targets: Ints, factors: Ints, degree: int, next_term: Ints, next_factor: Ints, sums: Sums) -> None:
-    """Put terms of one degree where their cells have room. Factor k of each is in part k of `factors`."""
+def place_terms(targets: Ints, factors: Ints, degree: int, free: Ints, sums: Sums) -> None:
+    """Put terms of one degree at their cells' `free` term and factor. Factor k of each is in part k of `factors`."""
     count = len(targets)
     for term in range(count):
-        cell = targets[term]
-        if term + 4 * AHEAD < count:
-            prefetch(next_term, targets[term + 4 * AHEAD])
-            prefetch(next_factor, targets[term + 4 * AHEAD])
-            prefetch(sums.starts, next_term[targets[term + 2 * AHEAD]])
-            prefetch(sums.factors, next_factor[targets[term + 2 * AHEAD]])
-        sums.starts[next_term[cell]] = start = next_factor[cell]
+        if term + 8 * AHEAD < count:
+            prefetch(free, 2 * targets[term + 8 * AHEAD])
+            prefetch(sums.starts, free[2 * targets[term + 4 * AHEAD]])
+            prefetch(sums.factors, free[2 * targets[term + 4 * AHEAD] + 1])
+        pair = 2 * targets[term]
+        sums.starts[free[pair]] = start = free[pair + 1]
         for k in range(degree):
             sums.factors[start + k] = factors[k * count + term]
-        next_term[cell] += 1
-        next_factor[cell] += degree
+        free[pair] += 1
+        free[pair + 1] += degree
 
 
 @Kernel

@@ -181,12 +181,12 @@ def _place(
 
 
 def _by_cell(groups: Sequence[_Terms], count: int) -> Sums:
-    terms, factors = ints(count + 1, 0), ints(count + 1, 0)
+    free = ints(2 * (count + 1), 0)
     for targets, own in groups:
-        count_terms(len(targets), targets, len(own), terms[1:], factors[1:])
-    terms, factors = terms.cumsum(out=terms), factors.cumsum(out=factors)
-    sums, next_term = Sums(terms, ints(terms[-1] + 1), ints(factors[-1])), terms.copy()
+        count_terms(len(targets), targets, len(own), free[2:])
+    terms, factors = (column.cumsum(out=column) for column in (free[::2], free[1::2]))
+    sums = Sums(terms.copy(), ints(terms[-1] + 1), ints(factors[-1]))
     sums.starts[-1] = len(sums.factors)
     for targets, own in groups:
-        place_terms(2 * own.size, targets, own.ravel(), len(own), next_term, factors, sums)
+        place_terms(2 * own.size, targets, own.ravel(), len(own), free, sums)
     return sums
