@@ -113,7 +113,7 @@ MATRIX_AXIS = 16
 TINY_CYCLE, SWEPT_CYCLE, MANY_CYCLES = 8, 160, 8
 #: A graph of more nodes than this does not stay in cache, so its cells are prefetched.
 UNCACHED_CELLS = 2**14
-#: A longer heap than this goes to a backlog, to return in batches whose cells fit in cache. A batch is at least 8.
+#: A longer heap goes to a backlog, and returns in batches of up to the second number, which must be 8 or more.
 LONG_HEAP, QUEUE_BATCH = 512, 256
 #: So large a cycle is swept in the order of a depth-first search if cells have up to this many terms on average.
 FOLLOWED_TERMS = 5

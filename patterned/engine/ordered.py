@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import thresholds
-from ..kernels.best import Readers, find_readers
+from ..kernels.readers import Readers, find_readers
 from ..kernels.sums import Cycles, Sums
 from ..pattern import Indices, grouped, ranges
 from ..solve import Array, Monomials, Report

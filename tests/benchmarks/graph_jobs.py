@@ -82,6 +82,10 @@ def roads(n, rng):
     return shortest_paths(square_grid(n), rng)
 
 
+def shuffled_roads(n, rng):
+    return shortest_paths(networks.grid(n, rng), rng)
+
+
 def random_routes(n, rng):
     return shortest_paths(networks.expander(n, rng), rng)
 

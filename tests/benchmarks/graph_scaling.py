@@ -12,6 +12,7 @@ from .graph_jobs import (
     random_routes,
     roads,
     ruin,
+    shuffled_roads,
     tilted_strip,
 )
 from .processes import in_new_process, peak_bytes
@@ -21,6 +22,7 @@ from .timing import best_times
 JOBS = {
     "a random chain": random_chain,
     "shortest paths on a grid": roads,
+    "shortest paths on a grid numbered at random": shuffled_roads,
     "shortest paths on a random graph": random_routes,
     "shortest paths on a strip, with negative lengths": tilted_strip,
     "a slow walk on a grid": grid_walk,
@@ -29,7 +31,7 @@ JOBS = {
     "one cycle in the log semiring": log_cycle,
     "one cycle in the Viterbi semiring": best_cycle,
 }
-LARGEST = [random_chain, roads]
+LARGEST = [random_chain, roads, random_routes]
 
 
 def five_million(job):
