@@ -27,23 +27,23 @@ def test_entries_leave_best_first_and_return_in_short_batches(kind, monkeypatch)
     monkeypatch.setattr(thresholds, "QUEUE_BATCH", 8)
     rng = np.random.default_rng(0)
     keys, expected, left = KEYS[kind](rng), [], []
-    heap, backlog, size, given = (
-        SimpleNamespace(keys=np.empty(COUNT), queue=ints(COUNT)),
-        Backlog.with_room(COUNT),
-        0,
-        0,
-    )
+    heap = SimpleNamespace(keys=np.empty(COUNT), queue=ints(COUNT))
+    backlog, size, given = Backlog.with_room(COUNT), 0, 0
     clear(backlog)
     while len(left) < COUNT:
-        for entry in range(given, given := min(COUNT, given + rng.integers(1, 5))):
+        arrivals = range(given, min(COUNT, given + rng.integers(1, 5)))
+        given = arrivals.stop
+        for entry in arrivals:
             heapq.heappush(expected, -keys[entry])
             if not postpone(backlog, keys[entry], entry):
                 sift_up(heap, size, keys[entry], entry)
                 size += 1
         if not size or rng.random() < 0.02:
             take_all(backlog, heap, size)
-            assert 0 < (size := refill(backlog, heap)) <= 8
+            size = refill(backlog, heap)
+            assert 0 < size <= 8
         left.append(heap.queue[0])
         assert keys[left[-1]] == -heapq.heappop(expected)
-        remove_top(heap, size := size - 1)
+        size -= 1
+        remove_top(heap, size)
     assert sorted(left) == list(range(COUNT)) and refill(backlog, heap) == 0
