@@ -99,6 +99,8 @@ SPARE_BYTES, LEAST_SPARE_BYTES = 2**27, 2**16
 #: Kernels are interpreted until they have taken this many steps together, which is as long as loading LLVM takes.
 #: From then on, each is compiled once it has itself taken this many.
 STEPS_TO_LOAD, STEPS_TO_COMPILE = 250_000, 5000
+#: The interpreter takes this many times as long over wide numbers.
+STEPS_PER_WIDE_STEP = 16
 #: Ordering a circuit and running it once takes about this many steps for each factor of its products.
 STEPS_PER_FACTOR = 8
 #: A recursion over look-ups or sparse factors is listed without joins if it has at least this many terms, and at most
@@ -181,6 +183,11 @@ OPERATIONS_PER_ENTRY = 16
 BLAS_GAIN = 4
 #: An elimination returns to Python after this many operations, where Ctrl-C can end it.
 OPERATIONS_PER_CALL = 2**30
+#: A large system of logarithms with up to this many entries for each unknown is eliminated in wide numbers at once, if
+#: that takes up to this many operations for each unknown.
+THIN_ENTRIES, THIN_OPERATIONS = 8, 200
+#: A system that is given in wide numbers may take this many in any case.
+WIDE_OPERATIONS = 10**8
 #: A proof of divergence drops the entries that shrink at most this many times.
 PRUNING_STEPS = 8
 #: After this many steps in logarithms, a system seems to have long paths, and gets up to this many sweeps along them.

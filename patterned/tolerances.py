@@ -56,7 +56,7 @@ KRYLOV_ACCURACY = 2.0**-46
 KRYLOV_ROUND_ACCURACY = 1e-11
 #: A residual within this share of the constant term proves that a series converges, and gives the size of its sum.
 ROUGH_RESIDUAL = 0.25
-#: A small cycle has no wide residuals. It is settled after a step this small, whose square is below rounding, if it
+#: A small cycle has no precise residuals. It is settled after a step this small, whose square is below rounding, if it
 #: amplifies errors by no more than this, within this many steps.
 QUADRATIC_STEP, WELL_CONDITIONED, MOST_SWEPT_STEPS = 2.0**-31, 32.0, 30
 
@@ -67,8 +67,20 @@ QUADRATIC_STEP, WELL_CONDITIONED, MOST_SWEPT_STEPS = 2.0**-31, 32.0, 30
 SMALL_CHAIN, STIFF = 1500, 2.0**20
 #: A stiff chain is eliminated if that takes up to this many operations, or this many for each entry.
 CHAIN_OPERATIONS, CHAIN_OPERATIONS_PER_ENTRY = 10**11, 10**5
+
+# The range of floats
+
 #: The product of two numbers above this does not underflow.
 FAINT = 1e-150
+
+#: A chain that takes more steps than this, on average, can make a visible count of a share that has underflowed.
+LONG_STAY = 1e20
+#: Nor does that of this many numbers of float32, and sums of such products do not overflow.
+FLOAT32_FACTORS = 6
+#: Results that differ by more than this have lost a term, and not just the last digits of a large logarithm.
+LOST_TO_RANGE = 1e-8
+#: A program of up to this many operations is listed for wide numbers without first asking logarithms if it must be.
+LISTED_FOR_RANGE = 10**5
 
 # The log semiring
 

@@ -15,6 +15,7 @@ REACHING_DOWN = {
     ("semiring", "einsum", "tensor"),
     ("semiring", "solve", "query"),
     ("tensor", "solve", "query"),
+    ("tensor", "_within_range", "query"),
     ("grammar", "to_json", "formats"),
     ("grammar", "_repr_svg_", "formats"),
     ("grammar", None, "query"),  # grammar.module, which only pickles import

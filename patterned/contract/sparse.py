@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from ..pattern import Collapse, Gather, Indices
-from ..semiring import RealSemiring
+from ..semiring import RealSemiring, Semiring
 from ..semiring.builtin import has_nan
 from ..util import uncompiled
 from ..util.transforms import in_func_transform, is_transformed, outside_transforms
@@ -75,27 +75,32 @@ def _beta_warning_ignored() -> Iterator[None]:
 
 class _SparseMatmul(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, layout: _Layout, values: Tensor, dense: Tensor) -> Tensor:
-        ctx.layout = layout
+    def forward(ctx: Any, layout: _Layout, semiring: Semiring, values: Tensor, dense: Tensor) -> Tensor:
+        ctx.layout, ctx.semiring = layout, semiring
         ctx.save_for_backward(values, dense)
-        return layout.times(values.detach(), dense.detach())
+        semiring.see_product(values, dense, result := layout.times(values.detach(), dense.detach()))
+        return result
 
     @staticmethod
     @uncompiled
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (values, dense) = ctx.saved_tensors
         layout = ctx.layout
-        (_, for_values, for_dense) = ctx.needs_input_grad
+        (_, _, for_values, for_dense) = ctx.needs_input_grad
         grad = grads[0].contiguous()
         if not (torch.is_grad_enabled() or is_transformed(grad)):
             found = (
                 layout.sampled(grad, dense) if for_values else None,
                 layout.transposed.times(values.detach(), grad) if for_dense else None,
             )
+            for other, gradient in zip((dense, values), found, strict=True):
+                if gradient is not None:
+                    ctx.semiring.see_product(grad, other, gradient)
             if not any(x is not None and has_nan(x) for x in found):
-                return None, *found
+                return None, None, *found
         by_cell = grad[layout.rows]
         return (
+            None,
             None,
             _REAL.mul(by_cell, dense[layout.columns]).sum(1),
             _REAL.scatter(_REAL.mul(by_cell, values[:, None]), layout.columns, len(dense)),
@@ -118,7 +123,7 @@ class SparseProduct:
                 return SparseProduct(gathers, side, merge)
         return None
 
-    def __call__(self, *operands: Tensor) -> Tensor | None:
+    def __call__(self, semiring: Semiring, *operands: Tensor) -> Tensor | None:
         """None if the general path must be taken."""
         side = self._listed_side
         if operands[0].device.type != "cpu" or operands[0].dtype not in (torch.float32, torch.float64):
@@ -127,12 +132,12 @@ class SparseProduct:
             return None
         if in_func_transform():  # which does not concern these operands
             with outside_transforms():
-                return self(*operands)
+                return self(semiring, *operands)
         gather = self._gathers[1 - side]
         values, dense = self._gathers[side](operands[side]), gather.rows(operands[1 - side]).flatten(1)
         if self._layout is None:
             assert gather.index is not None
             with torch.inference_mode(False):  # the layout is kept, and must serve autograd later
                 self._layout = _Layout(self._merge.rows, gather.index.numpy(), (self._merge.cells, len(dense)))
-        result = _SparseMatmul.apply(self._layout, values, dense)
+        result = _SparseMatmul.apply(self._layout, semiring, values, dense)
         return None if has_nan(result) else result

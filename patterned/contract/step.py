@@ -138,7 +138,7 @@ class Multiply(Step):
 
     def __call__(self, semiring: Semiring, left: Tensor, right: Tensor) -> Tensor:
         if self._sparse is not None and semiring.uses_sparse_kernels:
-            fused = self._sparse(left, right)
+            fused = self._sparse(semiring, left, right)
             if fused is not None:
                 return fused.reshape(self.result.pattern.physical_shape)
         if self._gathers is not None:

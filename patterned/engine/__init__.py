@@ -20,6 +20,7 @@ from .stage import ComponentSize, Cost, Run, Stage
 from .sweep import ScalarSweep
 from .tensors import Constant, Duals, Label, Tensors, TensorStage, refuse_bad_weights
 from .unknowns import Places, Unknowns, Vector
+from .wide import WideRun
 
 __all__ = [
     "ROW",
@@ -60,6 +61,7 @@ __all__ = [
     "Tensors",
     "Unknowns",
     "Vector",
+    "WideRun",
     "jacobian_vector",
     "leaf",
     "refuse_bad_weights",

@@ -103,7 +103,7 @@ class BlockSystem(System):
     ) -> None:
         """`stages` take x to F(x), and `recursive` marks those that read the cycle. `scalars` are its monomials."""
         self.semiring, self.size, self.linear = run.native, scalars.size, linear
-        self.layout, self.run = jacobian, run
+        self.layout, self.run, self.has_given_weights = jacobian, run, not run.rounding.has_other_cycles
         self._stages, self._recursive, self._scalars, self._memory = stages, recursive, scalars, memory
 
     def name(self, unknown: int) -> str:
@@ -142,7 +142,7 @@ class _BlockPoint(Point):
     def value(self) -> Array:
         return self._value
 
-    def jacobian(self, wide: bool = False) -> Matrix:
+    def jacobian(self, precise: bool = False) -> Matrix:
         sparsity = self._layout.sparsity
         parts = [] if self._scalar_jacobian is None else [self._scalar_jacobian.values]
         parts += [paths.derivatives(operands, self._run) for paths, operands in self._paths]

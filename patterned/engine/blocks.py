@@ -63,7 +63,7 @@ class BlockProducts(CellStage):
         return self.out.cells()
 
     def forward(self, values: Memory, run: Run) -> _Memo:
-        semiring = run.native
+        semiring = run.multiplying
         left, right = map(values.read, self.operands)
         result, memo = self.product.forward(left, right, semiring, self.uneven)
         part = self._as_rows(result)
@@ -76,7 +76,7 @@ class BlockProducts(CellStage):
             values.write(self.out, values.bank(self.out.bank).new_full(self.out_shape, run.semiring.zero))
 
     def backward(self, values: Memory, gradients: Memory, run: Run, memo: _Memo) -> None:
-        semiring = run.native
+        semiring = run.multiplying
         grad = total_grad = gradients.read(self.out)
         if memo.part is not None:
             grad = semiring.part_gradient(memo.part, values.read(self.out), total_grad)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .. import tolerances
 from ..contract import Plan
 from ..limits import check_memory, memory_limit
 from ..pattern import Pattern, intersect, transfer
@@ -19,6 +20,7 @@ from .tensors import Constant, Label, Tensors, TracedStage, refuse_bad_weights
 
 # Of each step's operands and result, about this many copies are alive during the backward pass.
 _COPIES = 3
+_FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
 class PlannedRule(NamedTuple):
@@ -73,6 +75,17 @@ class Contraction(TracedStage):
     def traces_from(self, names: Sequence[str]) -> bool:
         return set(self.inputs).issuperset(names)
 
+    def stays_in_range(self, dtypes: Collection[torch.dtype]) -> bool:
+        return self._degree <= (tolerances.FLOAT32_FACTORS if all(dtype.itemsize <= 4 for dtype in dtypes) else 2)
+
+    @cached_property
+    def _degree(self) -> int:
+        """The most factors in any term, once all nonterminals are written out."""
+        degrees = {label: math.floor(math.log(x.times, _FLOAT32_MAX)) for label, x in self.constants.items()}
+        for name, rules in self.rules.items():
+            degrees[name] = max((sum(degrees.get(label, 1) for label in rule.operands) for rule in rules), default=0)
+        return max(degrees.values())
+
     def trace(self, values: Tensors, run: Run, memo: Any) -> None:
         differentiated = torch.is_grad_enabled() and any(values[label].requires_grad for label in self.inputs)
         segments = {name: [_segments(x.plan, differentiated) for x in rules] for name, rules in self.rules.items()}
@@ -80,7 +93,7 @@ class Contraction(TracedStage):
         least = torch.stack([x.detach().amin() for x in known.values() if x.numel()] or [torch.zeros(())]).amin()
         refuse_bad_weights(values, self.inputs, least.item(), run)
         known |= {label: constant.storage(run) for label, constant in self.constants.items()}
-        semiring = run.semiring
+        semiring = run.multiplying
         for name, rules in self.rules.items():
             pattern, terms = self.patterns[name], list[Tensor]()
             for rule, count in zip(rules, segments[name], strict=True):

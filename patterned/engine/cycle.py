@@ -83,7 +83,9 @@ class Cycle(CellStage):
 
     def solve(self, memory: Memory, run: Run, gains: Mapping[int, float]) -> _Memo:
         """Leave the least solution in memory."""
-        solution = solve(self._system(memory, run), run.options, run.rounding, gains)
+        # The steps may leave the range of floats, so long as the equations at the solution do not.
+        solution = solve(self._system(memory, run._replace(watch=None)), run.options, run.rounding, gains)
+        run.trip_if(run.semiring.is_real and solution.outcome.overflowed)
         memos = self.evaluate(memory, run, solution.outcome.x)
         return _Memo(solution, memos, self.unknowns.twins.get(memory))
 
@@ -104,7 +106,8 @@ class Cycle(CellStage):
         if run.native.selective:
             self._follow_picks(values, gradients, run, memo.solution)
         else:
-            adjoint = memo.solution.propagate(self.unknowns.x.get(gradients), transposed=True)
+            adjoint = memo.solution.propagate(seeds := self.unknowns.x.get(gradients), transposed=True)
+            run.trip_if(memo.solution.has_overflowed(seeds, adjoint) or memo.solution.magnifies_lost_shares)
             self.pull_back(values, gradients, run, memo.memos, adjoint)
 
     def trace(self, values: Memory, run: Run, memo: _Memo | Iterated | None) -> Any:

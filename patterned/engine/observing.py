@@ -51,7 +51,8 @@ class Observing(TracedStage):
     def trace(self, values: Tensors, run: Run, memo: Any) -> None:
         for name, (operands, equation) in self.derived.items():
             storage = [values[operand].to(run.device, run.dtype) for operand in operands]
-            product, pattern = contract(equation, [self.given[operand] for operand in operands], storage, run.semiring)
+            patterns = [self.given[operand] for operand in operands]
+            product, pattern = contract(equation, patterns, storage, run.multiplying)
             values[name] = transfer(product, pattern, self.patterns[name], run.semiring.zero)
             if product.numel():  # so that an error names the user's own factor
                 weights = dict.fromkeys(operands, run.weights[name])

@@ -43,7 +43,7 @@ class Picking(NamedTuple):
             return values == 0
         return values if self.semiring.sign > 0 else 0 - values  # which never gives −0
 
-    def backward(self, gradients: Array) -> None:
+    def backward(self, gradients: Array, run: Run) -> None:
         count = len(self.picks.terms)
         best.backward(8 * count, self.ordered.sums, self.picks, gradients, ints(count))
 

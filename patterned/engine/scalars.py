@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -84,6 +84,14 @@ class ScalarLayout(NamedTuple):
         if (owner := room_for([self.size], _FLOAT64)) is None:
             return np.zeros(self.size), None
         return torch.from_dlpack(owner.zero_()).numpy(), owner  # `owner.numpy()` would forbid resizing
+
+    def constant_cells(self) -> Iterator[tuple[Constant, slice]]:
+        for inputs in self.inputs:
+            assert isinstance(inputs.slots, slice)
+            count = prod(inputs.shape)
+            for label, first in zip(inputs.labels, range(inputs.slots.start, inputs.slots.stop, count), strict=True):
+                if label in self.constants:
+                    yield self.constants[label], slice(first, first + count)
 
     def name(self, cell: int) -> str:
         return self.names[self.owners[cell]]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..errors import brief
 from ..kernels.sums import Cycles, Sums
@@ -58,7 +59,7 @@ class Schedule(TensorStage):
 
     @cached_property
     def cost(self) -> Cost:
-        sums, components = self.sums, self._ordered.components
+        sums, components = self.sums, self.ordered.components
         entries, unknowns = sum(x.jacobian_entries for x in components), sum(x.unknowns for x in components)
         outputs = sum(output.cells.nbytes for output in self.layout.outputs.values())
         return Cost(
@@ -73,19 +74,28 @@ class Schedule(TensorStage):
         )
 
     def forward(self, values: Tensors, run: Run) -> Summing | Picking:
-        scalars = self._load(values, run)
-        memo = (Picking if run.native.selective else Summing).of(self._ordered, scalars, run)
+        scalars = self.load(values, run)
+        memo = (Picking if run.native.selective else Summing).of(self.ordered, scalars, run)
         for name, (cells, pattern) in self.layout.outputs.items():
             result = torch.from_numpy(memo.read(cells).reshape(pattern.physical_shape))
             values[name] = result if run.device.type == "cpu" else result.to(run.device)
         return memo
 
     def backward(self, values: Tensors, gradients: Tensors, run: Run, memo: Summing | Picking) -> None:
+        scalars, owner = self.seeded(gradients)
+        memo.backward(scalars, run)
+        self.hand_over(scalars, owner, values, gradients, run)
+
+    def seeded(self, gradients: Tensors) -> tuple[Array, Tensor | None]:
+        """A gradient for each cell, which for the results' is theirs, and the tensor that owns them if any does."""
         scalars, owner = self.layout.zeros()
         for name, (cells, _) in self.layout.outputs.items():
             if name in gradients:
                 np.add.at(scalars, cells, gradients[name].to(torch.float64).numpy(force=True).ravel())
-        memo.backward(scalars)
+        return scalars, owner
+
+    def hand_over(self, scalars: Array, owner: Tensor | None, values: Tensors, gradients: Tensors, run: Run) -> None:
+        """Add the gradients of the inputs' cells to those of their tensors."""
         unwanted, found = gradients.unwanted.union(self.layout.constants), Tensors()
         for inputs in self.layout.inputs:
             if not unwanted.issuperset(inputs.labels):
@@ -102,14 +112,15 @@ class Schedule(TensorStage):
         return memo.solved() if memo is not None and len(self.cycles.starts) else ()
 
     @cached_property
-    def _ordered(self) -> Ordered:
+    def ordered(self) -> Ordered:
         return Ordered(self.sums, self.cycles, self.layout)
 
     @cached_property
     def _by_levels(self) -> TensorStage:
         return self.traceable()
 
-    def _load(self, tensors: Tensors, run: Run) -> Array:
+    def load(self, tensors: Tensors, run: Run) -> Array:
+        """A value for each cell, which for the inputs' is theirs."""
         layout, scalars = self.layout, np.empty(self.layout.size)
         known = tensors.with_constants(layout.constants, run)
         scalars[: layout.one], scalars[layout.one] = 0, run.semiring.one

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 
-from ..semiring import BuiltinSemiring, Semiring, is_native
+from ..semiring import BuiltinSemiring, Semiring, Watch, is_native
 from ..solve import Options, Rounding, Solved
 
 #: Where a kind of stage finds its operands and leaves its results. Gradients have the same layout.
@@ -28,6 +28,25 @@ class Run(NamedTuple):
     weights: Mapping[str, str | None]
     #: How many times what `trace` computes will be differentiated.
     order: int = 2
+    #: Stages trip it if floats may have left their range in this pass.
+    watch: Watch | None = None
+
+    def watched(self) -> Run:
+        """The settings for one more pass, with a watch of its own."""
+        return self._replace(watch=Watch())
+
+    @property
+    def has_tripped(self) -> bool:
+        return self.watch is not None and self.watch.tripped
+
+    def trip_if(self, has_left_range: bool) -> None:
+        if has_left_range and self.watch is not None:
+            self.watch.trip()
+
+    @property
+    def multiplying(self) -> Any:
+        """The semiring, for products of tensors. It shows them to the watch."""
+        return self.semiring if self.watch is None else self.semiring.watched_by(self.watch)
 
     @property
     def native(self) -> BuiltinSemiring:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import torch
 
 from .. import thresholds, tolerances
 from ..kernels import cycles as kernels
+from ..kernels.exceptions import watched
 from ..kernels.graphs import Groups
-from ..kernels.sums import Linear, as_linear
+from ..kernels.sums import Linear, add_up, as_linear
 from ..kernels.tiers import Ints, ints
+from ..kernels.wide_arrays import mantissas
 from ..pattern import Indices
+from ..semiring import BuiltinSemiring, least_size
 from ..solve import (
     AffineSystem,
     Array,
@@ -24,7 +28,6 @@ from ..solve import (
     Polynomials,
     Report,
     Solution,
-    System,
     Terms,
     solve,
     widest_band,
@@ -32,8 +35,6 @@ from ..solve import (
 from .ordered import Ordered, Swept
 from .rounding import effect_of_rounding
 from .stage import Run
-
-_NO_ADJOINT = np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,16 @@ class Summing:
     #: By the number of its cycle.
     solutions: dict[int, Solution] = field(default_factory=dict)
 
-    @staticmethod
-    def of(ordered: Ordered, values: Array, run: Run) -> Summing:
+    @classmethod
+    def of(cls, ordered: Ordered, values: Array, run: Run) -> Self:
         count, band = len(ordered.sizes), tolerances.CRITICAL_ULPS * run.rounding.unit
         steps = min(int(run.options.kmax), tolerances.MOST_SWEPT_STEPS) if count >= thresholds.MANY_CYCLES else 0
         limits = kernels.Limits(ordered.largest_swept, steps, band, widest_band(band))
-        room = kernels.Room.of(ordered.largest_swept, ordered.most_factors)
+        room = kernels.Room.of(ordered.largest_swept, ordered.most_factors, values)
         structure = ordered.sums, ordered.cycles, ordered.layout.owners
-        self = Summing(ordered, run, kernels.Pass(*structure, values, ints(count), ints(count), limits, room))
+        self = cls(ordered, run, kernels.Pass(*structure, values, ints(count), ints(count), limits, room))
         cycle, work = -1, ordered.steps
-        while (cycle := kernels.forward(work, self.sweep, cycle + 1, run.native.logarithmic)) < count:
+        while (cycle := _watched(run, kernels.forward, work, self.sweep, cycle + 1, run.native.logarithmic)) < count:
             self._solve(cycle)
             work = 0
         return self
@@ -61,13 +62,13 @@ class Summing:
     def read(self, cells: Ints) -> Array:
         return self.sweep.values[cells]
 
-    def backward(self, gradients: Array) -> None:
-        self._pass_down(len(self.ordered.sizes), _NO_ADJOINT, gradients)
+    def backward(self, gradients: Array, run: Run) -> None:
+        self._pass_down(len(self.ordered.sizes), gradients[:0], gradients, run)
 
     def solved(self) -> Iterator[Any]:
         sweep, closed = self.sweep, self.sweep.verdicts == kernels.CLOSED
         if has_closed := closed.any():
-            closed &= sweep.values[sweep.cycles.starts] == np.inf
+            closed &= mantissas(sweep.values)[sweep.cycles.starts] == np.inf
         for cycles in self.ordered.groups:
             if len(swept := cycles[sweep.verdicts[cycles] != kernels.DECLINED] if self.solutions else cycles):
                 critical = bool(has_closed and closed[swept].any())
@@ -77,51 +78,91 @@ class Summing:
     def _report(self, cycles: Indices, critical: bool) -> Report:
         sweep = self.sweep
         method, steps = "linear" if sweep.cycles.linear[cycles[0]] else "newton", int(sweep.steps[cycles].max())
-        return self.ordered.report(cycles, sweep.values, self.run.native, f"{method} (dense)", steps, critical)
+        return self.ordered.report(cycles, *self._as_reported(), f"{method} (dense)", steps, critical)
 
-    def _pass_down(self, cycle: int, adjoint: Array, gradients: Array) -> None:
+    def _as_reported(self) -> tuple[Array, BuiltinSemiring]:
+        return self.sweep.values, self.run.native
+
+    def _pass_down(self, cycle: int, adjoint: Array, gradients: Array, run: Run) -> None:
         """From the adjoint of one cycle's equations, or from the end, down to the inputs."""
-        work, logs = 2 * self.ordered.steps, self.run.native.logarithmic
-        sweep = self.sweep._replace(room=kernels.Room.of(self.ordered.largest_swept, self.ordered.most_factors))
-        while (cycle := kernels.backward(work, sweep, cycle, adjoint, gradients, logs)) >= 0:
+        ordered, work, logs = self.ordered, 2 * self.ordered.steps, self.run.native.logarithmic
+        sweep = self.sweep._replace(room=kernels.Room.of(ordered.largest_swept, ordered.most_factors, gradients))
+        while (cycle := _watched(run, kernels.backward, work, sweep, cycle, adjoint, gradients, logs)) >= 0:
             seeds, work = gradients[self._span(cycle)], 0
-            adjoint = np.ascontiguousarray(self.solutions[cycle].propagate(seeds, True)) if seeds.any() else _NO_ADJOINT
+            run.trip_if(run.watch is not None and logs and self.solutions[cycle].magnifies_lost_shares)
+            adjoint = self._adjoint(cycle, seeds, run) if mantissas(seeds).any() else seeds[:0]
+
+    def _adjoint(self, cycle: int, seeds: Array, run: Run) -> Array:
+        solution = self.solutions[cycle]
+        adjoint = np.ascontiguousarray(solution.propagate(seeds, True))
+        run.trip_if(solution.has_overflowed(seeds, adjoint))
+        if run.semiring.is_real:  # the kernel skips the products that only flow back into the cycle
+            system = solution.system
+            weights = system.matrix.values if isinstance(system, AffineSystem) else solution.outcome.x
+            self._watch_products(weights, adjoint, run)
+        return adjoint
 
     def _solve(self, cycle: int) -> None:
-        system, gains = self._system(cycle), dict[int, float]()
-        while (solution := solve(system, self.run.options, self.run.rounding, gains)).outcome.doubts:
+        run, span, gains = self.run, self._span(cycle), dict[int, float]()
+        system = self._affine(cycle) if self.ordered.cycles.linear[cycle] else self._polynomials(cycle)
+        while (solution := solve(system, run.options, run.rounding, gains)).outcome.doubts:
             gains |= {doubt.part: self._gain(cycle, doubt) for doubt in solution.outcome.doubts}
-        self.solutions[cycle], self.sweep.values[self._span(cycle)] = solution, solution.outcome.x
+        self.solutions[cycle], self.sweep.values[span] = solution, (x := solution.outcome.x)
+        if not run.semiring.is_real:
+            return
+        # The steps may have left the range of floats, so long as the equations at the solution do not.
+        run.trip_if(solution.outcome.overflowed)
+        if isinstance(system, AffineSystem):
+            self._watch_products(system.matrix.values, x, run)
+        else:
+            steps = 2 * int(self.ordered.cycles.entries[cycle])
+            _watched(run, add_up, steps, self.ordered.sums, span.start, self.sweep.values, np.empty_like(x))
+
+    @staticmethod
+    def _watch_products(weights: Array, vector: Array, run: Run) -> None:
+        sizes = [least_size(torch.from_numpy(x)) for x in (weights, vector)]
+        run.trip_if(min(sizes[0], 1) * sizes[1] < tolerances.LEAST_NORMAL)
 
     def _gain(self, cycle: int, doubt: Doubt) -> float:
         values, gradients = self.sweep.values, np.zeros(len(self.sweep.values))
         values[self._span(cycle)] = doubt.point
-        self._pass_down(cycle, np.ascontiguousarray(doubt.seed, np.float64), gradients)
+        self._pass_down(cycle, np.ascontiguousarray(doubt.seed, np.float64), gradients, self.run)
         given = slice(self.ordered.layout.one, None)
         return effect_of_rounding(values[given], gradients[given], self.run.native)
 
     def _span(self, cycle: int) -> slice:
         return slice(int(self.sweep.cycles.starts[cycle]), int(self.sweep.cycles.stops[cycle]))
 
-    def _system(self, cycle: int) -> System:
+    def _namer(self, cycle: int) -> Callable[[int], str]:
+        layout, first = self.ordered.layout, self._span(cycle).start
+        return lambda unknown: layout.name(first + unknown)
+
+    def _terms(self, cycle: int) -> tuple[Terms, Array]:
+        """A cycle's polynomials, and their coefficients."""
+        known = self.ordered.structures
+        terms, cells = known.get(cycle) or known.setdefault(cycle, _terms(self.ordered, self._span(cycle)))
+        return terms, self.sweep.values[cells]
+
+    def _polynomials(self, cycle: int) -> Polynomials:
+        return Polynomials(*self._terms(cycle), self.run.native, self._namer(cycle))
+
+    def _affine(self, cycle: int) -> AffineSystem:
         ordered, semiring, values, span = self.ordered, self.run.native, self.sweep.values, self._span(cycle)
-        size, known = span.stop - span.start, ordered.structures
-
-        def name(unknown: int) -> str:
-            return ordered.layout.name(span.start + unknown)
-
-        if not ordered.cycles.linear[cycle]:
-            terms, coefficients = known.get(cycle) or known.setdefault(cycle, _terms(ordered, span))
-            return Polynomials(terms, values[coefficients], semiring, name)
-        entries = int(ordered.cycles.entries[cycle])
-        linear = Linear(ints(size + 1), ints(entries), np.empty(entries), np.empty(size), np.empty(size))
-        is_computed = as_linear(
-            6 * entries, ordered.sums, span.start, ordered.layout.owners, values, linear, semiring.logarithmic
-        )
+        size, entries, known = span.stop - span.start, int(ordered.cycles.entries[cycle]), ordered.structures
+        linear = Linear(ints(size + 1), ints(entries), *(np.empty(n, values.dtype) for n in (entries, size, size)))
+        arguments = ordered.sums, span.start, ordered.layout.owners, values, linear, semiring.logarithmic
+        is_computed = _watched(self.run, as_linear, 6 * entries, *arguments)
         sparsity = known.get(cycle) or known.setdefault(cycle, Compressed(Groups(linear.starts, linear.columns)))
-        system = AffineSystem(Matrix(sparsity, linear.weights), linear.constant, semiring, name)
+        system = AffineSystem(Matrix(sparsity, linear.weights), linear.constant, semiring, self._namer(cycle))
         system.ways_out, system.has_given_weights, system.is_irreducible = linear.ways_out, not is_computed, True
         return system
+
+
+def _watched(run: Run, kernel: Callable[..., Any], *arguments: Any) -> Any:
+    """A kernel's result. Underflow is the daily business of a sum of logarithms, so only real ones are watched."""
+    result, has_left_range = watched(kernel, *arguments)
+    run.trip_if(has_left_range and run.semiring.is_real)
+    return result
 
 
 def _terms(ordered: Ordered, span: slice) -> tuple[Terms, Indices]:

@@ -68,19 +68,21 @@ class ScalarSweep(CellStage):
         scalars, semiring = values.scalars, run.native
         multiply, add = semiring.times.reduceat, semiring.plus.reduceat
         try:
-            with np.errstate(invalid="raise"):
+            with _reporting(run, "raise"):
                 for factors, starts, sum_starts, outs, _, _ in self._levels:
                     terms = multiply(scalars[factors], starts)
                     scalars[outs] = terms if sum_starts is None else add(terms, sum_starts)
         except FloatingPointError:  # zero met infinity
-            for factors, starts, sum_starts, outs, _, _ in self._levels:
-                terms = products(scalars[factors], starts, semiring)
-                scalars[outs] = terms if sum_starts is None else add(terms, sum_starts)
+            with _reporting(run, "ignore"):
+                for factors, starts, sum_starts, outs, _, _ in self._levels:
+                    terms = products(scalars[factors], starts, semiring)
+                    scalars[outs] = terms if sum_starts is None else add(terms, sum_starts)
 
     def backward(self, values: Memory, gradients: Memory, run: Run, memo: None) -> None:
-        derivatives = self.monomials.derivatives(values.scalars, run.native)
+        with _reporting(run, "ignore"):
+            derivatives = self.monomials.derivatives(values.scalars, run.native)
         grads = gradients.scalars
-        with np.errstate(invalid="raise"):
+        with _reporting(run, "raise"):
             for factors, _, _, _, entries, targets in reversed(self._levels):
                 try:
                     flow = grads[targets] * derivatives[entries]
@@ -122,6 +124,13 @@ class ScalarSweep(CellStage):
                 _Level(whole.factors[entries], starts[terms], adds, whole.outs[sums], entries, targets[entries])
             )
         return levels
+
+
+def _reporting(run: Run, invalid: Any) -> np.errstate:
+    """A context in which NumPy trips the watch of a real run."""
+    if run.watch is None or not run.semiring.is_real:
+        return np.errstate(invalid=invalid)
+    return np.errstate(invalid=invalid, under="call", over="call", call=run.watch.trip)
 
 
 def _product_of_rows(rows: Tensor, semiring: Semiring) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,12 @@ class Tensors(dict[Label, Tensor]):
 
     #: Among gradients, the tensors whose gradient nobody asks for.
     unwanted: frozenset[Label] = frozenset()
+
+    def twin(self, tensors: Mapping[Label, Tensor] | None = None) -> Tensors:
+        """A copy, or else some other gradients of which the same are unwanted."""
+        twin = Tensors(self if tensors is None else tensors)
+        twin.unwanted = self.unwanted
+        return twin
 
     def accumulate(self, gradients: Iterable[tuple[Label, Tensor | None]]) -> None:
         for name, gradient in gradients:
@@ -63,6 +70,10 @@ class TensorStage(Stage[Tensors]):
 
     def traces_from(self, names: Sequence[str]) -> bool:
         """Whether `trace` is as fast as `forward` and meets all of some inputs, so that autograd can do the rest."""
+        return False
+
+    def stays_in_range(self, dtypes: Collection[torch.dtype]) -> bool:
+        """Whether float64 holds every real number on the way, whatever numbers of some dtypes the inputs are."""
         return False
 
     def backward_by_trace(self, values: Tensors, gradients: Tensors, run: Run, memo: Any) -> None:
@@ -125,6 +136,7 @@ class Constant(NamedTuple):
     times: int = 1
 
     def storage(self, run: Run) -> Tensor:
+        run.trip_if(run.semiring.is_real and self.times > sys.float_info.max)
         total = multiple(_number(run.semiring.one, run.dtype, run.device), self.times, run.semiring)
         return total.expand(shape) if (shape := self.pattern.physical_shape) else total
 

@@ -39,8 +39,8 @@ class Room(NamedTuple):
     term: Floats
 
     @staticmethod
-    def of(cells: int, degree: int) -> "Room":
-        return Room._make(map(np.empty, (cells**2, cells, cells, cells, cells, degree)))
+    def of(cells: int, degree: int, like: Floats) -> "Room":
+        return Room._make([np.empty(count, like.dtype) for count in (cells**2, cells, cells, cells, cells, degree)])
 
 
 class Pass(NamedTuple):
@@ -153,10 +153,7 @@ def _judge_linear(run: Pass, first: int, size: int, logs: bool) -> int:
     if largest_leak == zero(logs):
         return CLOSED
     _factor(room, size, True, logs)
-    for row in range(size):
-        if not room.pivots[row] > (-math.inf if logs else tolerances.FAINT):
-            return DECLINED
-    return CHAIN
+    return CHAIN if _amplification(room, size, logs) < 1 / tolerances.FAINT else DECLINED
 
 
 def _diverge(x: Floats, fed: Floats, verdict: int, logs: bool) -> int:

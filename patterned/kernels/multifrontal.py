@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from .arithmetic import plus, zero
 from .fronts import eliminate, substitute_back, substitute_forward
 from .graphs import Groups
 from .ordering import Fronts
@@ -16,6 +15,9 @@ class Entries(NamedTuple):
     by_front: Groups
     rows: Ints
     columns: Ints
+
+    def transposed(self) -> "Entries":
+        return Entries(self.by_front, self.columns, self.rows)
 
 
 class Factors(NamedTuple):
@@ -62,7 +64,6 @@ def factor(
     factors: Factors,
     room: Room,
     has_leaks: bool,
-    logs: bool,
 ) -> int:
     """Eliminate a run of fronts, or fail as `eliminate` does. `leaks` are by place, and are used up."""
     front, rows, waiting = room.front, room.rows, room.waiting
@@ -73,19 +74,19 @@ def factor(
         for row in range(size):
             rows[place + row if row < count else border[row - count]] = row
         for cell in range(size * size):
-            front[cell] = zero(logs)
+            front[cell] = 0.0
         for turn in range(entries.by_front.starts[number], entries.by_front.starts[number + 1]):
             entry = entries.by_front.members[turn]
             cell = rows[entries.rows[entry]] * size + rows[entries.columns[entry]]
-            front[cell] = plus(front[cell], weights[entry], logs)
+            front[cell] += weights[entry]
         while waiting[0] and fronts.parents[waiting[waiting[0]]] == number:
             child = waiting[waiting[0]]
-            _add_left_over(room.stack[room.stack_starts[child] :], _border(fronts, child), rows, front, size, logs)
+            _add_left_over(room.stack[room.stack_starts[child] :], _border(fronts, child), rows, front, size)
             waiting[0] -= 1
 
         if has_leaks:
             _gather(fronts, number, leaks, room.front_leaks)
-        if not eliminate(front, size, factors.pivots[place : place + count], room.front_leaks, has_leaks, logs):
+        if not eliminate(front, size, factors.pivots[place : place + count], room.front_leaks, has_leaks, False):
             return False
         if has_leaks:
             _scatter(fronts, number, room.front_leaks, leaks)
@@ -102,7 +103,7 @@ def factor(
 
 
 @Kernel
-def solve(fronts: Fronts, factors: Factors, y: Floats, room: Floats, transposed: bool, logs: bool) -> None:
+def solve(fronts: Fronts, factors: Factors, y: Floats, room: Floats, transposed: bool) -> None:
     """In place, on a vector by place."""
     count = len(fronts.parents)
     for turn in range(2 * count):
@@ -111,9 +112,9 @@ def solve(fronts: Fronts, factors: Factors, y: Floats, room: Floats, transposed:
         own, values = room[: len(pivots) + len(_border(fronts, number))], factors.values[factors.starts[number] :]
         _gather(fronts, number, y, own)
         if turn < count:
-            substitute_forward(values, pivots, own, transposed, logs)
+            substitute_forward(values, pivots, own, transposed, False)
         else:
-            substitute_back(values, pivots, own, transposed, logs)
+            substitute_back(values, pivots, own, transposed, False)
         _scatter(fronts, number, own, y)
 
 
@@ -121,12 +122,11 @@ def _border(fronts: Fronts, number: int) -> Ints:
     return fronts.borders[fronts.border_starts[number] : fronts.border_starts[number + 1]]
 
 
-def _add_left_over(left_over: Floats, border: Ints, rows: Ints, front: Floats, size: int, logs: bool) -> None:
+def _add_left_over(left_over: Floats, border: Ints, rows: Ints, front: Floats, size: int) -> None:
     for i in range(len(border)):
         row, added = front[rows[border[i]] * size :], left_over[i * len(border) :]
         for j in range(len(border)):
-            column = rows[border[j]]
-            row[column] = plus(row[column], added[j], logs)
+            row[rows[border[j]]] += added[j]
 
 
 def _copy(source: Floats, target: Floats) -> None:

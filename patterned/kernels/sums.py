@@ -139,6 +139,23 @@ def evaluate(sums: Sums, first: int, stop: int, values: Floats, logs: bool) -> N
         values[cell] = total if not logs else largest + math.log(total) if total > 1 else largest
 
 
+@Kernel
+def add_up(sums: Sums, first: int, values: Floats, totals: Floats) -> None:
+    """The real sums of some cells from `first` on, which are not stored."""
+    for row in range(len(totals)):
+        total = 0.0
+        for term in range(sums.terms[first + row], sums.terms[first + row + 1]):
+            total += product(sums, term, -1, values, False)
+        totals[row] = total
+
+
+@Kernel
+def leave_out(sums: Sums, terms: Ints, entries: Ints, values: Floats, products: Floats) -> None:
+    """The real products of some terms, each without one entry of `factors`."""
+    for k in range(len(terms)):
+        products[k] = product(sums, terms[k], entries[k], values, False)
+
+
 def pass_down(
     sums: Sums, cell: int, gradient: float, own: int, values: Floats, gradients: Floats, room: Floats, logs: bool
 ) -> None:

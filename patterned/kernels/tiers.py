@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import thresholds, tolerances
+from .exceptions import forget_exceptions
+from .wide_views import WIDE, View
 
 if TYPE_CHECKING:
     from .jit import Library
@@ -46,25 +48,28 @@ class Kernel(Generic[Arguments, Result]):
 
     def __call__(self, steps: int, /, *arguments: Arguments.args, **_: Arguments.kwargs) -> Result:
         """`steps` is about how many turns the inner loops will take."""
+        is_wide = _has_wide(arguments)
+        steps *= thresholds.STEPS_PER_WIDE_STEP if is_wide else 1
         self._asked += steps
         if not (is_worth_compiling(steps) and self._asked > thresholds.STEPS_TO_COMPILE):
             interpreted: Any = self._function
-            return interpreted(*map(_for_interpreter, arguments))
+            return interpreted(*map(_for_wide_interpreter if is_wide else _for_interpreter, arguments))
         table = array("q")
         kinds = _lay_out(arguments, table)
         if kinds not in self._compiled:
-            self._compiled[kinds] = self._load(kinds)
+            self._compiled[kinds] = self._load(kinds, is_wide)
+            forget_exceptions()  # whoever watches for them means the kernel's, not the compiler's
         self._compiled[kinds][1](table.buffer_info()[0])
         result: Any = table[0]
         return result
 
-    def _load(self, kinds: tuple[Any, ...]) -> tuple[Library, Callable[[int], None]]:
+    def _load(self, kinds: tuple[Any, ...], is_wide: bool) -> tuple[Library, Callable[[int], None]]:
         from .jit import Library
 
         def write() -> str:
             from .translate import translate
 
-            return translate(self._function, kinds)
+            return translate(self._function, kinds, is_wide)
 
         function = self._function
         library = Library(f"{_sources(function.__code__.co_filename)} {function.__name__} {kinds}", write)
@@ -107,6 +112,23 @@ def _sources(file: str) -> str:
 def _shared_sources() -> bytes:
     paths = [Path(tolerances.__file__), Path(thresholds.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
     return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).digest()
+
+
+def _has_wide(arguments: Iterable[Any]) -> bool:
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            if argument.dtype.char == WIDE.char:
+                return True
+        elif isinstance(argument, tuple) and _has_wide(argument):
+            return True
+    return False
+
+
+def _for_wide_interpreter(argument: Any) -> Any:
+    if isinstance(argument, tuple):
+        return tuple.__new__(type(argument), map(_for_wide_interpreter, argument))
+    holds_floats = isinstance(argument, np.ndarray) and argument.dtype in (WIDE, np.float64)
+    return View(argument) if holds_floats else _for_interpreter(argument)
 
 
 def _for_interpreter(argument: Any) -> Any:

@@ -5,10 +5,11 @@ in a twentieth of that. The subset has
 
 - integers, floats and booleans; a variable keeps its type, and `//` and `%` are for non-negative numbers;
 - flat arrays with `len`, indices from 0 and slices, and named tuples; a name is bound to one of these only once;
-- `if`, `while`, `for` over a `range`, the functions in `_MATH`, `min`, `max`, `abs`, and calls without recursion.
+- `if`, `while`, `for` over a `range`, the functions in `_MATH`, `min`, `max`, `abs`, and calls without recursion, which
+  may return several numbers.
 
 Calls are inlined, and a boolean argument is a constant. Floating-point operations are never reordered or fused, so the
-machine code gives the very bits that the interpreter does.
+machine code gives the very bits that the interpreter does. If any array holds wide numbers, so does every float.
 """
 
 from __future__ import annotations
@@ -20,21 +21,23 @@ import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from typing import Any, NamedTuple
 
+from . import wide
 from .tiers import ENTRY, prefetch
 
-INTEGER, FLOAT, BOOLEAN = "i64", "double", "i1"
+INTEGER, FLOAT, BOOLEAN, WIDE = "i64", "double", "i1", "{double, double}"
 
 _MATH = {math.exp: "exp", math.expm1: "expm1", math.log: "log", math.log1p: "log1p"}
-_ELEMENTS = {"b": "i8", "i": "i32", "l": INTEGER, "q": INTEGER, "d": FLOAT}
+_ELEMENTS = {"b": "i8", "i": "i32", "l": INTEGER, "q": INTEGER, "d": FLOAT, "V": WIDE}
 _ON_INTEGERS = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "udiv", ast.Mod: "urem"},
     **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.LShift: "shl", ast.RShift: "ashr"},
 }
 _ON_FLOATS = {ast.Add: "fadd", ast.Sub: "fsub", ast.Mult: "fmul", ast.Div: "fdiv"}
+_ON_WIDE = {ast.Add: wide.add, ast.Sub: wide.subtract, ast.Mult: wide.multiply, ast.Div: wide.divide}
 _COMPARISONS = {
     **{ast.Eq: ("eq", "oeq"), ast.NotEq: ("ne", "une"), ast.Lt: ("slt", "olt")},
     **{ast.LtE: ("sle", "ole"), ast.Gt: ("sgt", "ogt"), ast.GtE: ("sge", "oge")},
@@ -68,20 +71,19 @@ class _Call:
     loops: list[tuple[str, str]] = field(default_factory=list)
 
 
-def translate(function: Callable[..., Any], kinds: Sequence[Any]) -> str:
+def translate(function: Callable[..., Any], kinds: Sequence[Any], is_wide: bool) -> str:
     """The text of a function that returns an integer or nothing.
 
     The kind of an argument is `int`, `float`, a boolean itself, an array's type code, or a named tuple of kinds. In
     the table, a number takes one entry and an array two: its address and its length.
     """
-    writer = _Writer()
+    writer = _WideWriter() if is_wide else _Writer()
     entries = (writer.emit("ptr", f"getelementptr i64, ptr %table, i64 {number}").text for number in count())
     result = writer.inline(function, [writer.argument(kind, entries) for kind in kinds])
     writer.lines.append(f"store i64 {0 if result is None else writer.cast(result, INTEGER).text}, ptr %table")
     declarations = [f"declare double @{name}(double)" for name in (*_MATH.values(), "llvm.fabs.f64")]
     declarations.append("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-    body = [*writer.variables, *writer.lines, "ret void"]
-    return "\n".join([*declarations, f"define void @{ENTRY}(ptr %table) {{", *body, "}"])
+    return "\n".join([*declarations, writer.definition(f"void @{ENTRY}(ptr %table)", "void")])
 
 
 @cache
@@ -109,6 +111,10 @@ class _Writer(ast.NodeVisitor):
         self.lines: list[str] = []
         self._fresh = (f"v{number}" for number in count())
         self._calls: list[_Call] = []
+
+    def definition(self, signature: str, result: str) -> str:
+        """The text of a function, with all that has been written as its body."""
+        return "\n".join([f"define {signature} {{", *self.variables, *self.lines, f"ret {result}", "}"])
 
     def argument(self, kind: Any, entries: Iterator[str]) -> Any:
         if isinstance(kind, tuple):
@@ -230,8 +236,7 @@ class _Writer(ast.NodeVisitor):
         if isinstance(node.op, ast.Not):
             x = self._test(node.operand)
             return {_TRUE: _FALSE, _FALSE: _TRUE}.get(x) or self.emit(BOOLEAN, f"xor i1 {x.text}, true")
-        x = self.visit(node.operand)
-        return self.emit(x.type, f"fneg double {x.text}" if x.type == FLOAT else f"sub i64 0, {x.text}")
+        return self._negated(self.visit(node.operand))
 
     def visit_Compare(self, node: ast.Compare) -> _Number:
         """All operands of a chain are evaluated."""
@@ -265,8 +270,7 @@ class _Writer(ast.NodeVisitor):
             address = self._element(*arguments).address
             return self.lines.append(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 2, i32 1)")
         if function is abs or function in _MATH:
-            name = _MATH.get(function, "llvm.fabs.f64")
-            return self.emit(FLOAT, f"call double @{name}(double {self.cast(arguments[0], FLOAT).text})")
+            return self._math(function, *arguments)
         if function in (min, max):
             a, b = self._alike(*arguments)
             takes_second = self._compare(ast.Lt() if function is min else ast.Gt(), b, a)
@@ -278,6 +282,13 @@ class _Writer(ast.NodeVisitor):
     def _alike(self, a: _Number, b: _Number) -> tuple[_Number, _Number]:
         type = FLOAT if FLOAT in (a.type, b.type) else INTEGER
         return self.cast(a, type), self.cast(b, type)
+
+    def _negated(self, x: _Number) -> _Number:
+        return self.emit(x.type, f"fneg double {x.text}" if x.type == FLOAT else f"sub i64 0, {x.text}")
+
+    def _math(self, function: Any, x: _Number) -> _Number:
+        name = _MATH.get(function, "llvm.fabs.f64")
+        return self.emit(FLOAT, f"call double @{name}(double {self.cast(x, FLOAT).text})")
 
     def _arithmetic(self, operator: ast.operator, a: _Number, b: _Number) -> _Number:
         a, b = self._alike(self.cast(a, FLOAT) if isinstance(operator, ast.Div) else a, b)
@@ -302,9 +313,11 @@ class _Writer(ast.NodeVisitor):
 
     def _load(self, type: str, address: str) -> _Number:
         loaded = self.emit(type, f"load {type}, ptr {address}")
-        return loaded if type in (FLOAT, BOOLEAN) else self.cast(loaded, INTEGER)
+        return loaded if type in (FLOAT, BOOLEAN, WIDE) else self.cast(loaded, INTEGER)
 
     def _value(self, bound: Any) -> Any:
+        if isinstance(bound, list):
+            return list(map(self._value, bound))
         return self._load(*bound) if isinstance(bound, _Variable) else bound
 
     def _store(self, variable: _Variable, value: _Number) -> None:
@@ -314,6 +327,10 @@ class _Writer(ast.NodeVisitor):
         names = self._calls[-1].names
         if isinstance(value, _Number):
             self._store(names.get(name) or names.setdefault(name, self._variable(value.type)), value)
+        elif isinstance(value, list):
+            for number, part in enumerate(value):
+                self._bind(f"{name}.{number}", part)
+            names[name] = [names[f"{name}.{number}"] for number in range(len(value))]
         elif names.setdefault(name, value) is not value:
             raise TypeError(f"{self._calls[-1].function.__name__} binds {name} twice")
 
@@ -357,3 +374,73 @@ class _Writer(ast.NodeVisitor):
         body()
         self._calls[-1].loops.pop()
         self.lines += f"br label %{again}", f"{end}:"
+
+
+class _WideWriter(_Writer):
+    """Holds every float as a wide number. Arithmetic stays in calls, since inlining it all takes LLVM many seconds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._called: dict[Any, str] = {}
+
+    def definition(self, signature: str, result: str) -> str:
+        return "\n".join([*self._called.values(), super().definition(signature, result)])
+
+    def cast(self, x: _Number, type: str) -> _Number:
+        if type == WIDE != x.type:
+            return self._call(wide.tidied, self.cast(x, FLOAT), _constant(0.0))
+        if x.type == WIDE and type not in (WIDE, BOOLEAN):
+            x = self._call(wide.to_float, *self._parts(x))
+        return super().cast(x, type)
+
+    def _bind(self, name: str, value: Any) -> None:
+        super()._bind(name, self.cast(value, WIDE) if isinstance(value, _Number) and value.type == FLOAT else value)
+
+    def _alike(self, a: _Number, b: _Number) -> tuple[_Number, _Number]:
+        return (self.cast(a, WIDE), self.cast(b, WIDE)) if _has_float(a, b) else super()._alike(a, b)
+
+    def _negated(self, x: _Number) -> _Number:
+        return self._on_mantissa(super()._negated, x) if x.type == WIDE else super()._negated(x)
+
+    def _math(self, function: Any, x: _Number) -> _Number:
+        apply = partial(super()._math, function)
+        return self._on_mantissa(apply, x) if function is abs and x.type == WIDE else apply(x)
+
+    def _arithmetic(self, operator: ast.operator, a: _Number, b: _Number) -> _Number:
+        if isinstance(operator, ast.Div) or _has_float(a, b):
+            return self._call(_ON_WIDE[type(operator)], *self._parts(a), *self._parts(b))
+        return super()._arithmetic(operator, a, b)
+
+    def _compare(self, operator: Any, a: _Number, b: _Number) -> _Number:
+        if not _has_float(a, b):
+            return super()._compare(operator, a, b)
+        a, b = self._parts(self._call(wide.comparable, *self._parts(a), *self._parts(b)))
+        return self.emit(BOOLEAN, f"fcmp {_COMPARISONS[type(operator)][1]} double {a.text}, {b.text}")
+
+    def _parts(self, x: _Number) -> list[_Number]:
+        whole = self.cast(x, WIDE)
+        return [self.emit(FLOAT, f"extractvalue {WIDE} {whole.text}, {number}") for number in range(2)]
+
+    def _on_mantissa(self, change: Callable[[_Number], _Number], x: _Number) -> _Number:
+        return self.emit(WIDE, f"insertvalue {WIDE} {x.text}, double {change(self._parts(x)[0]).text}, 0")
+
+    def _call(self, function: Any, *arguments: _Number) -> _Number:
+        """A function of `wide`, which takes floats and gives one or a pair."""
+        type = FLOAT if function is wide.to_float else WIDE
+
+        def signature(values: Sequence[_Number]) -> str:
+            return f"{type} @wide_{function.__name__}({', '.join(f'double {x.text}' for x in values)})"
+
+        if function not in self._called:
+            own, parameters = _Writer(), [_Number(FLOAT, f"%p{number}") for number in range(len(arguments))]
+            result = own.inline(function, parameters)
+            if type == WIDE:
+                half = own.emit(WIDE, f"insertvalue {WIDE} poison, double {result[0].text}, 0")
+                result = own.emit(WIDE, f"insertvalue {WIDE} {half.text}, double {result[1].text}, 1")
+            heading = f"internal {signature(parameters)}" + " noinline" * (function in _ON_WIDE.values())
+            self._called[function] = own.definition(heading, f"{type} {result.text}")
+        return self.emit(type, f"call {signature(arguments)}")
+
+
+def _has_float(*numbers: _Number) -> bool:
+    return any(x.type in (FLOAT, WIDE) for x in numbers)

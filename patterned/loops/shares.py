@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from .. import thresholds
+from ..kernels.exceptions import watched
 from ..kernels.threads import side_by_side, threads_for
 from ..limits import check_memory
 from .compiled import Arguments
@@ -27,8 +28,11 @@ class Work(NamedTuple):
     shared: Mapping[Hashable, tuple[Tensor, int]]
 
 
-def run_in_shares(work: Work) -> None:
-    """Each share adds to gradients of its own, and those are summed in one order, whichever thread took which."""
+def run_in_shares(work: Work) -> bool:
+    """Each share adds to gradients of its own, and those are summed in one order, whichever thread took which.
+
+    Returns whether any float left its range.
+    """
     threads = threads_for(work.examples, work.terms // thresholds.LOOP_TERMS_PER_THREAD)
     shared = work.shared if threads > 1 else {}
     sizes = [*(len(gradient) for gradient, _ in shared.values()), *work.scratch.values()]
@@ -38,15 +42,17 @@ def run_in_shares(work: Work) -> None:
     is_divided = threads > 1 and work.is_divisible and not sizes
     shares = min(work.examples, thresholds.SHARES_PER_THREAD * threads) if is_divided else threads
     private = [borrow(sizes, zeroed=True) for _ in range(shares)]
+    has_left_range = [False] * shares
 
     def run(share: int, interrupt: int) -> None:
         first, stop = work.examples * share // shares, work.examples * (share + 1) // shares
         own: dict[Hashable, int] = {("size", FIRST): first, ("size", STOP): stop, "interrupt": interrupt}
         for (key, origin), block in zip(origins.items(), private[share], strict=True):
             own[key] = block.data_ptr() + 8 * origin
-        work.call(own)
+        _, has_left_range[share] = watched(work.call, own)
 
     side_by_side(run, shares, threads, is_long=work.terms > thresholds.INTERRUPTIBLE_TERMS)
     for parts in private:
         for (gradient, _), part in zip(shared.values(), parts, strict=False):
             gradient.add_(part)
+    return any(has_left_range)

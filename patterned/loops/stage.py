@@ -116,10 +116,10 @@ class Loops(TensorStage):
         return memo
 
     def _differentiate(self, parts: Sequence[Tensors], gradients: Sequence[Tensors], run: Run, memo: _Memo) -> None:
-        found = self._backward(parts[0], gradients, memo)
+        found = self._backward(parts[0], gradients, run, memo)
         if memo.numbers == Reals() and any(math.isnan(x.sum()) for own in found for x in own.values()):
             careful = self._forward(list(map(Tensors, parts)), run, Reals(careful=True))
-            found = self._backward(parts[0], gradients, careful)
+            found = self._backward(parts[0], gradients, run, careful)
         for total, own in zip(gradients, found, strict=True):
             total.accumulate(own.items())
 
@@ -140,7 +140,7 @@ class Loops(TensorStage):
             arguments |= {key: x.data_ptr() + 8 * layouts[name].origin for key, x in zip(keys, own, strict=False)}
         memo = _Memo(numbers, is_dual, arguments, planes)
         for phase in range(len(self.compiled.nest.phases)):
-            self._run_phase(phase, memo)
+            self._run_phase(phase, run, memo)
         for name in self.patterns:
             for part, result in zip(parts, self._results(name, memo, run.native), strict=False):
                 part[name] = result.to(run.device)
@@ -170,7 +170,7 @@ class Loops(TensorStage):
         ]
         return [in_tensor_order(x, self.compiled.nest.arrays[name], self.sizes).reshape(shape) for x in found]
 
-    def _backward(self, values: Tensors, seeds: Sequence[Tensors], memo: _Memo) -> list[dict[Any, Tensor]]:
+    def _backward(self, values: Tensors, seeds: Sequence[Tensors], run: Run, memo: _Memo) -> list[dict[Any, Tensor]]:
         arrays, layouts = self.compiled.nest.arrays, self._layouts
         marked = self.compiled.nest.marked if memo.numbers.selective else []
         gradients = [self._seeded(values, own, marked) for own in seeds]
@@ -182,7 +182,7 @@ class Loops(TensorStage):
         addresses |= {("flags", name): own.data_ptr() + layouts[name].origin for name, own in flags.items()}
         addresses |= {key: x.data_ptr() + 8 * origin for key, (x, origin) in self._by_key(gradients, arrays).items()}
         for phase in reversed(range(len(self.compiled.nest.phases))):
-            self._run_phase(phase, memo._replace(arguments=addresses), gradients)
+            self._run_phase(phase, run, memo._replace(arguments=addresses), gradients)
         wanted = [name for name in self._inputs if name not in seeds[0].unwanted and values[name].is_floating_point()]
         return [
             {x: in_tensor_order(own[x], arrays[x], self.sizes).reshape(values[x].shape).to(values[x]) for x in wanted}
@@ -213,7 +213,7 @@ class Loops(TensorStage):
             for key, own in zip((("gradient", name), tangent_key(("gradient", name))), gradients, strict=False)
         }
 
-    def _run_phase(self, number: int, memo: _Memo, gradients: Sequence[Mapping[str, Tensor]] = ()) -> None:
+    def _run_phase(self, number: int, run: Run, memo: _Memo, gradients: Sequence[Mapping[str, Tensor]] = ()) -> None:
         """Run one phase forward, or with `gradients` backward."""
         compiled, phase, arguments = self.compiled, self.compiled.nest.phases[number], dict(memo.arguments)
         scratch: dict[Hashable, int] = {}
@@ -225,7 +225,8 @@ class Loops(TensorStage):
         call = compiled.kernel(memo.numbers, bool(gradients), memo.is_dual).bound(f"phase{number}", arguments)
         examples = 1 if phase.examples is None else self.sizes[phase.examples]
         shared = self._by_key(gradients, phase.shared)
-        run_in_shares(Work(call, examples, self._operations[number], phase.takes_examples_in_turn, scratch, shared))
+        work = Work(call, examples, self._operations[number], phase.takes_examples_in_turn, scratch, shared)
+        run.trip_if(run_in_shares(work) and run.semiring.is_real)
 
     @cached_property
     def _inputs(self) -> list[str]:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..engine import Duals, MaybeTensors, Program, Run, Tensors, jacobian_vector, leaf, vector_jacobian
+from ..engine import Duals, MaybeTensors, Program, Run, Tensors, WideRun, jacobian_vector, leaf, vector_jacobian
+from ..errors import PatternedError
 from ..semiring import RealSemiring, is_native
+from ..solve import Solved
 from ..util import shielded
-from .crossing import moved
+from ..util.devices import moved
+from .rescue import Rescue
 
 #: A tensor for some inputs, or for some targets, by number. The others are zero.
 Vector = Mapping[int, Tensor]
@@ -40,6 +44,11 @@ class ForwardPass:
     memos: Sequence[Any]
     #: The latest pass on dual numbers, since the gradient of a tangent needs it again.
     duals: _Tangents | None = None
+    #: Whether floats left their range on the way, and the run that gave the targets if they needed another.
+    is_doubtful: bool = False
+    wide: WideRun | None = None
+    #: Whether that run corrected them.
+    was_wrong: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +62,8 @@ class Call:
     #: Those of the results. The settings may name the host instead.
     dtype: torch.dtype
     device: torch.device
+    #: Plans the same job in listed cells.
+    listed: Callable[[], Program]
 
     @shielded
     def solve(self, storage: Sequence[Tensor], traced: bool = False) -> ForwardPass:
@@ -60,9 +71,31 @@ class Call:
         is_crossing, program = self.device != self.settings.device, self.program
         tensors = self._named(moved(storage, self.settings.device) if is_crossing else storage)
         run = program.trace if traced or not is_native(self.settings.semiring) else program.forward
-        memos = run(tensors, self.settings)
+        memos = run(tensors, settings := self.settings if traced else self.settings.watched())
         kept = tensors if is_crossing else [name for stage in program.stages for name in stage.patterns]
-        return ForwardPass({name: tensors[name] for name in kept}, memos)
+        solved = ForwardPass({name: tensors[name] for name in kept}, memos)
+        return self._rescued(solved, tensors) if settings.has_tripped else solved
+
+    def systems(self, solved: ForwardPass) -> Iterable[Solved]:
+        """Those whose solutions the results rest on."""
+        return self.program.solved(solved.memos) if solved.wide is None else solved.wide.solved()
+
+    def _rescued(self, solved: ForwardPass, tensors: Tensors) -> ForwardPass:
+        if any(x.calls_for_warning and not x.report().converged for x in self.systems(solved)):
+            return solved  # the caller has asked for no more steps
+        with np.errstate(all="ignore"):
+            if (wide := self._rescue.values(self._inputs(tensors))) is None:
+                return replace(solved, is_doubtful=True)
+            results = self._rescue.results(wide)
+        was_wrong = not all(self._rescue.agree(solved.results[name], x) for name, x in results.items())
+        return ForwardPass({**solved.results, **results}, solved.memos, None, True, wide, was_wrong)
+
+    @property
+    def _rescue(self) -> Rescue:
+        return Rescue(self.program, self.listed, self.settings, self.targets, self.dtype)
+
+    def _inputs(self, tensors: Tensors) -> Tensors:
+        return Tensors({name: tensors[name] for name in self.names})
 
     def outputs(self, solved: ForwardPass) -> list[Tensor]:
         """The targets' storage. It is the caller's to change, so it shares nothing with the run."""
@@ -104,6 +137,11 @@ class Call:
         found: MaybeTensors
         if not order:
             found = [solved.results[self.targets[number]] for number in wanted]
+        elif directions and solved.was_wrong:
+            raise PatternedError(
+                "numbers on the way to this result leave the range of float64, so it has only a gradient; "
+                "for tangents and higher derivatives, solve it in the log semiring"
+            )
         elif not is_native(semiring) or len(directions) > 1:
             found = self._traced(solved, storage, seeds, directions, wanted)
         elif seeds is None:
@@ -159,13 +197,21 @@ class Call:
         if len(names) < len(self.names):
             gradients.unwanted = frozenset(self.names).difference(names)
         if not directions:
-            self.program.backward(tensors, gradients, self.settings, solved.memos)
-            return list(map(gradients.get, names))
+            return list(map(self._backward(solved, tensors, gradients).get, names))
         duals, second = self._tangents(solved, storage, directions[0]), Tensors()
         self.program.backward_duals(
             Duals(tensors, duals.tangents), Duals(gradients, second), self.settings, duals.memos
         )
         return list(map(second.get, names))
+
+    def _backward(self, solved: ForwardPass, tensors: Tensors, seeds: Tensors) -> Tensors:
+        if (wide := solved.wide) is None:
+            self.program.backward(tensors, gradients := seeds.twin(), run := self.settings.watched(), solved.memos)
+            if not (solved.is_doubtful or run.has_tripped):
+                return gradients
+        with np.errstate(all="ignore"):
+            wide = wide or self._rescue.gradients(self._inputs(tensors), seeds)
+            return gradients if wide is None else self._rescue.backward(wide, self._inputs(tensors), seeds)
 
     def _tangents(self, solved: ForwardPass, storage: Sequence[Tensor], direction: Vector) -> _Tangents:
         versions, known = [0 if x.is_inference() else x._version for x in direction.values()], solved.duals

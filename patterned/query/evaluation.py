@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -15,13 +16,13 @@ from ..lower import Job, absorb_observations, all_in_loops, check_way, lower, sh
 from ..pattern import Pattern
 from ..rules import RuleSet, Tables
 from ..semiring import RealSemiring, Semiring, is_native
-from ..solve import Options, Report, Rounding
+from ..solve import Options, Report, Rounding, Solved
 from ..tensor import PatternedTensor, in_semiring
 from ..util import CACHE, shielded
+from ..util.devices import HOST
 from ..util.transforms import in_any_transform
 from .autograd import Point, Request, solve
 from .call import Call, ForwardPass
-from .crossing import HOST
 
 _NO_TABLES: Tables = MappingProxyType({})
 _DEFAULTS = Options()
@@ -88,11 +89,12 @@ def prepare(
     if program is None:
         program = _absorbing(job, observed) if observed and way != "dense" else _planned(job)
 
-    rounding = Rounding.of(given_as or dtype, program.cost.longest_sum)
+    rounding = Rounding.of(given_as or dtype, program.cost.longest_sum, len(program.cost.components))
     device = next((x.device for x in storage.values() if not x.is_cpu), torch.device(semiring.device))
     place = HOST if device != HOST and job.is_native and not program.suits_accelerator else device
     run = Run(semiring, options, rounding, program.working_dtype(dtype, semiring), place, program.weights)
-    return Evaluation(Call(program, run, list(storage), targets, dtype, device), list(storage.values()))
+    call = Call(program, run, list(storage), targets, dtype, device, partial(_in_cells, job))
+    return Evaluation(call, list(storage.values()))
 
 
 class Evaluation:
@@ -100,7 +102,7 @@ class Evaluation:
 
     def __init__(self, call: Call, storage: list[Tensor]) -> None:
         self.call, self.program, self.storage = call, call.program, storage
-        self._last_memos: Sequence[Any] | None = None
+        self._last_systems: list[Solved] = []
 
     @shielded
     def run(self) -> list[PatternedTensor]:
@@ -126,14 +128,17 @@ class Evaluation:
 
     def reports(self) -> list[Report]:
         """How each recursive component was solved in the last run."""
-        return [] if self._last_memos is None else [solved.report() for solved in self.program.solved(self._last_memos)]
+        return [system.report() for system in self._last_systems]
 
     def _suits_tracing(self) -> bool:
         """Whether to leave every step to autograd."""
         call, semiring = self.call, self.call.settings.semiring
         # Autograd gives no gradient at all to a weight that it never meets, where we give zeros.
         if is_native(semiring):
-            return len(call.targets) == 1 and self.program.traces_from(call.names)
+            if len(call.targets) > 1 or not self.program.traces_from(call.names):
+                return False
+            # Under autograd alone, nothing watches the range of the backward pass.
+            return not semiring.is_real or self.program.stages[0].stays_in_range({x.dtype for x in self.storage})
         if not self.program.cost.components:
             return True
         # A cycle is traced for a known order of derivative. But only autograd can find a semiring's own parameters.
@@ -142,8 +147,8 @@ class Evaluation:
 
     def _report(self, solved: ForwardPass) -> None:
         """Warn of what is doubtful."""
-        self._last_memos = solved.memos
-        for system in self.program.solved(solved.memos):
+        self._last_systems = list(self.call.systems(solved))
+        for system in self._last_systems:
             if system.calls_for_warning:
                 system.report().warn()
 
@@ -188,6 +193,10 @@ def _absorbing(job: Job, observed: Mapping[str, Pattern]) -> Program:
 
 def _planned(job: Job) -> Program:
     return _compile(job) if wants_loops(job) else CACHE.get(job.key, _compile, job, owner=job.rules)
+
+
+def _in_cells(job: Job) -> Program:
+    return _planned(job._replace(way="cells", by_levels=False))
 
 
 def _compile(job: Job) -> Program:

@@ -15,18 +15,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..contract import Equation
 from ..engine import leaf
 from ..errors import LimitError
 from ..limits import check_memory
 from ..pattern import Indices, Pattern
-from ..rules import Reference, Rule, RuleSet
 from ..semiring import LogSemiring, Semiring
 from ..tensor import PatternedTensor
-from .evaluation import evaluate
+from .as_rules import product_by_rule
 
 Scope = tuple[int, ...]
-
-_TOTAL = "total"
 
 
 class TableModel(NamedTuple):
@@ -98,19 +96,9 @@ class Inference(NamedTuple):
         return total.item(), marginals
 
     def _evaluate(self, tables: Mapping[Scope, Tensor], semiring: Semiring) -> Tensor:
-        counts = [max(1, len(values)) for values in self.values]  # a variable with no value is in no table
-        variables = tuple(map(str, counts))
-        sizes, names = dict(zip(variables, counts, strict=True)), [f"table {number}" for number in range(len(tables))]
-        factors = tuple(map(Reference, names, tables))
-        shapes = {name: tuple([variables[x] for x in scope]) for name, scope in zip(names, tables, strict=True)}
-        rule = Rule(Reference(_TOTAL, ()), factors, variables)
-        rules = RuleSet(_TOTAL, (rule,), {_TOTAL: (), **shapes}, frozenset(shapes))
-        weights = {
-            name: PatternedTensor.of(x, Pattern.dense(x.shape), semiring.zero)
-            for name, x in zip(names, tables.values(), strict=True)
-        }
+        factors = [PatternedTensor.of(x, Pattern.dense(x.shape), semiring.zero) for x in tables.values()]
         try:
-            (total,) = evaluate(rules, weights, sizes, semiring=semiring, way="dense")
+            total = product_by_rule(Equation(tuple(tables), ()), factors, semiring)
         except LimitError as error:
             raise LimitError(f"the model is too wide: {error}") from None
         return total.physical

@@ -17,9 +17,9 @@ from ..rules import RuleSet
 from ..semiring import BuiltinSemiring, LogSemiring, RealSemiring, Semiring, ViterbiSemiring, is_native
 from ..tensor import PatternedTensor, in_semiring
 from ..transform import singleton_fgg
+from ..util.devices import HOST, moved
 from ..util.transforms import all_examples
 from .autograd import Point
-from .crossing import HOST, moved
 from .evaluation import Evaluation, prepare
 
 

@@ -7,6 +7,7 @@ from .builtin import BuiltinSemiring, is_native
 from .log import LogSemiring
 from .real import RealSemiring
 from .tropical import MinPlusSemiring, ViterbiSemiring
+from .watch import Watch, least_size
 
 __all__ = [
     "BoolSemiring",
@@ -16,6 +17,8 @@ __all__ = [
     "RealSemiring",
     "Semiring",
     "ViterbiSemiring",
+    "Watch",
     "is_native",
+    "least_size",
     "room_for",
 ]

@@ -14,6 +14,7 @@ from .. import thresholds
 from ..errors import PatternedError
 from ..util import uncompiled, without_autocast
 from ..util.transforms import is_mapped
+from .watch import Watch
 
 
 class Semiring(ABC):
@@ -45,6 +46,13 @@ class Semiring(ABC):
     def working_dtype(self, dtypes: Sequence[torch.dtype]) -> torch.dtype:
         """The dtype in which operands of the given dtypes are combined."""
         return self.fixed_dtype or (reduce(torch.promote_types, dtypes) if dtypes else self.dtype)
+
+    def watched_by(self, watch: Watch) -> Semiring:
+        """The same semiring, which shows its products to a watch if they can lose their range."""
+        return self
+
+    def see_product(self, a: Tensor, b: Tensor, result: Tensor) -> None:  # noqa: B027
+        """Show the watch, if there is one, a product that was made elsewhere."""
 
     @abstractmethod
     def add(self, x: Tensor, y: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import reduce
@@ -18,6 +19,7 @@ from ..util.transforms import all_examples, is_vectorized, join_examples, nested
 from .allocation import room_for
 from .base import Semiring
 from .builtin import BuiltinSemiring, Gradients, has_nan
+from .watch import Watch
 
 
 class RealSemiring(BuiltinSemiring):
@@ -26,10 +28,20 @@ class RealSemiring(BuiltinSemiring):
     zero, one = 0, 1
     plus, times = np.add, np.multiply
     is_real = uses_sparse_kernels = True
+    watch: Watch | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls.uses_sparse_kernels = False  # they would pass by whatever the subclass overrides
+
+    def watched_by(self, watch: Watch) -> Semiring:
+        twin = copy.copy(self)
+        twin.watch = watch
+        return twin
+
+    def see_product(self, a: Tensor, b: Tensor, result: Tensor) -> None:
+        if self.watch is not None:
+            self.watch.see_product(a, b, result)
 
     def working_dtype(self, dtypes: Sequence[torch.dtype]) -> torch.dtype:
         dtype = Semiring.working_dtype(self, dtypes)
@@ -72,7 +84,7 @@ class RealSemiring(BuiltinSemiring):
     def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, None]:
         if a.dtype == torch.int64:
             return _integer_product(a, b), None
-        result = plain_product(a, b)
+        self.see_product(a, b, result := plain_product(a, b))
         if result.numel() <= thresholds.SMALL_RESULT and result.equal(result):  # so it holds no NaN
             return result, None
         large = result.numel() > max(thresholds.LARGE_RESULT, thresholds.RESULT_PER_OPERAND * (a.numel() + b.numel()))

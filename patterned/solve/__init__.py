@@ -10,6 +10,7 @@ from .plain import Iterated, iterate_plainly
 from .polynomials import Polynomials, Terms
 from .solution import Solution, solve
 from .system import Copies, Point, System
+from .wide import WideAffine, WidePolynomials, WideSolution, solve_widely
 
 __all__ = [
     "METHODS",
@@ -33,9 +34,13 @@ __all__ = [
     "Sparsity",
     "System",
     "Terms",
+    "WideAffine",
+    "WidePolynomials",
+    "WideSolution",
     "iterate_plainly",
     "products",
     "solve",
+    "solve_widely",
     "times",
     "widest_band",
 ]

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ..kernels.matrices import add_product_in_units, exact_residual
+from ..kernels.wide_arrays import is_wide
 from ..pattern import Indices
 from ..semiring import BuiltinSemiring
 from .matrix import Array, Matrix, Sparsity, plus_product
@@ -23,7 +24,8 @@ class AffineSystem(System):
         self, matrix: Matrix, constant: Array, semiring: BuiltinSemiring, name: Callable[[int], str] = str
     ) -> None:
         self.matrix, self.constant, self.semiring, self._name = matrix, constant, semiring, name
-        self.size, self.wide_residuals, self.rows = len(constant), semiring.is_real, matrix.by_rows()
+        self.size, self.rows = len(constant), matrix.by_rows()
+        self.precise_residuals = semiring.is_real and not is_wide(constant)
 
     def at(self, x: Array) -> Point:
         return _AffinePoint(self, x)
@@ -67,5 +69,5 @@ class _AffinePoint(Point):
         add_product_in_units(4 * len(rows.columns), rows, units, x, total)
         return total
 
-    def jacobian(self, wide: bool = False) -> Matrix:
+    def jacobian(self, precise: bool = False) -> Matrix:
         return self._system.matrix

@@ -58,7 +58,7 @@ def linear_margin(equations: Equations, band: float) -> Margin:
     point = equations.at(ones)
     if not math.isfinite(equations.residual(point, ones).sum()):
         return Margin(math.inf)
-    jacobian = equations.jacobian(point, wide=True)
+    jacobian = equations.jacobian(point, precise=True)
     sums = jacobian.times(ones)  # the spectral radius lies between the least and the greatest
     if sums.min() - 1 > widest_band(band) or np.abs(sums - 1).max() <= band:
         return Margin(float(sums.min() - 1))
@@ -80,7 +80,7 @@ def turning_point(equations: Equations, x: Array, band: float) -> Margin:
     previous = margin = math.inf
     for _ in range(tolerances.MOST_EDGE_STEPS):
         point = equations.at(x)
-        residual, jacobian = equations.residual(point, x), equations.jacobian(point, wide=True)
+        residual, jacobian = equations.residual(point, x), equations.jacobian(point, precise=True)
         if (solver := next(filter(None, (factor(jacobian, shift) for shift in shifts)), None)) is None:
             return Margin(math.inf)
         left, right = _perron_vectors(solver, x)
@@ -122,9 +122,9 @@ def _perron_vectors(solver: Solver, scale: Array) -> tuple[Array, Array]:
 
 def _gap(jacobian: Matrix, left: Array, right: Array) -> float:
     """1 less the spectral radius. Errors in the two vectors enter only as their product."""
-    wide = Matrix(jacobian.sparsity, jacobian.values.astype(np.longdouble, copy=False))
-    return float(left @ (right - wide.times(right)))
+    precise = Matrix(jacobian.sparsity, jacobian.values.astype(np.longdouble, copy=False))
+    return float(left @ (right - precise.times(right)))
 
 
 def _gap_at(equations: Equations, x: Array, left: Array, right: Array) -> float:
-    return _gap(equations.jacobian(equations.at(x), wide=True), left, right)
+    return _gap(equations.jacobian(equations.at(x), precise=True), left, right)

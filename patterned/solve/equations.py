@@ -12,12 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import tolerances
+from ..kernels.wide_arrays import from_logs, to_logs
 from ..tolerances import EPSILON
 from .krylov import Krylov
 from .linear import Repeated, eliminate_within, factor
 from .matrix import Array, Matrix, Solver
 from .options import Options
-from .sparse import eliminate, plan_elimination
+from .sparse import Elimination, eliminate, plan_elimination
 from .sweeps import MatrixFree
 from .system import Point, System
 
@@ -51,10 +52,10 @@ class Equations:
         return point.residual()
 
     def exact_residual(self, x: Array) -> Array | None:
-        return self.at(x).exact_residual() if self.system.wide_residuals else None
+        return self.at(x).exact_residual() if self.system.precise_residuals else None
 
-    def jacobian(self, point: Point, wide: bool = False) -> Matrix:
-        return point.jacobian(wide)
+    def jacobian(self, point: Point, precise: bool = False) -> Matrix:
+        return point.jacobian(precise)
 
     def solver(self, point: Point, options: Options, shift: float = 0.0) -> Solver | None:
         """A solver for (1 + shift) I − J by the cheapest means, or None if the series in J diverges."""
@@ -86,7 +87,7 @@ class Equations:
 
     def is_rounding(self, residual: Array, x: Array) -> bool:
         """Whether a residual is no more than the error of computing it."""
-        return not self.system.wide_residuals and bool((np.abs(residual) <= EPSILON * x).all())
+        return not self.system.precise_residuals and bool((np.abs(residual) <= EPSILON * x).all())
 
     def is_outgrown(self, x: Array) -> bool:
         """Whether x needs other coordinates."""
@@ -113,7 +114,7 @@ class LogEquations(Equations):
     def residual(self, point: Point, x: Array) -> Array:
         return np.where(self.units < tolerances.MASKED_LOG, 0, point.value_in_units(self.units, x) - x)
 
-    def jacobian(self, point: Point, wide: bool = False) -> Matrix:
+    def jacobian(self, point: Point, precise: bool = False) -> Matrix:
         sparsity, stored = point.jacobian()
         # An unknown that is zero stays so, and passes no gradient on.
         columns = np.where(point.x > -np.inf, self.units, -np.inf)[sparsity.columns]
@@ -124,7 +125,7 @@ class LogEquations(Equations):
     def _multiplier(self, point: Point) -> Callable[[Array, bool], Array]:
         def times(vector: Array, transposed: bool) -> Array:
             units = -self.units if transposed else self.units
-            return through_logs(lambda logs: point.times(logs, transposed), vector, units)
+            return _through_logs(lambda logs: point.times(logs, transposed), vector, units)
 
         return times
 
@@ -133,8 +134,10 @@ class LogEquations(Equations):
         jacobian = point.jacobian()
         alive = (point.x > -np.inf) & (self.units >= tolerances.MASKED_LOG)
         logs = np.where(alive[jacobian.sparsity.rows] & alive[jacobian.sparsity.columns], jacobian.values, -np.inf)
-        solver = eliminate(jacobian._replace(values=logs), plan_elimination(jacobian.sparsity, math.inf), logs=True)
-        return None if solver is None else np.logaddexp(point.x, solver.solve(self.encode(residual.clip(0))))
+        solver = eliminate(jacobian._replace(values=from_logs(logs)), plan_elimination(jacobian.sparsity, math.inf))
+        if not isinstance(solver, Elimination):
+            return None
+        return np.logaddexp(point.x, to_logs(solver.solve(from_logs(self.encode(residual.clip(0))))))
 
     def magnitude(self, shares: Array | None = None) -> float:
         sizes = np.where(self.units < tolerances.MASKED_LOG, 1, np.abs(self.units).clip(1))
@@ -158,7 +161,7 @@ class LogEquations(Equations):
         return np.where(np.isinf(x), 1, x)
 
 
-def through_logs(apply: Callable[[Array], Array], vector: Array, units: Array) -> Array:
+def _through_logs(apply: Callable[[Array], Array], vector: Array, units: Array) -> Array:
     """A linear map of the log semiring on a signed vector in some units. The two signs go through separately."""
     parts = [(sign, part) for sign in (1, -1) if (part := (sign * vector).clip(0)).any()]
     return sum((sign * np.exp(apply(np.log(part) + units) - units) for sign, part in parts), np.zeros(len(vector)))

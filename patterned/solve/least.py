@@ -11,8 +11,8 @@ import numpy as np
 from .. import tolerances
 from ..kernels.graphs import graph_of, reachable, strong_components
 from ..pattern import Indices
-from .chains import is_stiff, solve_chain
 from .critical import Margin, critical_band, is_linear, linear_margin, turning_point, widest_band
+from .direct import is_stiff, solve_chain, solve_if_thin
 from .matrix import Array
 from .newton import Attempt, newton
 from .options import Options, Rounding
@@ -37,6 +37,8 @@ def least_solution(system: System, options: Options, rounding: Rounding, gains: 
     The system is split by its non-zero values, since stored zeros may be all that keeps an entry finite. Each
     irreducible part is wholly finite or wholly infinite. `gains` answers the doubts of an earlier outcome.
     """
+    if system.semiring.logarithmic and (outcome := solve_if_thin(system, rounding)) is not None:
+        return outcome
     attempt = newton(system, options, rounding)
     if (outcome := _without_splitting(attempt, rounding)) is not None:
         return outcome
@@ -113,6 +115,7 @@ def _including(outcome: Outcome, part: Outcome, places: Indices) -> Outcome:
         [*outcome.critical, *places[list(part.critical)].tolist()],
         [*outcome.doubts, *doubts],
         error=worse(outcome.error, part.error),
+        overflowed=outcome.overflowed or part.overflowed,
     )
 
 
@@ -133,8 +136,8 @@ def _decide(task: _Task, attempt: Attempt) -> Outcome:
         return outcome
     critical = -math.inf < margin <= band
     x = root if critical and root is not None else np.full(task.system.size, math.inf)
-    unknowns = range(len(x)) if critical else ()
-    return outcome._replace(x=equations.encode(x), critical=unknowns, factored=None, error=None)
+    unknowns, overflowed = range(len(x)) if critical else (), attempt.overflowed
+    return outcome._replace(x=equations.encode(x), critical=unknowns, factored=None, error=None, overflowed=overflowed)
 
 
 def _margin(attempt: Attempt, band: float) -> Margin:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from .. import thresholds
 from ..kernels.graphs import Groups, group_by
 from ..kernels.matrices import ByRows, add_product
+from ..kernels.wide_arrays import is_wide, mantissas, widened
 from ..pattern import Indices
 
 Array = NDArray[Any]
@@ -113,6 +115,8 @@ class Full(Sparsity):
 
 
 class Matrix(NamedTuple):
+    """Its values are floats, or wide numbers."""
+
     sparsity: Sparsity
     values: Array
 
@@ -123,22 +127,33 @@ class Matrix(NamedTuple):
         return result
 
     def by_rows(self) -> ByRows:
-        values = np.ascontiguousarray(self.sparsity.in_row_order(self.values), np.float64)
-        return ByRows(*self.sparsity.graph, values)
+        return ByRows(*self.sparsity.graph, for_kernels(self.sparsity.in_row_order(self.values)))
 
     def transposed(self) -> Matrix:
         return Matrix(Sparsity(self.sparsity.size, self.sparsity.columns, self.sparsity.rows), self.values)
 
+    def with_infinite_loops(self, unknowns: Sequence[int]) -> Matrix:
+        """A series in this matrix is infinite wherever it reaches one of those unknowns."""
+        loops, infinities = np.array(unknowns, np.int64), np.full(len(unknowns), math.inf)
+        rows, columns = (np.concatenate([cells, loops]) for cells in (self.sparsity.rows, self.sparsity.columns))
+        values = np.concatenate([self.values, widened(infinities) if is_wide(self.values) else infinities])
+        return Matrix(Sparsity(self.sparsity.size, rows, columns), values)
+
     def without(self, zero: float) -> Matrix:
         """The same matrix, with no entry stored that is zero."""
-        if (kept := self.values != zero).all():
+        if (kept := mantissas(self.values) != zero).all():
             return self
         sparsity = self.sparsity
         return Matrix(Sparsity(sparsity.size, sparsity.rows[kept], sparsity.columns[kept]), self.values[kept])
 
 
+def for_kernels(values: Array) -> Array:
+    """Contiguous wide numbers, or else float64."""
+    return np.ascontiguousarray(values, None if is_wide(values) else np.float64)
+
+
 def plus_product(b: Array, matrix: ByRows, x: Array, transposed: bool = False, logs: bool = False) -> Array:
     """b + matrix · x, in the real or the log semiring."""
-    total = np.array(b, np.float64)
-    add_product(len(matrix.columns), matrix, np.ascontiguousarray(x, np.float64), total, transposed, logs)
+    total = for_kernels(b).copy()
+    add_product(len(matrix.columns), matrix, for_kernels(x), total, transposed, logs)
     return total

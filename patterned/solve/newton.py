@@ -17,7 +17,7 @@ from .outcome import Change
 from .rough import from_below
 from .system import System
 
-_WIDE_EPSILON = float(np.finfo(np.longdouble).eps)
+_PRECISE_EPSILON = float(np.finfo(np.longdouble).eps)
 
 
 class Iterate(NamedTuple):
@@ -44,6 +44,8 @@ class Attempt(NamedTuple):
     #: By how much x magnifies a relative error in the equations, and the relative error that is left in it.
     amplification: float = math.inf
     error: Change | None = None
+    #: Whether the method broke down at a number that is not finite, which proves nothing.
+    overflowed: bool = False
 
     @property
     def is_final(self) -> bool:
@@ -57,7 +59,7 @@ def newton(system: System, options: Options, rounding: Rounding) -> Attempt:
     if solver is None or attempt.unconverged is not None:
         return attempt
     amplification, worst = _relative(solver.estimate(x), x)
-    residual_error = _WIDE_EPSILON if system.wide_residuals else EPSILON / 2
+    residual_error = _PRECISE_EPSILON if system.precise_residuals else EPSILON / 2
     error = amplification * (tolerances.KRYLOV_ACCURACY if solver.is_iterative else residual_error)
     if amplification > tolerances.ILL_CONDITIONED:
         x, solver, error = _polished(equations, x, error, solver, options)
@@ -83,14 +85,17 @@ def _iterate(system: System, options: Options) -> Attempt:
             closest = Iterate(x, misfit)
         if is_fresh := solver is None or not system.linear:
             solver = equations.solver(point, options)
-        if solver is None or not math.isfinite(residual.sum()):
-            return Attempt(equations, x, steps, closest)
+        if not math.isfinite(residual.sum()):
+            return Attempt(equations, x, steps, closest, overflowed=True)
+        if solver is None:
+            has_overflowed = not system.linear and not math.isfinite(point.jacobian().values.sum())
+            return Attempt(equations, x, steps, closest, overflowed=has_overflowed)
         if not is_fresh and equations.is_rounding(residual, x):
             break  # another step would only magnify the residual's rounding errors
         step = solver.solve(residual)
         if not math.isfinite(step.sum()):
             if steps >= limit or (stored := equations.far_step(point, residual)) is None:
-                return Attempt(equations, x, steps, closest)
+                return Attempt(equations, x, steps, closest, overflowed=True)
             equations, x = Equations.around(system, stored)
             steps, solver, closest = steps + 1, None, None
             continue

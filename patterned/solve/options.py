@@ -39,18 +39,20 @@ class Options:
 
 
 class Rounding(NamedTuple):
-    """The two sources of error in a system's coefficients."""
+    """The sources of error in a system's coefficients."""
 
     #: The unit in the last place of the weights as they were given.
     weights: float = tolerances.EPSILON
     #: The most terms in any sum of the whole computation.
     longest_sum: int = 0
+    #: Whether that has other cycles, which can magnify both.
+    has_other_cycles: bool = True
 
     @staticmethod
-    def of(dtype: torch.dtype, longest_sum: int) -> Rounding:
+    def of(dtype: torch.dtype, longest_sum: int, cycles: int) -> Rounding:
         info = torch.finfo(dtype if dtype.is_floating_point else torch.float64)
         share = tolerances.NARROW_BAND / tolerances.CRITICAL_ULPS if info.bits <= 16 else 1
-        return Rounding(share * info.eps, longest_sum)
+        return Rounding(share * info.eps, longest_sum, cycles > 1)
 
     @property
     def unit(self) -> float:

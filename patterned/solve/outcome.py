@@ -68,6 +68,8 @@ class Outcome(NamedTuple):
     is_unbounded: bool = False
     #: An estimate of the largest relative error that rounding in the solver has left.
     error: Change | None = None
+    #: Whether an infinity in x may stand for a number that is only too large for a float.
+    overflowed: bool = False
 
 
 class Report(NamedTuple):

@@ -45,7 +45,7 @@ class Polynomials(System):
         self, terms: Terms, coefficients: Array, semiring: BuiltinSemiring, name: Callable[[int], str] = str
     ) -> None:
         self.terms, self.semiring, self._name = terms, semiring, name
-        self.size, self.linear, self.wide_residuals = terms.sparsity.size, terms.linear, semiring.is_real
+        self.size, self.linear, self.precise_residuals = terms.sparsity.size, terms.linear, semiring.is_real
         self._values = np.empty(1 + self.size + len(coefficients), coefficients.dtype)
         self._values[: 1 + self.size], self._values[1 + self.size :] = semiring.one, coefficients
 
@@ -95,8 +95,8 @@ class _PolynomialPoint(Point):
         residual[monomials.outs] += np.add.reduceat(terms, monomials.sum_starts)
         return residual.astype(np.float64)
 
-    def jacobian(self, wide: bool = False) -> Matrix:
-        terms, values = self._system.terms, self._values.astype(np.longdouble) if wide else self._values
+    def jacobian(self, precise: bool = False) -> Matrix:
+        terms, values = self._system.terms, self._values.astype(np.longdouble) if precise else self._values
         return Matrix(
             terms.sparsity, self._monomials.leave_one_out(values, self._system.semiring)[terms.unknown_entries]
         )

@@ -15,7 +15,7 @@ from .affine import AffineSystem
 from .equations import Equations
 from .iterate import fixed_point
 from .least import least_solution
-from .matrix import Array, Matrix, Sparsity
+from .matrix import Array
 from .monomials import times
 from .options import Options, Rounding
 from .outcome import Change, Factored, Outcome, Report
@@ -47,6 +47,21 @@ class Solution:
     @property
     def calls_for_warning(self) -> bool:
         return bool(self.outcome.unconverged or self.outcome.critical or self._lost_digits)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether it is finite and not critical, so that all its derivatives are finite too."""
+        return self._factored.solver is not None and not self.outcome.critical and self.outcome.x.max() < math.inf
+
+    @property
+    def magnifies_lost_shares(self) -> bool:
+        """Whether a share that has underflowed still counts: a deep well is seldom entered, but long stayed in."""
+        is_chain_of_logs = self.system.semiring.logarithmic and self.outcome.kind == "chain" and self.is_regular
+        return is_chain_of_logs and self.propagate(np.ones(self.system.size), False).max() > tolerances.LONG_STAY
+
+    def has_overflowed(self, vector: Array, propagated: Array) -> bool:
+        """Whether `propagate` gave an infinity that stands for a finite number."""
+        return not math.isfinite(propagated.sum()) and math.isfinite(vector.sum()) and self.is_regular
 
     def report(self, after: Array | None = None) -> Report:
         """`after` is F at the solution, if that is at hand."""
@@ -93,9 +108,6 @@ class Solution:
         """Σ Jᵏ·vector for a non-negative vector; it is infinite wherever a critical part is reached."""
         if not vector.any():
             return vector
-        sparsity, values = self._factored.equations.jacobian(self.system.at(self.outcome.x))
-        critical = np.array(self.outcome.critical, np.int64)
-        rows, columns = (np.concatenate([cells, critical]) for cells in (sparsity.rows, sparsity.columns))
-        cells = Sparsity(len(vector), columns, rows) if transposed else Sparsity(len(vector), rows, columns)
-        matrix = Matrix(cells, np.concatenate([values, np.full(len(critical), math.inf)]))
+        jacobian = self._factored.equations.jacobian(self.system.at(self.outcome.x))
+        matrix = (jacobian.transposed() if transposed else jacobian).with_infinite_loops(self.outcome.critical)
         return least_solution(AffineSystem(matrix, vector, RealSemiring()), Options(), self.rounding, {}).x

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,9 +17,10 @@ from ..kernels.graphs import graph_of, group_by
 from ..kernels.multifrontal import Entries, Factors, Room
 from ..kernels.ordering import Fronts, order_fronts
 from ..kernels.tiers import ints
+from ..kernels.wide_arrays import mantissas
 from ..limits import MEMORY_VARIABLE, check_memory, format_bytes, memory_limit
 from ..pattern import Indices, run_starts
-from .matrix import Array, Matrix, Solver, Sparsity, failure_at
+from .matrix import Array, Matrix, Solver, Sparsity, failure_at, for_kernels
 
 # What the search for an order holds for each entry and each unknown, before any fill.
 _ENTRY_BYTES, _UNKNOWN_BYTES = 64, 120
@@ -52,9 +54,10 @@ class _Refusal(NamedTuple):
 
 @dataclass(frozen=True)
 class Elimination(Solver):
+    """That of a matrix of wide numbers takes and gives wide vectors."""
+
     plan: EliminationPlan
     factors: Factors
-    logs: bool
 
     kind = "sparse"
 
@@ -65,10 +68,10 @@ class Elimination(Solver):
     def solve(self, b: Array, transposed: bool = False) -> Array:
         if b.ndim > 1:
             return np.column_stack([self.solve(column, transposed) for column in b.T])
-        fronts, y = self.plan.fronts, np.empty(len(b))
+        fronts, y = self.plan.fronts, np.empty(len(b), self.factors.values.dtype)
         y[fronts.places] = b
-        room = np.empty(self.plan.widest)
-        multifrontal.solve(len(self.factors.values), fronts, self.factors, y, room, transposed, self.logs)
+        room = np.empty(self.plan.widest, y.dtype)
+        multifrontal.solve(len(self.factors.values), fronts, self.factors, y, room, transposed)
         return y[fronts.places]
 
 
@@ -107,19 +110,20 @@ def _plan(sparsity: Sparsity, most_operations: float, limit: float) -> Eliminati
     )
 
 
-def eliminate(matrix: Matrix, plan: EliminationPlan, leaks: Array | None = None, logs: bool = False) -> Solver | None:
+def eliminate(matrix: Matrix, plan: EliminationPlan, leaks: Array | None = None) -> Solver | None:
     """It can fail, as `failure_at` says. Given each row's leak, nothing is subtracted and it cannot."""
-    size, fronts = matrix.sparsity.size, plan.fronts
-    check_memory(plan.nbytes, f"eliminating {size:,} unknowns")
-    factors = Factors(plan.factor_starts, np.empty(plan.factor_starts[-1]), np.empty(size))
-    waiting, stack = ints(len(fronts.parents) + 1, 0), np.empty(plan.stack_height)
-    room = Room(np.empty(plan.widest**2), np.empty(plan.widest), ints(size), waiting, plan.stack_starts, stack)
-    weights, by_place = np.ascontiguousarray(matrix.values, np.float64), np.empty(size)
-    if leaks is not None:
+    size, fronts, weights = matrix.sparsity.size, plan.fronts, for_kernels(matrix.values)
+    check_memory(plan.nbytes * weights.itemsize // 8, f"eliminating {size:,} unknowns")
+    numbers = partial(np.empty, dtype=weights.dtype)
+    factors, by_place = Factors(plan.factor_starts, numbers(plan.factor_starts[-1]), numbers(size)), numbers(size)
+    waiting, stack = ints(len(fronts.parents) + 1, 0), numbers(plan.stack_height)
+    room = Room(numbers(plan.widest**2), numbers(plan.widest), ints(size), waiting, plan.stack_starts, stack)
+    if has_leaks := leaks is not None:
         by_place[fronts.places] = leaks
     bounds = [*run_starts(plan.operations // thresholds.OPERATIONS_PER_CALL).tolist(), len(fronts.parents)]
-    steps, how = int(plan.operations[-1]) + len(factors.values), (leaks is not None, logs)
-    for first, stop in pairwise(bounds):
-        if not multifrontal.factor(steps, fronts, first, stop, plan.entries, weights, by_place, factors, room, *how):
-            return None if logs else failure_at(factors.pivots[(factors.pivots > 0).argmin()])
-    return Elimination(plan, factors, logs)
+    steps = int(plan.operations[-1]) + len(factors.values)
+    for run in pairwise(bounds):
+        if not multifrontal.factor(steps, fronts, *run, plan.entries, weights, by_place, factors, room, has_leaks):
+            pivots = mantissas(factors.pivots)
+            return failure_at(pivots[(pivots > 0).argmin()])
+    return Elimination(plan, factors)

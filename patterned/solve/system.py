@@ -33,8 +33,8 @@ class Point(ABC):
         """F(x)."""
 
     @abstractmethod
-    def jacobian(self, wide: bool = False) -> Matrix:
-        """∂F/∂x in the semiring, with the same `Sparsity` at every point. `wide` asks for extra digits, if any."""
+    def jacobian(self, precise: bool = False) -> Matrix:
+        """∂F/∂x in the semiring, with the same `Sparsity` at every point. `precise` asks for extra digits, if any."""
 
     def times(self, vector: Array, transposed: bool) -> Array:
         """The Jacobian times a vector, in the semiring. It is called only if the system is `matrix_free`."""
@@ -66,7 +66,7 @@ class System(ABC):
     #: Whether `Point.times` is cheaper than forming the Jacobian.
     matrix_free = False
     #: Whether `Point.residual` is summed with extra digits, so that ill-conditioning costs none.
-    wide_residuals = False
+    precise_residuals = False
     #: Whether the structure is known to be one strong component.
     is_irreducible = False
     #: Whether the Jacobian of a linear system is known to be made of given weights alone.
@@ -143,8 +143,8 @@ class _RestrictedPoint(Point):
     def value(self) -> Array:
         return self._whole.value[self._system.part]
 
-    def jacobian(self, wide: bool = False) -> Matrix:
-        whole = self._whole.jacobian(wide)
+    def jacobian(self, precise: bool = False) -> Matrix:
+        whole = self._whole.jacobian(precise)
         sparsity, kept = self._system.kept_entries(whole.sparsity)
         return Matrix(sparsity, whole.values[kept])
 

@@ -13,10 +13,11 @@ from ..contract import Equation, contract, parse_equation
 from ..errors import PatternedError, PatternedWarning
 from ..limits import check_memory
 from ..pattern import Pattern
-from ..semiring import RealSemiring, Semiring
+from ..semiring import RealSemiring, Semiring, Watch
 from ..util import uncompiled, without_autocast
+from ..util.devices import home_of_float64
 from ..util.modes import autocast_is_on
-from ..util.transforms import share_memory
+from ..util.transforms import all_examples, share_memory
 from .core import TableZero, converted
 from .tensor import PatternedTensor, as_patterned
 
@@ -33,12 +34,31 @@ def einsum(*arguments: Any, semiring: Semiring | None = None, memory_budget: flo
     """
     semiring = semiring or _REAL
     equation, patterns, storage = read_arguments(arguments, semiring)
-    run = without_autocast(contract) if autocast_is_on() else contract
+    run = without_autocast(_within_range) if autocast_is_on() else _within_range
     physical, pattern = run(equation, patterns, storage, semiring, memory_budget)
     result = PatternedTensor.of(physical, pattern, semiring.zero)
     # As in torch, only a rearrangement is a view. A pattern can leave each sum with a single term.
     sums = len(storage) == 1 and not set(equation.output).issuperset(equation.inputs[0])
     return result.clone() if sums and share_memory(physical, storage[0]) else result
+
+
+def _within_range(
+    equation: Equation, patterns: Sequence[Pattern], storage: Sequence[Tensor], semiring: Semiring, budget: float | None
+) -> tuple[Tensor, Pattern]:
+    """We choose the order of the products, so a partial result that leaves the dtype's range is ours to make good."""
+    if len(storage) < 3 or not semiring.is_real:
+        return contract(equation, patterns, storage, semiring, budget)
+    physical, pattern = contract(equation, patterns, storage, semiring.watched_by(watch := Watch()), budget)
+    watch.is_over = True
+    if not watch.tripped_earlier or any(all_examples(x).isnan().any() for x in storage):
+        return physical, pattern
+    if physical.dtype == torch.float64:
+        from ..query import product_by_rule
+
+        operands = list(map(PatternedTensor.of, storage, patterns))
+        return product_by_rule(equation, operands, semiring).stored_on(pattern), pattern
+    wider = [converted(x.to(home_of_float64(x.device)), torch.float64) for x in storage]
+    return _within_range(equation, patterns, wider, semiring, budget)[0].to(physical.dtype).to(physical.device), pattern
 
 
 def read_arguments(arguments: Sequence[Any], semiring: Semiring) -> tuple[Equation, list[Pattern], list[Tensor]]:

@@ -10,6 +10,7 @@ from networks import chances, dense, expander, grid, ring, walk
 from scipy.sparse import csr_array
 
 import patterned as pt
+from patterned.kernels.wide_arrays import narrowed, widened
 from patterned.solve import Matrix, Sparsity
 from patterned.solve.linear import factor
 from patterned.solve.sparse import TooCostly, eliminate, plan_elimination
@@ -31,12 +32,13 @@ def test_elimination_agrees_with_lapack(shape, n, tier):
     b, whole, leaks = rng.random(size), np.eye(size) - dense(edges, matrix.values, size), np.full(size, 0.1)
     for known_leaks in None, leaks:
         plain = eliminate(matrix, plan, known_leaks)
-        in_logs = None if known_leaks is None else np.log(leaks)
-        logs = eliminate(matrix._replace(values=np.log(matrix.values)), plan, in_logs, logs=True)
+        wide = eliminate(
+            matrix._replace(values=widened(matrix.values)), plan, known_leaks if known_leaks is None else widened(leaks)
+        )
         for transposed in False, True:
             expected = np.linalg.solve(whole.T if transposed else whole, b)
             np.testing.assert_allclose(plain.solve(b, transposed), expected, rtol=1e-13)
-            np.testing.assert_allclose(np.exp(logs.solve(np.log(b), transposed)), expected, rtol=1e-13)
+            np.testing.assert_allclose(narrowed(wide.solve(widened(b), transposed)), expected, rtol=1e-13)
     assert eliminate(matrix._replace(values=matrix.values * 3), plan) is None
 
 

@@ -1,0 +1,42 @@
+"""What a device can hold, and moving tensors between it and the host."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from ..errors import PatternedError
+
+HOST = torch.device("cpu")
+
+
+def home_of_float64(device: torch.device) -> torch.device:
+    """The device itself, or the host if it has no float64, as Apple's MPS has none."""
+    if device != HOST:
+        try:
+            torch.empty(0, dtype=torch.float64, device=device)
+        except Exception:  # each backend refuses in its own way
+            return HOST
+    return device
+
+
+def refuse_meta(tensors: Iterable[Tensor]) -> None:
+    if any(x.is_meta and type(x) in (Tensor, torch.nn.Parameter) for x in tensors):
+        raise PatternedError("a tensor on the meta device has no values to compute with; give it real ones first")
+
+
+def moved(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    """The same tensors on a device, in one transfer for each dtype, since each waits. It is differentiable."""
+    found, groups = list(tensors), defaultdict[object, list[int]](list)
+    for number, x in enumerate(tensors):
+        if x.device != device:
+            groups[x.device, x.dtype].append(number)
+    for numbers in groups.values():
+        own = [tensors[number] for number in numbers]
+        parts = torch.cat([x.reshape(-1) for x in own]).to(device).split([x.numel() for x in own])
+        for number, x, part in zip(numbers, own, parts, strict=True):
+            found[number] = part.view(x.shape).clone()  # views of one tensor could not be changed in place
+    return found
