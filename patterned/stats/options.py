@@ -18,7 +18,7 @@ CONFIG_TYPE, PBC, NOPBC = "config_type", "pbc", "nopbc"
 
 @dataclass(frozen=True)
 class Options:
-    """What the sums depend on, besides the data. New fields need defaults, for older caches and pickles."""
+    """What the sums depend on, besides the data. New fields need defaults, for older caches."""
 
     label: str
     minus: str | None

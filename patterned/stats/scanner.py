@@ -49,10 +49,6 @@ class ReduStatScanner:
     `outliers` must all solve, unless `distributed` is False.
     """
 
-    # Older pickles lack these.
-    _outliers = 0
-    _passed_over: Sequence[PassedOver] = ()
-
     def __init__(
         self,
         data: Any,
@@ -107,6 +103,7 @@ class ReduStatScanner:
         self._sample, self._cache_path, self._fingerprint, self._outliers = sample, cache, fingerprint, outliers
         self._progress, self._distributed, self._group = progress or _ignore, distributed, group
         self._sources: list[BlockSource] = []
+        self._passed_over: Sequence[PassedOver] = ()
         self._scan: Scan | None = None
 
     def scan(self) -> Scan:

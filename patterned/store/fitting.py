@@ -36,7 +36,7 @@ class ShardSource(BatchSource):
     store: Path
     entry: ShardEntry
     type_map: list[str]
-    new_places: Mapping[str, str] | None = None
+    new_places: Mapping[str, str]
 
     has_portable_fingerprint = True
 
@@ -59,7 +59,7 @@ class ShardSource(BatchSource):
     def origin(self, position: int) -> tuple[str, int]:
         """Where a frame came from, or if that was not recorded, where it is in the store."""
         source, number = Shard(self.store, self.entry).origin(position)
-        return ((self.new_places or {}).get(source, source), number) if source else (self.name, position)
+        return (self.new_places.get(source, source), number) if source else (self.name, position)
 
     def batches(self, request: Request) -> Iterator[Batch]:
         """A shard is one batch, which falls to the first part."""

@@ -25,10 +25,12 @@ def writer_lock(store: Path) -> Iterator[None]:
                 raise StoreError(f"another writer has {store} open; wait for it to finish") from None
             if not _is_at(file.fileno(), path):  # the last writer removed the file after we opened it
                 continue
+            holder = os.getpid()
             try:
                 yield
             finally:
-                path.unlink(missing_ok=True)
+                if os.getpid() == holder:  # A forked child that ends must leave its parent's lock alone.
+                    path.unlink(missing_ok=True)
             return
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import shutil
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -60,7 +62,7 @@ class StoreWriter:
             raise PatternedError(f"a shard needs at least 1 frame, not {shard_frames}")
         import_extra("zarr", "data")
         self.path, self._shard_frames, self._symmetrize = Path(path).absolute(), index(shard_frames), bool(symmetrize)
-        self._begun = False
+        self._begun, self._process, self._turn = False, os.getpid(), threading.Lock()
         _check_target(self.path)
         self.path.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
@@ -94,15 +96,17 @@ class StoreWriter:
 
     def close(self) -> None:
         """Write the last shard and mark the store complete."""
-        if self._builder is None:
-            return
-        with self._writing():
-            if len(self._builder):
-                self._write_shard(self._builder, None)
-            if not self._root.complete:
-                self._begin()
-                self._commit(replace(self._root, complete=True, unfinished_source=None))
-        self._release()
+        self._check_process()
+        with self._turn:
+            if self._builder is None:
+                return
+            with self._writing():
+                if len(self._builder):
+                    self._write_shard(self._builder, None)
+                if not self._root.complete:
+                    self._begin()
+                    self._commit(replace(self._root, complete=True, unfinished_source=None))
+            self._release()
 
     def _starting_root(self, append: bool, overwrite: bool) -> Root:
         if not is_store(self.path):
@@ -122,12 +126,19 @@ class StoreWriter:
 
     def _add(self, frame: Frame, stamp: int = 0, reading: str | None = None) -> None:
         """`reading` is the source that `pack` must go on with, should it stop after this frame."""
-        if self._builder is None:
-            raise StoreError(f"the writer of {self.path} is closed")
-        self._builder.add(frame, stamp)
-        if len(self._builder) >= self._shard_frames or self._builder.nbytes >= SHARD_BYTES:
-            with self._writing():
-                self._write_shard(self._builder, reading)
+        self._check_process()
+        with self._turn:
+            if self._builder is None:
+                raise StoreError(f"the writer of {self.path} is closed")
+            self._builder.add(frame, stamp)
+            if len(self._builder) >= self._shard_frames or self._builder.nbytes >= SHARD_BYTES:
+                with self._writing():
+                    self._write_shard(self._builder, reading)
+
+    def _check_process(self) -> None:
+        """A forked child has a copy of the writer, whose frames would be lost or take the place of its parent's."""
+        if os.getpid() != self._process:
+            raise StoreError(f"the writer of {self.path} belongs to another process; send the frames to that one")
 
     def _begin(self) -> None:
         """Mark the store incomplete and clear what it does not list. Until now, an old store was untouched."""

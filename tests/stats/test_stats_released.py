@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import pickle
 from pathlib import Path
 
 import pytest
@@ -13,17 +12,6 @@ from patterned.stats.readers import open_source
 
 HERE = Path(__file__).parent
 AWKWARD = HERE.parent / "data" / "awkward"
-
-
-def test_pickled_scanners_and_meters(monkeypatch):
-    monkeypatch.chdir(AWKWARD)
-    stored = pickle.loads((HERE / "released" / "scanners.pickle").read_bytes())
-    for scanner in stored["scanned"], stored["waiting"]:
-        fit = scanner.solve()
-        assert (fit.bias.tolist(), scanner.scan().unlabelled, scanner.scan().groups) == ([-0.5, -75], 1, None)
-        assert [block.tolist() for _, block in scanner.residuals(fit)] == [[[0], [0]]]
-    assert [row.frames for row in stored["files"].scan().sources] == [4, 2, 21]
-    assert stored["meter"].mean_val == 2
 
 
 def write_released_cache(cache, path):

@@ -6,15 +6,16 @@ import sqlite3
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
+from ... import thresholds
 from ...errors import FormatError, PatternedError, import_extra
 from ..frames import Frame, bad_frame
 from .atoms import frame_of_atoms, frame_of_row
 from .files import FileSource, picked
-from .key_values import open_records
+from .key_values import Records, open_records
 
 NEXT_ID_KEY = "nextid"
 
@@ -26,8 +27,11 @@ class AseLmdb(FileSource):
     """
 
     def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
+        with open_records(self._path) as records:
+            yield from self._frames(records, positions, only)
+
+    def _frames(self, records: Records, positions: Iterable[int], only: Collection[str] | None) -> Iterator[Frame]:
         decode, new_row = import_extra("ase.io.jsonio", "data").decode, import_extra("ase.db.row", "data").AtomsRow
-        records = open_records(self._path)
 
         def record(key: str) -> Any:
             packed = records.get(key)
@@ -45,16 +49,31 @@ class AseLmdb(FileSource):
 
 
 class AseSqlite(FileSource):
-    """A .db file. Rows are fetched one by one, since ASE's `select` holds all of them at once."""
+    """A .db file. Rows are fetched a few at a time, since ASE's `select` holds all of them at once.
+
+    No connection outlives a fetch: one belongs to its thread, must not cross a fork, and locks writers out.
+    """
 
     def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
-        connect = import_extra("ase.db", "data").connect
-        with _reading(self.name), closing(_read_only(self._path)) as listing:
-            ids = listing.execute("SELECT id FROM systems ORDER BY id")
-            with connect(str(self._path), type="db", use_lock_file=False, serial=True) as database:
-                for position, (number,) in picked(ids, positions):
-                    with _reading(self.name, position):
-                        yield frame_of_row(database.get(id=number), self.name, position, only)
+        connect, wanted = import_extra("ase.db", "data").connect, picked(self._ids(), positions)
+        with _reading(self.name):
+            while fetched := list(islice(wanted, thresholds.FETCHED_ITEMS)):
+                frames = []
+                with connect(str(self._path), type="db", use_lock_file=False, serial=True) as database:
+                    for position, number in fetched:
+                        with _reading(self.name, position):
+                            frames.append(frame_of_row(database.get(id=number), self.name, position, only))
+                yield from frames
+
+    def _ids(self) -> Iterator[int]:
+        query, last = "SELECT id FROM systems WHERE id > ? ORDER BY id LIMIT ?", 0
+        while True:
+            with closing(_read_only(self._path)) as connection:
+                ids = [number for (number,) in connection.execute(query, (last, thresholds.FETCHED_ITEMS))]
+            if not ids:
+                return
+            yield from ids
+            last = ids[-1]
 
 
 class AseFile(FileSource):

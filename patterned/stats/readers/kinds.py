@@ -106,12 +106,12 @@ def _open_directory(source: str, path: Path) -> FileSource:
 
 
 def _open_lmdb(source: str, file: Path) -> FileSource:
-    records = open_records(file)
     try:
-        if records.get(METADATA_KEY) is not None:
-            return LmdbFile(source, file)
-        if records.get(NEXT_ID_KEY) is not None or (file.suffix == ".aselmdb" and records.get("1") is None):
-            return AseLmdb(source, file)  # ASE writes the next id with the first row.
+        with open_records(file) as records:
+            if records.get(METADATA_KEY) is not None:
+                return LmdbFile(source, file)
+            if records.get(NEXT_ID_KEY) is not None or (file.suffix == ".aselmdb" and records.get("1") is None):
+                return AseLmdb(source, file)  # ASE writes the next id with the first row.
     except ValueError as error:
         raise FormatError(f"{source}: {error}") from None
     raise UnknownLayout(source, f"it is an LMDB with neither DeePMD's {METADATA_KEY} nor ASE's {NEXT_ID_KEY}")

@@ -32,9 +32,6 @@ _NOT_FIELDS = "atom_types", "atom_numbs", "atom_names"
 class LmdbFile(FileSource):
     """The data.mdb of a directory, or such a file under another name."""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.name, self._path = state["name"], state.get("_file") or state["_path"]  # as older pickles call it
-
     def was_read_rightly(self) -> bool:
         return False  # Any frame may have had a flag or names that were ignored.
 
@@ -42,7 +39,11 @@ class LmdbFile(FileSource):
         return super().batches(request._replace(keys=[_NAMES.get(key, key) for key in request.keys]))
 
     def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
-        records, msgpack = open_records(self._path), import_extra("msgpack", "data")
+        with open_records(self._path) as records:
+            yield from self._frames(records, positions, only)
+
+    def _frames(self, records: Records, positions: Iterable[int], only: Collection[str] | None) -> Iterator[Frame]:
+        msgpack = import_extra("msgpack", "data")
         try:
             metadata = _unpacked(records, METADATA_KEY, msgpack)
             length, key_format = int(metadata["nframes"]), _text(metadata.get("frame_idx_fmt", "012d"))
