@@ -12,10 +12,9 @@ from typing import Any
 
 from ..errors import PatternedWarning
 from ..util import replace_file
+from .readers.files import READERS
 
 FORMAT, VERSION = "patterned-statistics", 1
-#: Counts the changes to how files are read. A cache that lacks it comes from the first readers.
-READERS = 2
 
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
 
@@ -34,7 +33,7 @@ class Cache:
         self._header |= {"data": data, "options": options, "readers": READERS}
         self._keep = False
 
-    def load(self, first_readers_were_right: Callable[[], bool]) -> dict[str, Any] | None:
+    def load(self, was_read_rightly: Callable[[int], bool]) -> dict[str, Any] | None:
         """What was saved, if it came from the same kind of scan, of the same data, with the same options."""
         try:
             if self._path.exists() and not self._path.is_file():
@@ -61,7 +60,8 @@ class Cache:
             message = f"the cache {self._path} is damaged, so the data is scanned again"
             warnings.warn(message, CacheWarning, stacklevel=2)
             return None
-        if {"readers": READERS} | header == self._header and ("readers" in header or first_readers_were_right()):
+        revision, matches = header.get("readers", 1), header | {"readers": READERS} == self._header
+        if matches and (revision == READERS or (revision < READERS and was_read_rightly(revision))):
             return json.loads(body)
         # A sample is cheap, so it does not take the place of a full scan.
         self._keep = header["scan"] == "full" and self._header["scan"] == "sample"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -56,7 +56,7 @@ class DatasetSource(BatchSource):
         return found - {"counts", "species", *_TYPE_KEYS, *_NUMBER_KEYS}
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        items, keys = self._items(self._indices[request.part :: request.parts]), request.keys
+        items, keys = self._items(self._indices[request.part :: request.parts], request.fields), request.keys
         while fetched := list(islice(items, thresholds.FETCHED_ITEMS)):
             frames, counted = [], []
             for position, item in fetched:
@@ -71,7 +71,7 @@ class DatasetSource(BatchSource):
             fields = item if isinstance(item, Frame) else self._mapping(item, position, ())
             yield from self._frames(fields, position, None, _text_keys(fields))
 
-    def _items(self, indices: Sequence[int]) -> Iterator[tuple[int, Any]]:
+    def _items(self, indices: Sequence[int], only: Collection[str] | None = None) -> Iterator[tuple[int, Any]]:
         options = "num_workers", "worker_init_fn", "multiprocessing_context", "timeout"
         kept = {} if self._loader is None else {name: getattr(self._loader, name) for name in options}
         # A generator of its own leaves the random numbers of the caller's training run alone.
@@ -86,9 +86,9 @@ class DatasetSource(BatchSource):
         items = (item for batch in loader for item in batch)
         for index, item in zip(indices, items if self._extract is None else map(self._extract, items), strict=True):
             if is_atoms(item):
-                yield index, frame_of_atoms(item, self.name, index)
+                yield index, frame_of_atoms(item, self.name, index, only)
             elif is_row(item):
-                yield index, frame_of_row(item, self.name, index)
+                yield index, frame_of_row(item, self.name, index, only)
             else:
                 yield index, item.to_frame() if hasattr(item, "to_frame") else item
 

@@ -171,7 +171,8 @@ class ReduStatScanner:
             if ranks.rank or self._cache_path is None:
                 return None
             cache = Cache(self._cache_path, stamp := self._stamp(), self._options.to_json(), self._sample)
-            return cache.load(lambda: all(x.was_read_rightly() for x in self._sources if isinstance(x, FileSource)))
+            files = [source for source in self._sources if isinstance(source, FileSource)]
+            return cache.load(lambda revision: all(file.was_read_rightly(revision) for file in files))
 
         def save() -> None:
             # Sums over data that changed while it was read belong to neither version of it.

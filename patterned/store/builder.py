@@ -13,6 +13,7 @@ import numpy as np
 
 from ..errors import PatternedError, brief, import_extra
 from ..stats.frames import Frame
+from ..stats.readers.files import READERS
 from ..util import sync
 from .chunks import write_array
 from .columns import ATOMS, Cell, Column, ColumnBuilder, Variant, atom_count, encode, fields_of, offsets_of
@@ -89,6 +90,7 @@ class ShardBuilder:
             "frames": len(self),
             "capacity": capacity,
             "symmetrized": self.symmetrize,
+            "readers": READERS,
             "columns": [column._asdict() for column in columns],
             "arrays": records,
             "metadata": {

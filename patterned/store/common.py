@@ -9,10 +9,10 @@ import numpy as np
 from ..stats.frames import Frame
 from ..stats.readers.fields import FOUND_PREFIX
 
-# Each list is in order of preference, and letter case does not matter.
+# Each list is in order of preference, and a name in lower case stands for any letter case.
 _POSITIONS = "positions", "pos", "coord"
 _FORCES = "forces", "force", "ref_forces", "ref_force", "dft_forces", "dft_force"
-_ENERGY = "energy", "ref_energy", "dft_energy", "total_energy"
+_ENERGY = "energy", "ref_energy", "dft_energy", "total_energy", "E", "e_pot"
 _CELL = "cell", "lattice", "box"
 
 
@@ -43,7 +43,7 @@ def _first(
     """The first of the named fields that holds numbers of a fitting shape, with integers widened to floats."""
     fields = frame.arrays if per_atom else frame.values
     for name in names:
-        for key in sorted((key for key in fields if key.lower() == name), key=lambda key: key != name):
+        for key in sorted((key for key in fields if name in (key, key.lower())), key=lambda key: key != name):
             value = fields[key]
             is_placeholder = not np.all(frame.values.get(FOUND_PREFIX + key, True))
             if value.dtype.kind in "iuf" and value.shape[per_atom:] in shapes and not is_placeholder:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,10 +11,8 @@ from ..stats.frames import Frame
 from .columns import ATOMS, PAIRS, fields_of
 
 
-def differences(stored: Frame, fresh: Frame, symmetrized: bool, our_readers: bool) -> Iterator[tuple[str, str]]:
+def differences(stored: Frame, fresh: Frame, symmetrized: bool) -> Iterator[tuple[str, str]]:
     """(field, complaint) for each field that differs in presence, dtype, shape or bits. NaN equals NaN."""
-    if our_readers:
-        fresh = _with_matrices_as_stored(fresh, stored)
     ours, theirs = _arrays(stored, False), _arrays(fresh, symmetrized)
     for field, part in ours | theirs:
         if (field, part) in ours and (field, part) in theirs:
@@ -23,17 +20,6 @@ def differences(stored: Frame, fresh: Frame, symmetrized: bool, our_readers: boo
                 yield field, f"{part}{complaint}"
         elif not part:
             yield field, f"it is only in the {'store' if (field, part) in ours else 'source'}"
-
-
-def _with_matrices_as_stored(fresh: Frame, stored: Frame) -> Frame:
-    """Our readers once made a matrix of any value with a name like REF_hessian. Its entries are still the source's."""
-    matrices = {
-        name: fresh.values[name].reshape(matrix.shape)
-        for name, matrix in stored.matrices.items()
-        if name in fresh.values and fresh.values[name].size == matrix.size
-    }
-    values = {name: value for name, value in fresh.values.items() if name not in matrices}
-    return replace(fresh, values=values, matrices=fresh.matrices | matrices)
 
 
 def _arrays(frame: Frame, symmetrize: bool) -> dict[tuple[str, str], np.ndarray]:

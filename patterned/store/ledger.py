@@ -12,8 +12,10 @@ import numpy as np
 
 from ..errors import PatternedError
 from ..stats.frames import Frame
+from .common import positions_of
 from .compare import differences
 from .layout import Move, Root, ShardEntry
+from .revisions import common_ground
 from .shard import Shard, chunk_cache
 from .sources import UNKNOWN_STAMP, Parser, frames_of, stamp_of
 
@@ -42,9 +44,11 @@ class Ledger(dict[str, Holding]):
 
     def first_change(self, holding: Holding, frames: Iterator[Frame]) -> str | None:
         """How `frames` first differ from those packed, if they do. Otherwise just the packed ones are taken."""
-        for stored, symmetrized in self._frames(holding):
+        for stored, shard in self._frames(holding):
             fresh = next(frames, None)
-            found = [("", "it is gone")] if fresh is None else differences(stored, fresh, symmetrized, not self._parser)
+            if fresh is not None and self._was_read_otherwise(shard):
+                stored, fresh = common_ground(stored, fresh)
+            found = [("", "it is gone")] if fresh is None else differences(stored, fresh, shard.symmetrized)
             for name, complaint in found:
                 return f"{f'frame {stored.position} {name}'.rstrip()}: {complaint}"
         return None
@@ -58,18 +62,21 @@ class Ledger(dict[str, Holding]):
         lost = defaultdict(list)
         for name, holding in self.items() if new else ():
             if self._has_left(name, holding):
-                lost[_outline(next(self._frames(holding))[0])].append(name)
+                stored, shard = next(self._frames(holding))
+                lost[_geometry(stored) if self._was_read_otherwise(shard) else _outline(stored)].append(name)
         for source in new if lost else ():
             first = next(frames_of(source, self._parser), None)
-            alike = [] if first is None else lost[_outline(first)]
+            alike = [] if first is None else {*lost[_outline(first)], *lost[_geometry(first)]}
             # Of several holdings that the source begins with, it is the longest.
-            for name in sorted(alike, key=lambda name: -self[name].frames):
+            for name in sorted(filter(self.__contains__, alike), key=lambda name: (-self[name].frames, name)):
                 if self.first_change(self[name], frames_of(source, self._parser)) is None:
-                    alike.remove(name)
                     self[source] = self.pop(name)
                     moves.append(Move(name, source, len(self._root.shards)))
                     break
         return moves
+
+    def _was_read_otherwise(self, shard: Shard) -> bool:
+        return shard.has_earlier_readers and self._parser is None
 
     def _has_left(self, source: str, holding: Holding) -> bool:
         if holding.stamp == UNKNOWN_STAMP:  # It was never a path.
@@ -79,12 +86,12 @@ class Ledger(dict[str, Holding]):
         except (OSError, PatternedError):
             return True
 
-    def _frames(self, holding: Holding) -> Iterator[tuple[Frame, bool]]:
-        """A source's stored frames, and whether each was symmetrized."""
+    def _frames(self, holding: Holding) -> Iterator[tuple[Frame, Shard]]:
+        """A source's stored frames, each with its shard."""
         for entry, source in holding.places:
             shard, owners = self._open(entry)
             for number in np.flatnonzero(owners == source).tolist():
-                yield shard.frame(number, self._root.type_map), shard.symmetrized
+                yield shard.frame(number, self._root.type_map), shard
 
     def _opened(self, entry: ShardEntry) -> tuple[Shard, np.ndarray]:
         shard = Shard(self._store, entry, chunk_cache())
@@ -97,3 +104,9 @@ def _outline(frame: Frame) -> Hashable:
     values = map(np.asarray, frame.values.values())
     reals = [value.item() for value in values if value.shape == () and value.dtype.kind == "f" and np.isfinite(value)]
     return () if atoms is None else tuple(np.asarray(atoms).tolist()), tuple(sorted(reals))
+
+
+def _geometry(frame: Frame) -> Hashable:
+    """An outline that all revisions of the readers agree on."""
+    positions = positions_of(frame)
+    return None if positions is None else positions.tobytes()

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..stats.frames import Frame
+from ..stats.readers.files import READERS
 from .chunks import ChunkedArray
 from .columns import ATOMS, KINDS, Column, Packed, decode
 from .layout import METADATA, SHARD_KEY, SHARDS, DamageError, ShardEntry
@@ -41,6 +42,7 @@ class Shard:
         self.frames: int = manifest["frames"]
         self.capacity: int = manifest["capacity"]
         self.symmetrized: bool = manifest["symmetrized"]
+        self.has_earlier_readers: bool = manifest.get("readers", 1) < READERS
         self.metadata: dict[str, int] = manifest["metadata"]
         self.columns = [Column(**column) for column in manifest["columns"]]
         self.arrays = {

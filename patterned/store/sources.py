@@ -38,6 +38,7 @@ def source_names(paths: Location | Iterable[Location], parser: Parser | None, st
 def frames_of(source: str, parser: Parser | None, start: int = 0) -> Iterator[Frame]:
     """A source's frames, less the first `start`. Those that do not say where they are from are numbered from 0."""
     if parser is None:
+        open_source(source).check_whole()
         yield from read_frames(source, start)
         return
     for number, frame in islice(enumerate(parser(source)), start, None):

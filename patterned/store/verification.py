@@ -20,6 +20,7 @@ from .audit import audit
 from .checks import Check, Checker
 from .compare import differences
 from .layout import METADATA, SHARDS, DamageError, Location, Root, ShardEntry, unlisted_shards
+from .revisions import without_remarks
 from .shard import Shard, chunk_cache
 from .sources import Parser, frames_of
 
@@ -196,7 +197,10 @@ def _compare(
     if isinstance(fresh, str):
         return [(None, fresh)]
     try:
-        return list(differences(shard.frame(pick.number, root.type_map), fresh, shard.symmetrized, not parser))
+        stored = shard.frame(pick.number, root.type_map)
+        if shard.has_earlier_readers and parser is None:
+            stored, fresh = without_remarks(stored, fresh)
+        return list(differences(stored, fresh, shard.symmetrized))
     except ValueError as error:
         return [(None, f"it cannot be compared with its source: {error}")]
 

@@ -1,4 +1,4 @@
-"""What release 50e0910 stored about files still opens, and never brings back what it misread."""
+"""What earlier releases stored about files still opens, and never brings back what it misread."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ import pytest
 
 import patterned as pt
 from patterned.stats import ReduStatScanner
+from patterned.stats import cache as cache_module
 from patterned.stats.readers import open_source
 
 HERE = Path(__file__).parent
@@ -33,7 +34,7 @@ def sha256(text):
 
 @pytest.mark.parametrize(
     ("name", "trusted"),
-    [("outlier.xyz", True), ("flat-array", True), ("type-ids.xyz", False), ("find-energy.lmdb", False)],
+    [("formats/data.traj", True), ("flat-array", True), ("type-ids.xyz", False), ("find-energy.lmdb", False)],
 )
 def test_a_released_cache_is_used_unless_its_data_may_have_been_misread(tmp_path, name, trusted):
     path = (AWKWARD / name).resolve()
@@ -42,10 +43,24 @@ def test_a_released_cache_is_used_unless_its_data_may_have_been_misread(tmp_path
 
 
 def test_a_released_cache_does_not_hide_an_error_and_says_what_it_lacks(tmp_path, command):
-    broken, sound = ((AWKWARD / name).resolve() for name in ("type-raw-length/s3", "outlier.xyz"))
+    broken, sound = ((AWKWARD / name).resolve() for name in ("type-raw-length/s3", "flat-array"))
     with pytest.raises(pt.FormatError, match="type.raw lists 4 atoms"):
         ReduStatScanner(broken, cache=write_released_cache(tmp_path / "a", broken)).scan()
     _, out, err = command(
         "fit-stats", sound, "--label", "energy", "--cache", write_released_cache(tmp_path / "b", sound)
     )
     assert out.splitlines()[-1].split() == ["?", "?", str(sound)] and "from an earlier release" in err
+
+
+@pytest.mark.parametrize(
+    ("name", "revision", "trusted"),
+    [("find-energy.lmdb", 2, True), ("outlier.xyz", 2, False), ("flat-array", 99, False)],
+)
+def test_a_cache_of_other_readers_is_used_if_they_read_its_data_alike(tmp_path, monkeypatch, name, revision, trusted):
+    def is_cached():
+        return ReduStatScanner(AWKWARD / name, cache=tmp_path / "sums").scan().from_cache
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cache_module, "READERS", revision)
+        is_cached()
+    assert [is_cached(), is_cached()] == [trusted, True]

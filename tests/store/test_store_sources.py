@@ -13,7 +13,7 @@ from store_samples import all_bits, files, molecule, tiny, write, write_xyz
 
 from patterned import thresholds
 from patterned.stats import ReduStatScanner, read_frames
-from patterned.store import Frame, Store, StoreError, fit_sources, pack, verify
+from patterned.store import Frame, Store, StoreError, builder, fit_sources, pack, verify
 
 
 def energies(store):
@@ -61,7 +61,8 @@ def test_an_unfinished_pack_resumes_from_a_moved_source(tmp_path, out):
     assert energies(pack(source.rename(tmp_path / "b.xyz"), out)) == [1, 2, 3] and verify(out).matched == 3
 
 
-def test_a_matrix_that_an_older_reader_made_still_matches_its_source(tmp_path, out):
+def test_a_matrix_that_an_older_reader_made_still_matches_its_source(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(builder, "READERS", 1)
     (source := tmp_path / "a.xyz").write_text('1\nREF_hessian="1 2 2 3"\nH 0 0 0\n')
     (frame,) = read_frames(str(source))
     frame.matrices["REF_hessian"] = frame.values.pop("REF_hessian").reshape(2, 2)

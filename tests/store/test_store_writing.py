@@ -1,10 +1,12 @@
 import errno
+import multiprocessing
 import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -270,3 +272,23 @@ def test_an_empty_store(out, command):
 )
 def test_bad_arguments(arguments, command):
     assert command("store", *arguments.split())[0] == 2
+
+
+def test_threads_may_share_a_writer(tmp_path):
+    with StoreWriter(tmp_path, shard_frames=50) as shared, ThreadPoolExecutor(4) as pool:
+        list(pool.map(shared.add, map(tiny, range(200))))
+    assert sorted(all_bits(Store(tmp_path)), key=lambda x: x[-1]) == [bits(tiny(number)) for number in range(200)]
+
+
+def test_a_forked_child_cannot_use_its_parents_writer_or_free_its_lock(tmp_path):
+    def child():
+        with pytest.raises(StoreError, match="belongs to another process"), parents:
+            parents.add(tiny(1))
+
+    with StoreWriter(tmp_path) as parents:
+        parents.add(tiny(0))
+        (process := multiprocessing.get_context("fork").Process(target=child)).start()
+        process.join()
+        with pytest.raises(StoreError, match="another writer"):
+            StoreWriter(tmp_path, append=True)
+    assert (process.exitcode, len(Store(tmp_path))) == (0, 1)

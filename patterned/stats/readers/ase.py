@@ -37,12 +37,12 @@ class AseLmdb(FileSource):
             packed = records.get(key)
             return None if packed is None else decode(zlib.decompress(packed).decode())
 
-        with _reading(self.name):
+        with reading(self.name):
             next_id, deleted = record(NEXT_ID_KEY), record("deleted_ids")
             deleted = set(() if deleted is None else deleted)
             ids = (number for number in range(1, next_id or 1) if number not in deleted)
         for position, number in picked(ids, positions):
-            with _reading(self.name, position):
+            with reading(self.name, position):
                 if (fields := record(str(number))) is None:
                     raise bad_frame(self.name, position, f"the record {number} is missing")
                 yield frame_of_row(new_row(fields), self.name, position, only)
@@ -56,12 +56,12 @@ class AseSqlite(FileSource):
 
     def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
         connect, wanted = import_extra("ase.db", "data").connect, picked(self._ids(), positions)
-        with _reading(self.name):
+        with reading(self.name):
             while fetched := list(islice(wanted, thresholds.FETCHED_ITEMS)):
                 frames = []
                 with connect(str(self._path), type="db", use_lock_file=False, serial=True) as database:
                     for position, number in fetched:
-                        with _reading(self.name, position):
+                        with reading(self.name, position):
                             frames.append(frame_of_row(database.get(id=number), self.name, position, only))
                 yield from frames
 
@@ -88,25 +88,22 @@ class AseFile(FileSource):
 
     def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
         io, path = import_extra("ase.io", "data"), str(self._path)
-        with _reading(self.name):
+        with reading(self.name):
             if self._kind == "json":  # As `Atoms`, its rows would lose their key-value pairs.
                 rows = import_extra("ase.db", "data").connect(path, type="json", use_lock_file=False, serial=True)
                 yield from (frame_of_row(row, self.name, at, only) for at, row in picked(rows.select(), positions))
             elif self._kind == "traj":  # It has an index, so a rank reads only its own frames.
                 with io.formats.open_with_compression(path, "rb") as file, io.Trajectory(file) as images:
                     for position in takewhile(lambda position: position < len(images), positions):
-                        with _reading(self.name, position):
-                            yield self._frame(images[position], position, only)
+                        with reading(self.name, position):
+                            yield frame_of_atoms(images[position], self.name, position, only, just_read=True)
             else:
-                images = io.iread(path, ":", self._kind, parallel=False, do_not_split_by_at_sign=True)
-                yield from (self._frame(atoms, position, only) for position, atoms in picked(images, positions))
+                for position, atoms in picked(self._images(), positions):
+                    yield frame_of_atoms(atoms, self.name, position, only, just_read=True)
 
-    def _frame(self, atoms: Any, position: int, only: Collection[str] | None) -> Frame:
-        frame = frame_of_atoms(atoms, self.name, position, only, just_read=True)
-        # Where a LAMMPS file names no elements, ASE takes its type numbers for atomic numbers.
-        if self._kind.startswith("lammps") and (atoms.arrays.get("type") == atoms.numbers).all():
-            frame.species = list(map(str, atoms.numbers.tolist()))
-        return frame
+    def _images(self) -> Iterator[Any]:
+        io = import_extra("ase.io", "data")
+        return io.iread(str(self._path), ":", self._kind, parallel=False, do_not_split_by_at_sign=True)
 
 
 def ase_kind(path: Path) -> str | None:
@@ -121,7 +118,7 @@ def ase_kind(path: Path) -> str | None:
 
 def has_ase_rows(path: Path) -> bool:
     """Whether an SQLite file is ASE's. ASE would add its own tables to any other."""
-    with _reading(str(path)), closing(_read_only(path)) as connection:
+    with reading(str(path)), closing(_read_only(path)) as connection:
         return connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'systems'").fetchone() is not None
 
 
@@ -130,7 +127,7 @@ def _read_only(path: Path) -> sqlite3.Connection:
 
 
 @contextmanager
-def _reading(source: str, position: int | None = None) -> Iterator[None]:
+def reading(source: str, position: int | None = None) -> Iterator[None]:
     """ASE's many parsers raise errors of every class when a file is damaged."""
     try:
         yield

@@ -22,6 +22,8 @@ from .trees import Tree, flat_slice, open_tree
 
 _MIXED = "real_atom_types"
 _NOT_FIELDS = "type", "type_map"
+# These lie beside type.raw and hold for every frame: they are dpdata's bond orders.
+_SYSTEM_FIELDS = "bonds", "formal_charges"
 # The first of these that a set has says how many frames it holds.
 _FRAME_COUNTERS = "coord", _MIXED, "box", "force", "energy"
 # The values in one frame. An array of another shape is reshaped only if it comes to these.
@@ -34,7 +36,8 @@ class _Set:
     def __init__(self, tree: Tree, system: str, folder: str) -> None:
         suffix = ".npy" if folder else ".raw"
         stems = [name.removesuffix(suffix) for name in tree.entries(folder) if name.endswith(suffix)]
-        self.files = {stem: f"{folder}/{stem}{suffix}".lstrip("/") for stem in stems if stem not in _NOT_FIELDS}
+        others = _NOT_FIELDS if folder else _NOT_FIELDS + _SYSTEM_FIELDS
+        self.files = {stem: f"{folder}/{stem}{suffix}".lstrip("/") for stem in stems if stem not in others}
         self._tree, self._system = tree, system
         self._arrays: dict[str, Any] = {}
 
@@ -150,10 +153,22 @@ class DeepmdSystem(FileSource):
             return [self._path]
         return sorted([*self._path.glob("*.raw"), *self._path.glob("set.*/*.npy")])
 
-    def was_read_rightly(self) -> bool:
-        with open_tree(self._path, self._group) as tree:
-            _Contents(tree, self.name)  # It raises if the types are not those of the coordinates.
+    def was_read_rightly(self, revision: int) -> bool:
+        if revision < 2:
+            with open_tree(self._path, self._group) as tree:
+                _Contents(tree, self.name)  # It raises if the types are not those of the coordinates.
         return True
+
+    def check_whole(self) -> None:
+        with open_tree(self._path, self._group) as tree:
+            system = _Contents(tree, self.name)
+            read = {*_NOT_FIELDS, *_SYSTEM_FIELDS, *(field for each in system.sets for field in each.files)}
+            for name in tree.entries():
+                if name.endswith((".raw", ".npy")) and name.rpartition(".")[0] not in read:
+                    raise FormatError(
+                        f"{self.name}: {name} would be lost, since it is not where the frames' other arrays are; "
+                        "put its rows with those, or move it out of the system"
+                    )
 
     def fields(self) -> set[str]:
         with open_tree(self._path, self._group) as tree:
@@ -183,11 +198,13 @@ class DeepmdSystem(FileSource):
     def frames(self, start: int = 0) -> Iterator[Frame]:
         with open_tree(self._path, self._group) as tree:
             system, first = _Contents(tree, self.name), 0
+            shared = {name: tree.array(f"{name}.raw")[:] for name in _SYSTEM_FIELDS if f"{name}.raw" in tree.entries()}
             for each in system.sets:
                 for rows in each.slices(each.files, max(start - first, 0)):
                     columns = {field: each.read(field, rows) for field in each.files if field != _MIXED}
                     for row, types in enumerate(system.types(each, rows, first)):
                         frame, real = new_frame(types, system.names, self.name, first + rows[row]), types >= 0
+                        frame.values = {name: value.copy() for name, value in shared.items()}
                         for field, column in columns.items():
                             add_field(frame, field, column[row, ...].copy(), real)
                         if system.nopbc:

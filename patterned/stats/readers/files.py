@@ -13,6 +13,9 @@ from ..frames import Frame
 
 Item = TypeVar("Item")
 
+#: Counts the changes to how files are read. A cache or a shard that does not record it comes from earlier readers.
+READERS = 3
+
 
 class FileSource(BatchSource):
     """A reader need only define `frames_at`. It overrides `batches` if it has a quicker way than frame by frame."""
@@ -28,9 +31,12 @@ class FileSource(BatchSource):
         """Every file that the frames depend on, in a fixed order."""
         return [self._path]
 
-    def was_read_rightly(self) -> bool:
-        """Whether the sums that the first readers cached for this source can be trusted."""
+    def was_read_rightly(self, revision: int) -> bool:
+        """Whether the sums that an earlier revision of the readers cached for this source can be trusted."""
         return True
+
+    def check_whole(self) -> None:
+        """Refuse a source that holds something which its frames lack."""
 
     def fingerprint(self) -> str:
         return stamp(self.files())

@@ -14,6 +14,7 @@ from .ase import NEXT_ID_KEY, AseFile, AseLmdb, AseSqlite, ase_kind, has_ase_row
 from .deepmd import DeepmdSystem
 from .files import FileSource
 from .key_values import open_records
+from .lammps import LammpsFile
 from .lmdb import METADATA_KEY, LmdbFile
 from .mace import MaceFile, is_mace
 from .trees import GROUP_MARK, is_hdf5, open_group
@@ -60,7 +61,7 @@ def open_source(source: str) -> FileSource:
         raise UnknownLayout(source, "it is not a trajectory of ASE's")
     if (kind := ase_kind(path)) in (None, "extxyz"):
         return XyzFile(source, path)  # whose errors say what is wrong with it
-    return AseFile(source, path, str(kind))
+    return (LammpsFile if str(kind).startswith("lammps") else AseFile)(source, path, str(kind))
 
 
 def split_address(address: str) -> tuple[Path, str | None]:

@@ -32,8 +32,8 @@ _NOT_FIELDS = "atom_types", "atom_numbs", "atom_names"
 class LmdbFile(FileSource):
     """The data.mdb of a directory, or such a file under another name."""
 
-    def was_read_rightly(self) -> bool:
-        return False  # Any frame may have had a flag or names that were ignored.
+    def was_read_rightly(self, revision: int) -> bool:
+        return revision >= 2  # Before, any frame may have had a flag or names that were ignored.
 
     def batches(self, request: Request) -> Iterator[Batch]:
         return super().batches(request._replace(keys=[_NAMES.get(key, key) for key in request.keys]))

@@ -49,6 +49,12 @@ def _fields(config: Any, only: Collection[str] | None) -> Iterator[tuple[str, An
             value = np.array(dataset.asstr(errors="replace")[()], str) if is_text else np.asarray(dataset[()])
             if (value.tolist() != "None") if is_text else (value.any() or _has_weight(config, name)):
                 yield name, value
+                if (
+                    only is None
+                    and (weight := config.get(f"{_WEIGHTS}/{name}")) is not None
+                    and np.any(weight[()] != 1)
+                ):
+                    yield f"{name}_weight", weight[()]  # as the older layout calls it
 
 
 def _has_weight(config: Any, name: str) -> bool:

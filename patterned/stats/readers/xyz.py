@@ -14,7 +14,6 @@ from ... import thresholds
 from ...errors import FormatError, brief
 from ...util import open_text
 from ..batches import Batch, Request, label_kinds, rows_by, rows_of
-from ..elements import is_number
 from ..frames import Block, Frame, bad_frame, count_types
 from ..tags import tag_text
 from .fields import add_value
@@ -24,6 +23,7 @@ from .xyz_values import parse_label, parse_value, parse_words
 
 # Looking at a frame's keys costs far less here than in other formats.
 _SURVEYED_FRAMES = 10 * thresholds.SURVEYED_FRAMES
+_EXTRA = "extra_columns"
 _SPACE, _NEWLINE = b" \n"
 _LOW_BYTES = np.array([256**n - 1 for n in range(9)], np.uint64)
 
@@ -47,9 +47,8 @@ class _Chunk(NamedTuple):
 class XyzFile(FileSource):
     """Frames one after another: an atom count, a line of key=value pairs, and a line for each atom."""
 
-    def was_read_rightly(self) -> bool:
-        """Numbers in place of species were taken for elements. A file that has them is taken to begin with them."""
-        return not any(is_number(name) for frame in self.frames_at([0]) for name in frame.species or ())
+    def was_read_rightly(self, revision: int) -> bool:
+        return revision >= 3  # Before, any frame may have had its label in a comment, and been left out.
 
     def fields(self) -> set[str]:
         found: set[str] = set()
@@ -127,9 +126,12 @@ class XyzFile(FileSource):
                 species_name(row[layout.species.start], layout.species.holds_atomic_numbers) for row in rows
             ]
             for name, kind, start, width in layout.columns:
-                if name != "species":
+                # Beside a Z column, the species may be names of the user's own.
+                if name != "species" or (name != layout.species.name and [x[start] for x in rows] != frame.species):
                     array = parse_words([word for row in rows for word in row[start : start + width]], kind)
                     frame.arrays[name] = array.reshape(size, width) if width > 1 else array
+            if any(len(row) > layout.width for row in rows):
+                frame.arrays[_EXTRA] = _undeclared([row[layout.width :] for row in rows])
         except ValueError as error:
             raise bad_frame(self.name, frame.position, str(error)) from None
         for key, written in pairs.items():
@@ -156,6 +158,14 @@ class XyzFile(FileSource):
         for rows, labels in _alike_labels(columns) if len(numbers) else ():
             batch.append(replace(rows_of(whole, numbers[rows]), labels=labels))
         return batch
+
+
+def _undeclared(rows: Sequence[Sequence[str]]) -> np.ndarray:
+    """The words after the coordinates, where programs put forces or charges: as numbers if they can be, or as text."""
+    with suppress(ValueError):
+        numbers = np.array([parse_words(row, "R") for row in rows])
+        return numbers[:, 0] if numbers.shape[1] == 1 else numbers
+    return np.array(list(map(" ".join, rows)))
 
 
 def _written_values(chunk: _Chunk, keys: Sequence[str]) -> dict[str, Sequence[Any]]:

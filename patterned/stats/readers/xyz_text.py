@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from ...errors import brief
 from ...util import remembered
 from ..elements import ATOMIC_NUMBERS, element_of, is_number
-from .xyz_values import unquoted
+from .xyz_comments import comment_pairs
+from .xyz_values import BRACKETED, QUOTED, unquoted
 
 PROPERTIES = "Properties"
 
-_DEEPEST_BRACKETS = 8
-_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
-_NESTED = reduce(lambda inner, _: rf"\[(?:[^\[\]]|{inner})*\]", range(_DEEPEST_BRACKETS - 1), r"\[[^\[\]]*\]")
 # Brackets that more text follows, as in [Na+].[Cl-], are part of a bare word.
-_BRACKETED = rf"(?:\{{[^{{}}]*\}}|{_NESTED})(?!\S)"
 # After "key= ", a word that has its own = is the next key, and the value is empty.
-_PAIR = re.compile(rf"({_QUOTED}|[^\s=]+)(?:\s*(=)(?:\s+(?![^\s=\"']+=))?({_QUOTED}|{_BRACKETED}|\S*))?")
-_PLAIN_VALUE = rb"""(?:"[^"\\]*"|[^\s"'\\=\[{]+)"""
+_PAIR = re.compile(rf"({QUOTED}|[^\s=]+)(?:\s*(=)(?:\s+(?![^\s=\"']+=))?({QUOTED}|{BRACKETED}(?!\S)|\S*))?")
+_PLAIN_VALUE = rb"""(?:"[^"\\]*"|[^\s"'\\=\[{,;]+)"""
+_FLAG = re.compile(rf"{QUOTED}|[^\W\d][\w.-]*")
+# Commas or semicolons that part one pair from the next, as in "i = 1, E = -17.1".
+_PARTED = re.compile(r"""(?!["'\[{]).*[,;](?:$|[^\s=]+=)""")
 # In another letter case, the key may be the user's own, so its value must begin like a list of columns.
 _OTHER_PROPERTIES = r"""(?!Properties)(?i:properties)(?==["']?[^\s:]+:[A-Za-z]:[0-9])"""
 _NUMBER_COLUMNS, _NAME_COLUMNS = ("Z", "numbers"), ("species", "symbols")
@@ -51,12 +50,21 @@ def split_pairs(line: bytes) -> dict[str, str]:
     """Each key's value as it is written. A key without one is a flag, and the last of a repeated key wins.
 
     `Properties` may have any letter case. If it also occurs as spelled here, which is what ASE writes, that wins.
+    A line that neither has it nor keeps to this syntax is a comment.
     """
-    pairs = {unquoted(key): x if equals else "T" for key, equals, x in _PAIR.findall(line.decode(errors="replace"))}
+    text = line.decode(errors="replace")
+    parts = _PAIR.findall(text)
+    pairs = {unquoted(key): x if equals else "T" for key, equals, x in parts}
     if PROPERTIES not in pairs:
         for key in [key for key, value in pairs.items() if re.match(_OTHER_PROPERTIES, f"{key}={value}")]:
             pairs[PROPERTIES] = pairs.pop(key)
-    return pairs
+    return pairs if PROPERTIES in pairs or not parts or _are_pairs(parts) else comment_pairs(text)
+
+
+def _are_pairs(parts: Sequence[tuple[str, str, str]]) -> bool:
+    """Whether there is a key=value, and the words without an = could be flags."""
+    sound = all(not _PARTED.match(value) if equals else _FLAG.fullmatch(key) for key, equals, value in parts)
+    return sound and any(equals for _, equals, _ in parts)
 
 
 def plain_line(keys: Sequence[str]) -> re.Pattern[bytes]:

@@ -6,10 +6,16 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import reduce
 
 import numpy as np
 
 from ...errors import brief
+
+_DEEPEST_BRACKETS = 8
+_NESTED = reduce(lambda inner, _: rf"\[(?:[^\[\]]|{inner})*\]", range(_DEEPEST_BRACKETS - 1), r"\[[^\[\]]*\]")
+QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+BRACKETED = rf"(?:\{{[^{{}}]*\}}|{_NESTED})"
 
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _PADDED_INTEGER = re.compile(r"[+-]?0[0-9]+")
@@ -20,6 +26,10 @@ _FORTRAN = str.maketrans("dD", "ee")
 _BRACKETED_WORD = re.compile(r"[^\s,\[\]]+")
 # Under such keys, F is fluorine and NaN is sodium nitride.
 _CHEMICAL_KEY = re.compile(r"(?:^|[_.-])(?:formula|smiles|name|element|symbol|species)s?(?:$|[_.-])", re.IGNORECASE)
+
+
+def quoted(text: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
 
 
 def unquoted(text: str) -> str:
@@ -74,13 +84,13 @@ def parse_words(words: Sequence[str], kind: str) -> np.ndarray:
 
 
 def _words(written: str) -> list[str]:
-    text, quoted = unquoted(written), is_quoted(written)
+    text, has_quotes = unquoted(written), is_quoted(written)
     if written[:1] + written[-1:] == "{}":
         return text[1:-1].replace(",", " ").split()
     # 1,5 is more likely a decimal comma than two numbers.
     words = [text] if text.count(",") == 1 and " " not in text else text.replace(",", " ").split()
     is_one_other_word = len(words) == 1 and not _DECIMAL.fullmatch(words[0])
-    if quoted and (is_one_other_word or any(map(_PADDED_INTEGER.fullmatch, words))):
+    if has_quotes and (is_one_other_word or any(map(_PADDED_INTEGER.fullmatch, words))):
         raise ValueError("the quotes mark it as text, as in '007', '12e4' or 'T'")
     return words
 
