@@ -104,7 +104,7 @@ def _remarks(
     for value, outcome in outcomes.items():
         own = list(remarks.remarks_on_fit(outcome, options, assigned))
         if form in handover.TRAINERS:
-            own += handover.remarks_on_types(form, outcome, options, assigned)
+            own += handover.remarks_on_types(form, outcome, options)
         yield from (remark if value is None else f"{options.group_by}={value}: {remark}" for remark in own)
     if form in handover.TRAINERS:
         yield from handover.remarks_on_form(form, options)

@@ -20,7 +20,7 @@ from .sums import FrameSums
 
 
 class RankWarning(PatternedWarning):
-    """The data cannot separate some types, so their biases predict well but mean nothing one by one."""
+    """The data does not determine some types' biases: it cannot separate them, or no fitted frame has them."""
 
 
 class Outlier(NamedTuple):
@@ -35,7 +35,7 @@ class Outlier(NamedTuple):
 class Fit:
     """One bias for each type, and how far the labels scatter about their prediction."""
 
-    #: Of shape (types, *label's shape).
+    #: Of shape (types, *label's shape). It is NaN for a type that only frames left out of the fit may have.
     bias: np.ndarray
     #: Of the label's shape; a per-atom fit has one for each type, like `bias`.
     std: np.ndarray
@@ -47,6 +47,8 @@ class Fit:
     type_map: list[str] | None = None
     #: The frames with the largest residuals, from the worst, if a scanner was asked for them.
     outliers: Sequence[Outlier] = ()
+    #: The indices of the types that have no bias: none was fitted, assigned or kept, and they are not excluded.
+    undetermined: Sequence[int] = ()
 
 
 class ReduStatAccumulator:
@@ -174,6 +176,8 @@ class ReduStatAccumulator:
         fit, doubt = self._solve(assigned_bias, rcond, old_bias)
         if doubt is not None:
             warnings.warn(doubt, stacklevel=2)
+        if fit.undetermined:
+            warnings.warn(unfitted_warning(self._names(fit.undetermined)), stacklevel=2)
         return fit
 
     def _solve(self, assigned_bias: Any, rcond: float | None, old_bias: Any) -> tuple[Fit, RankWarning | None]:
@@ -181,17 +185,19 @@ class ReduStatAccumulator:
         shape, gram = self._counted()
         width = math.prod(shape)
         assigned = self._per_type(assigned_bias, "assigned_bias", shape)
-        old = np.nan_to_num(self._per_type(old_bias, "old_bias", shape))
+        old = self._per_type(old_bias, "old_bias", shape)
+        settled, old = ~np.isnan(old).all(1), np.nan_to_num(old)
         fixed = np.zeros(self.ntypes, bool)
         bias, std, rank = np.full((self.ntypes, width), math.nan), np.full(width, math.nan), 0
         doubt = None
         counted_atoms = [t for t in self._atoms if t not in self.exclude]
         if self._frames and self.type_blind:
             bias[:], std = mean_and_std(gram.select(range(self.ntypes, len(gram))))
-            rank = 1
+            rank, settled[:] = 1, True
         elif self._frames:
             bias, std, rank, entangled = fit_biases(gram, assigned - old, self._cut(rcond))
             fixed = ~np.isnan(assigned).any(1)
+            settled |= fixed | (gram.numerators.diagonal()[: self.ntypes] != 0)
             if entangled := [t for t in entangled if t not in counted_atoms]:
                 doubt = self._rank_warning(entangled, rank)
         if self._atoms:
@@ -200,7 +206,10 @@ class ReduStatAccumulator:
             for number in counted_atoms:
                 bias[number], std[number] = mean_and_std(self._atoms[number])
         bias = np.where(fixed[:, None], assigned, bias + old).reshape(self.ntypes, *shape)
-        return Fit(bias, std.reshape(std.shape[:-1] + shape), self.observed, rank, self.frames, self.type_map), doubt
+        settled[[*self.exclude, *counted_atoms]] = True
+        unsettled = ~settled | np.isnan(bias.reshape(self.ntypes, width)).any(1)
+        std, undetermined = std.reshape(std.shape[:-1] + shape), np.flatnonzero(unsettled).tolist()
+        return Fit(bias, std, self.observed, rank, self.frames, self.type_map, undetermined=undetermined), doubt
 
     def r_factor(self) -> np.ndarray:
         """The square, upper triangular R with RᵀR = AᵀA, for A = [counts | labels | 1].
@@ -294,12 +303,22 @@ class ReduStatAccumulator:
             rows[number] = row
         return rows
 
+    def _names(self, types: Sequence[int]) -> list[str]:
+        return [f"type {t}" if self.type_map is None else self.type_map[t] for t in types]
+
     def _rank_warning(self, entangled: Sequence[int], rank: int) -> RankWarning:
-        names = [f"type {t}" if self.type_map is None else self.type_map[t] for t in entangled]
+        names = self._names(entangled)
         return RankWarning(
             f"the data cannot separate {', '.join(names)} (rank {rank}): their biases are the smallest that fit, "
             "and mean nothing one by one. Assign some of them, or add frames of other compositions"
         )
+
+
+def unfitted_warning(names: Sequence[str]) -> RankWarning:
+    return RankWarning(
+        f"no fitted frame has {', '.join(names)}, so the data gives no bias for {'it' if len(names) == 1 else 'them'}. "
+        "A model that needs one must have it assigned (--assign, with --type-map), or fitted to more frames"
+    )
 
 
 def _difference(labels: Any, prediction: Any) -> np.ndarray:

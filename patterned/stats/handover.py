@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
-
-import numpy as np
 
 from ..errors import PatternedError
 from .accumulator import Fit
@@ -29,7 +27,7 @@ def as_deepmd(outcomes: Outcomes, scan: Scan, options: Options) -> str:
     """The two entries that go into the "model" of DeePMD's input."""
 
     def entries(fit: Fit) -> dict[str, Any]:
-        biases = [None if np.isnan(row).any() else row.tolist() for row in fit.bias]
+        biases = [None if number in fit.undetermined else row.tolist() for number, row in enumerate(fit.bias)]
         return {"type_map": fit.type_map, "preset_out_bias": {_deepmd_output(options.label): biases}}
 
     return one_line_each(_by_group(outcomes, entries))
@@ -39,7 +37,7 @@ def as_mace(outcomes: Outcomes, scan: Scan, options: Options) -> str:
     """The file for MACE's --E0s: atomic numbers and their energies."""
 
     def entries(fit: Fit) -> dict[str, float]:
-        by_number = {_atomic_number(name): energy for name, energy in _mace_energies(fit, options.label).items()}
+        by_number = {_atomic_number(name): energy for name, energy in _mace_energies(fit, options).items()}
         return {str(number): by_number[number] for number in sorted(by_number)}
 
     return json.dumps(_by_group(outcomes, entries))
@@ -64,19 +62,15 @@ def remarks_on_form(form: str, options: Options) -> Iterator[str]:
         )
 
 
-def remarks_on_types(form: str, outcome: Outcome, options: Options, assigned: Collection[str]) -> Iterator[str]:
+def remarks_on_types(form: str, outcome: Outcome, options: Options) -> Iterator[str]:
     """What the trainer would get wrong about the types that are in no frame of the data."""
     fit, scan = outcome
-    absent = [x for x in fit.type_map or [] if x not in (*fit.observed, *scan.unlabelled_types, *options.exclude)]
-    given = {*assigned, *(reference.name for reference in scan.references)}
-    if form == "mace" and (extra := [name for name in absent if name in _mace_energies(fit, options.label)]):
+    absent = [x for x in fit.type_map or [] if x not in (*fit.observed, *scan.unlabelled_types)]
+    if form == "mace" and (extra := [name for name in absent if name in _mace_energies(fit, options)]):
         yield (
             f"MACE is given {', '.join(extra)}, which no fitted frame has; it builds its table of elements "
             "from the training frames, and ignores the E0s of any others"
         )
-    if unfitted := [name for name in absent if name not in given and not options.type_blind]:
-        result = "left out of the E0s" if form == "mace" else "given a placeholder and not a fitted bias"
-        yield f"no labelled frame has {', '.join(unfitted)}, which is {result}; use --assign if the model needs it"
 
 
 def _by_group(outcomes: Outcomes, entries: Callable[[Fit], dict[str, Any]]) -> dict[str, Any]:
@@ -93,14 +87,16 @@ def _atomic_number(name: str) -> int:
     return ATOMIC_NUMBERS.get(name.capitalize(), 0)
 
 
-def _mace_energies(fit: Fit, label: str) -> dict[str, float]:
+def _mace_energies(fit: Fit, options: Options) -> dict[str, float]:
     """The bias of each type that MACE is given."""
     if fit.bias[0].size != 1:
-        raise PatternedError(f"MACE takes one number for each element, and {label} has shape {fit.bias.shape[1:]}")
+        raise PatternedError(
+            f"MACE takes one number for each element, and {options.label} has shape {fit.bias.shape[1:]}"
+        )
     energies: dict[str, float] = {}
-    for name, bias in zip(fit.type_map or [], fit.bias.ravel().tolist(), strict=True):
-        # The zero of an element that was neither seen nor assigned would pass for an energy.
-        if name not in fit.observed and (bias == 0 or np.isnan(bias) or not _atomic_number(name)):
+    for number, (name, bias) in enumerate(zip(fit.type_map or [], fit.bias.ravel().tolist(), strict=True)):
+        is_unused = name not in fit.observed and (name in options.exclude or not _atomic_number(name))
+        if number in fit.undetermined or is_unused:
             continue
         if not _atomic_number(name) or _atomic_number(name) in map(_atomic_number, energies):
             hint = "; name the data's numbers with --type-map, as in 1=H,2=O" * name.isdigit()

@@ -40,11 +40,6 @@ def remarks_on_fit(outcome: Outcome, options: Options, assigned: Collection[str]
     """Remarks on one fit's types."""
     fit, scan = outcome
     settled = {*assigned, *options.exclude, *(reference.name for reference in scan.references)}
-    if missed := [name for name in scan.unlabelled_types if name not in (*fit.observed, *settled)]:
-        yield (
-            f"no labelled frame has {', '.join(missed)}, though other frames do, so it has no fitted bias; "
-            "give one with --assign (and --type-map)"
-        )
     # An older cache counts the frames of one atom without naming their types.
     free = [name for name in scan.one_atom_types or fit.observed if name not in settled]
     if scan.one_atom_frames and free:

@@ -68,7 +68,8 @@ def _type_rows(fit: Fit, scan: Scan) -> list[str]:
     for number, name in enumerate(fit.type_map or []):
         note = "has an isolated atom" if name in isolated else "not observed" * (name not in fit.observed)
         std = _numbers(fit.std[number]) if _has_std_per_type(fit) else ""
-        rows.append([name, _numbers(fit.bias[number]), std, "excluded" if number in scan.accumulator.exclude else note])
+        bias = "none" if number in fit.undetermined else _numbers(fit.bias[number])
+        rows.append([name, bias, std, "excluded" if number in scan.accumulator.exclude else note])
     return _aligned(rows)
 
 

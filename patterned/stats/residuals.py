@@ -81,8 +81,10 @@ def _compared(
     excluded, bias = tally.accumulator.exclude, fit.bias.reshape(len(fit.bias), -1).copy()
     bias[excluded] = 0
     counts, labels = tally.counts(source, block), reduce(np.subtract, tally.labels(source, block))
+    atoms = counts.values[..., None]
+    terms = np.where(atoms != 0, bias[counts.types], 0) * atoms  # A type that a frame lacks may have no bias.
     # Adding the terms in order of size gives a frame the same residual, however its block numbers the types.
-    predicted = sum(np.sort(bias[counts.types] * counts.values[..., None], axis=0))
+    predicted = sum(np.sort(terms, axis=0))
     if options.per_atom:
         rows, ntypes = ~np.isin(counts.types[0], excluded), len(bias)
         present = np.unique(block.positions * ntypes + counts.types[0]) % ntypes

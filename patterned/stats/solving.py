@@ -1,4 +1,4 @@
-"""From a scan to its fit: isolated atoms become assigned biases, and a blend of heads is pointed out."""
+"""From a scan to its fit: isolated atoms become assigned biases, and what the data leaves open is NaN."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import PatternedError, PatternedWarning
-from .accumulator import Fit, ReduStatAccumulator
+from .accumulator import Fit, RankWarning, ReduStatAccumulator, unfitted_warning
 from .options import HEAD, Options
 from .scan import Reference, Scan
 
@@ -19,12 +19,10 @@ def solve_scan(
 ) -> Fit:
     """The fit of a scan. Messages begin with the name of its `group`, if it is one."""
     prefix = f"{group}: " if group else ""
-    if len(scan.heads) > 1:
-        warnings.warn(
-            f"{prefix}one fit blends several heads ({', '.join(scan.heads)}), which seldom share their references; "
-            f"choose one with --where {HEAD}={scan.heads[0]}, or fit each with --group-by {HEAD}",
-            PatternedWarning,
-            stacklevel=3,
+    if len(scan.heads) > 1 and HEAD not in (options.where or ()):
+        raise PatternedError(
+            f"{prefix}the frames have several heads ({', '.join(scan.heads)}), which seldom share their references. "
+            f"Fit each with --group-by {HEAD}, or give --where {HEAD}=NAME for each head to fit together"
         )
     accumulator = scan.accumulator
     if scan.references:
@@ -40,6 +38,11 @@ def solve_scan(
     fit, doubt = accumulator._solve(assigned_bias, rcond, old_bias)
     if doubt is not None:
         warnings.warn(type(doubt)(f"{prefix}{doubt}"), stacklevel=3)
+    names = fit.type_map or []
+    unfitted = [names[number] for number in fit.undetermined]
+    if unfitted := unfitted + [name for name in scan.unlabelled_types if name not in names]:
+        warnings.warn(RankWarning(f"{prefix}{unfitted_warning(unfitted)}"), stacklevel=3)
+    fit.bias[[number for number in fit.undetermined if _may_be_in_data(names[number], scan, options)]] = np.nan
     return replace(fit, frames=scan.frames)
 
 
@@ -47,6 +50,13 @@ def less_old_bias(fit: Fit, scan: Scan, old_bias: Any) -> Fit:
     """The fit to the labels as they were summed: less the predictions of a model that has the old bias already."""
     old = np.nan_to_num(scan.accumulator._per_type(old_bias, "old_bias", fit.bias.shape[1:]))
     return replace(fit, bias=fit.bias - old.reshape(fit.bias.shape))
+
+
+def _may_be_in_data(name: str, scan: Scan, options: Options) -> bool:
+    """Whether frames outside the fit may have a type. DeePMD's bias of 0 is only for a type that no frame has."""
+    is_partial = scan.sample is not None or options.where is not None or options.group_by is not None
+    # A user's source, and the first release's cache, count their unlabelled frames without naming the types.
+    return is_partial or name in scan.unlabelled_types or (scan.unlabelled > 0 and not scan.unlabelled_types)
 
 
 def _with_references(

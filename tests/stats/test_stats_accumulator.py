@@ -207,10 +207,13 @@ def test_an_element_in_one_late_frame_gets_its_true_bias():
 def test_warns_about_just_the_elements_that_cannot_be_separated():
     counts, labels = [[2, 1, 0, 1], [4, 0, 0, 2], [2, 3, 0, 1]], [15.0, 10.0, 35.0]
     accumulator = filled(counts, labels, type_map=NAMES)
-    with pytest.warns(RankWarning, match=r"separate H, O \(rank 2\)"):
+    with (
+        pytest.warns(RankWarning, match="no fitted frame has N,"),
+        pytest.warns(RankWarning, match=r"separate H, O \(rank 2\)"),
+    ):
         fit = accumulator.solve()
     assert (fit.bias.tolist(), fit.observed) == ([2, 10, 0, 1], ["H", "C", "O"])
-    assert accumulator.solve({"H": 0.5}).bias.tolist() == [0.5, 10, 0, 4]
+    assert accumulator.solve({"H": 0.5, "N": 3}).bias.tolist() == [0.5, 10, 3, 4]
 
 
 def test_rcond_cuts_singular_values_of_the_counts_and_its_default_counts_frames():
@@ -246,7 +249,8 @@ def test_per_atom_figures_win_and_the_frame_fit_fills_the_gaps():
     labels[types < 0] = np.nan
     accumulator = ReduStatAccumulator(4)
     accumulator.add_atoms(types, labels)
-    fit = accumulator.solve()
+    with pytest.warns(RankWarning, match="no fitted frame has type 2,"):
+        fit = accumulator.solve()
     for number in 0, 1, 3:
         own = labels[types == number]
         np.testing.assert_allclose([fit.bias[number], fit.std[number]], [own.mean(0), own.std(0)], rtol=1e-12)

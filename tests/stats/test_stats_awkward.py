@@ -49,13 +49,12 @@ def test_the_fit_is_exact_from_the_source_and_from_its_store(fit, tmp_path, name
         ("minus-handover.xyz", "energy", "mace", ["--minus", "model_energy"], "these are corrections"),
         ("minus-handover.xyz", "energy", "deepmd", ["--minus", "model_energy"], "these are corrections"),
         ("deepmd-key.xyz", "TotEnergy", "deepmd", [], "DeePMD will ignore the key 'TotEnergy'"),
-        ("unlabelled-element.xyz", "REF_energy", "mace", [], "no labelled frame has S, though"),
+        ("unlabelled-element.xyz", "REF_energy", "mace", [], "no fitted frame has S,"),
         ("extra-e0.xyz", "REF_energy", "mace", ["--type-map", "H,C,O,S", "--assign", "S=-3"], "MACE is given S,"),
-        ("extra-e0.xyz", "REF_energy", "mace", ["--type-map", "H,C,O,S"], "has S, which is left out"),
-        ("extra-e0.xyz", "REF_energy", "deepmd", ["--type-map", "H,C,O,S"], "has S, which is given a placeholder"),
+        ("extra-e0.xyz", "REF_energy", "mace", ["--type-map", "H,C,O,S"], "no fitted frame has S,"),
+        ("extra-e0.xyz", "REF_energy", "deepmd", ["--type-map", "H,C,O,S"], "no fitted frame has S,"),
         ("extra-e0.xyz", "REF_energy", "mace", ["--intensive"], "an intensive fit takes their mean"),
         ("isolated.xyz", "REF_energy", "json", ["--assign", "H=1"], "--isolated-atoms, or --assign C, O;"),
-        ("two-heads.xyz", "energy", "json", [], "blends several heads (high, low)"),
         ("two-heads.xyz", "energy", "mace", ["--group-by", "head"], "an entry for each head"),
         ("type-ids.xyz", "energy", "json", [], "the numbers 1, 2, 3 in place of species"),
     ],
@@ -74,6 +73,7 @@ def test_what_could_mislead_is_pointed_out(fit, name, label, form, flags, messag
         ("isolated.xyz", "REF_energy", "json", ["--assign", "H=1", "--assign", "C=1", "--assign", "O=1"]),
         ("isolated.xyz", "REF_energy", "mace", ["--isolated-atoms"]),
         ("two-heads.xyz", "energy", "json", ["--group-by", "head"]),
+        ("two-heads.xyz", "energy", "json", ["--where", "head=low", "--where", "head=high"]),
     ],
 )
 def test_a_sound_fit_has_no_warning(fit, name, label, form, flags):
@@ -84,6 +84,8 @@ def test_a_sound_fit_has_no_warning(fit, name, label, form, flags):
 def test_refusals_name_their_cause(fit):
     result, err = fit("type-raw-length")
     assert result is None and "s3: type.raw lists 4 atoms, but set.000/coord.npy has 15 values" in err
+    result, err = fit("two-heads.xyz")
+    assert result is None and "several heads (high, low)" in err
     result, err = fit("type-ids.xyz", form="mace")
     assert result is None and "the type 1 is not one of its own; name the data's numbers" in err
 

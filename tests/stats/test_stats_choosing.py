@@ -68,11 +68,12 @@ def test_every_source_is_chosen_from_and_grouped_alike(tmp_path, kind):
 
 def test_a_blend_of_heads_and_an_inseparable_group_are_named(tmp_path):
     path = DATA["xyz"](tmp_path)
-    with pytest.warns(pt.PatternedWarning, match=r"q=0: one fit blends several heads \(pbe, r2 scan\)"):
+    with pytest.raises(pt.PatternedError, match=r"q=0: the frames have several heads \(pbe, r2 scan\)"):
         ReduStatScanner(path, where={"q": 0}, group_by="q").solve_groups()
     water = write_xyz(tmp_path / "b.xyz", [[0, 0, 3]], [1.0], "head=water")
-    with pytest.warns(RankWarning, match="head=water: the data cannot separate H, O"):
+    with pytest.warns(RankWarning) as said:
         fits = ReduStatScanner([path, water], group_by="head").solve_groups()
+    assert "head=water: the data cannot separate H, O" in str(said[0].message)
     assert fits["water"].type_map == NAMES and fits["water"].observed == ["H", "O"]
 
 
@@ -182,7 +183,7 @@ def test_a_crystal_is_no_isolated_atom_and_disagreement_is_refused(tmp_path):
 @pytest.mark.parametrize("kind", ["a.xyz", "a.lmdb", "a.traj", "mace.h5"])
 def test_an_element_without_a_labelled_frame_is_named(tmp_path, command, kind):
     path = WRITERS[kind](tmp_path / kind, np.array([[0, 0], [0, 3]]), [2.0, None])
-    assert "no labelled frame has O, though" in command("fit-stats", path, "--label", "energy")[2]
+    assert "no fitted frame has O," in command("fit-stats", path, "--label", "energy")[2]
 
 
 def test_deepmd_is_given_the_names_of_its_outputs(tmp_path, command):

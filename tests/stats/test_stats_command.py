@@ -37,13 +37,14 @@ def test_json(fit, options, labels, reference):
 def test_the_table_and_both_hand_overs_hold_the_same_numbers(fit):
     order = "--type-map", "O,F,H,N,C"
     bias = json.loads(fit(*order, "--format", "json")[1])["bias"]
-    deepmd = {"type_map": list("OFHNC"), "preset_out_bias": {"energy": list(bias.values())}}
+    deepmd = {"type_map": list("OFHNC"), "preset_out_bias": {"energy": list((bias | {"F": None}).values())}}
     assert json.loads(fit(*order, "--format", "deepmd")[1]) == deepmd
     mace = {"1": bias["H"], "6": bias["C"], "7": bias["N"], "8": bias["O"]}
     assert json.loads(fit(*order, "--format", "mace")[1]) == mace
     status, table, err = fit(*order)
     rows = [line.split() for line in table.splitlines()]
-    assert (status, err, rows[1], rows[2]) == (0, "", ["O", repr(bias["O"])], ["F", "0.0", "not", "observed"])
+    assert (status, rows[1], rows[2]) == (0, ["O", repr(bias["O"])], ["F", "none", "not", "observed"])
+    assert len(err.splitlines()) == 1 and "no fitted frame has F," in err
     assert f"energy from {ENERGIES.min()} to {ENERGIES.max()}" in table
 
 

@@ -27,7 +27,7 @@ from stats_data import (
 
 import patterned as pt
 from patterned import thresholds
-from patterned.stats import ReduStatAccumulator, ReduStatScanner
+from patterned.stats import RankWarning, ReduStatAccumulator, ReduStatScanner
 
 TYPES, COUNTS, ENERGIES = molecules(12)
 
@@ -55,7 +55,8 @@ def test_a_shared_calculator_labels_only_the_atoms_that_it_last_saw():
         atoms.calc = calculator
         energy = atoms.get_potential_energy()
     scanner = ReduStatScanner(images)
-    assert (scanner.solve().bias.tolist(), scanner.scan().unlabelled) == ([energy / 2], 1)
+    with pytest.warns(RankWarning, match="no fitted frame has O,"):
+        assert (scanner.solve().bias.tolist(), scanner.scan().unlabelled) == ([energy / 2], 1)
 
 
 @pytest.mark.parametrize("name", ["a.db", "a.json"])
@@ -243,4 +244,4 @@ def test_numbers_that_could_mean_two_things_must_be_spelled_out(tmp_path, comman
     assert ReduStatScanner(path, type_map={1: "H", 2: "H"}).solve().bias.tolist() == [1.5]
     assert ReduStatScanner(path, "pos", per_atom=True, type_map={1: "O", 2: "H"}).solve().observed == ["H", "O"]
     unnamed = write_system(tmp_path / "b", [1, 1], None, energy=[4.0])
-    assert ReduStatScanner(unnamed, type_map={1: "H", 0: "O"}).solve().bias.tolist() == [2, 0]
+    assert ReduStatScanner(unnamed, type_map={1: "H", 0: "O"}).solve({"O": 5}).bias.tolist() == [2, 5]

@@ -80,7 +80,7 @@ def test_systems_are_joined_by_name_and_found_once(tmp_path):
 
 def test_a_system_without_names_needs_a_type_map(tmp_path):
     path = write_system(tmp_path / "a", [1, 1], None, energy=[4.0])
-    assert ReduStatScanner(path, type_map=["H", "O"]).solve().bias.tolist() == [0, 2]
+    assert ReduStatScanner(path, type_map=["H", "O"]).solve({"H": 5}).bias.tolist() == [5, 2]
     assert frames_of(path)[0].types.tolist() == [1, 1]
     for type_map, message in (None, "a type map must be given"), (["H"], "only 1 names"):
         with pytest.raises(pt.FormatError, match=message):

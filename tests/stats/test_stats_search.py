@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from stats_data import molecules, write_hdf5, write_system, write_trajectory, write_xyz
 
-from patterned import PatternedWarning
+from patterned import FormatError, PatternedWarning
 from patterned.stats import find_sources
 from patterned.store import pack
 
@@ -48,7 +48,6 @@ def folder(tmp_path):
         ("amber.traj", lambda path: path.write_text("x"), "not a trajectory of ASE's"),
         ("b.h5.gz", lambda path: path.write_text("x"), "does not read this kind"),
         ("link", lambda path: path.symlink_to("gone"), "a link to nothing"),
-        ("b.xyz", lambda path: path.symlink_to("b.xyz"), "a link to nothing"),
         ("b.xyz", lambda path: path.touch(), "it is empty"),
         ("b.traj", lambda path: path.touch(), "it is empty"),
         ("b.h5", lambda path: path.touch(), "it is empty"),
@@ -66,6 +65,13 @@ def test_what_is_passed_over_is_named_once(folder, command, name, make, reason):
     assert status == 0 and entry["path"] == str(folder / name) and reason in entry["reason"]
     assert err.count("passed over") == 1 and f"warning: passed over {entry['path']}: {entry['reason']}" in err
     with pytest.warns(PatternedWarning, match=reason):
+        find_sources(folder)
+
+
+@pytest.mark.parametrize(("name", "target"), [("b.xyz", "b.xyz"), ("b.aselmdb", "gone")])
+def test_a_missing_part_of_the_data_is_refused(folder, name, target):
+    (folder / name).symlink_to(target)
+    with pytest.raises(FormatError, match=f"{name} is a link to nothing"):
         find_sources(folder)
 
 

@@ -127,6 +127,8 @@ def _under(directory: Path, visited: set[Path], in_system: bool = False) -> Iter
         entries = [entry for entry in entries if not _belongs_to_system(entry.name)]
     for entry in entries:
         if not os.path.exists(entry):
+            if _is_read(entry) and not in_system:  # such as a part of a data set that was never fetched
+                raise FormatError(f"{entry} is a link to nothing; fetch its data, or remove the link")
             yield PassedOver(str(entry), _DANGLING)
         elif entry.is_dir():
             yield from _under(entry.resolve(), visited, in_system)
@@ -135,7 +137,7 @@ def _under(directory: Path, visited: set[Path], in_system: bool = False) -> Iter
 
 
 def _file(path: Path) -> Iterator[str | PassedOver]:
-    if format_suffix(path) not in XYZ_SUFFIXES and path.suffix.lower() not in _READ_SUFFIXES:
+    if not _is_read(path):
         if _looks_like_data(path):
             yield PassedOver(str(path), _UNNAMED)
     elif not path.stat().st_size:
@@ -179,6 +181,10 @@ def _in_hdf5(node: Any, address: str, above: tuple[Any, ...]) -> Iterator[str | 
         found = [x for child in children for x in _in_hdf5(node.get(child), f"{address}/{child}", (*above, node.id))]
         unknown = not like_system and all(isinstance(x, PassedOver) and x.reason == _UNKNOWN_HDF5 for x in found)
         yield from [PassedOver(name, _UNKNOWN_HDF5)] if unknown else found
+
+
+def _is_read(path: Path) -> bool:
+    return format_suffix(path) in XYZ_SUFFIXES or path.suffix.lower() in _READ_SUFFIXES
 
 
 def _looks_like_data(path: Path) -> bool:
