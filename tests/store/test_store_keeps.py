@@ -57,7 +57,7 @@ def test_fixed_atoms_are_kept_as_xyz_has_them(tmp_path, name, constraints, mask)
     assert arrays.get("move_mask") == mask and "constraints" not in values
 
 
-@pytest.mark.parametrize("name", [*ASE_FILES, "POSCAR"])
+@pytest.mark.parametrize("name", [*ASE_FILES, "POSCAR", "slab.vasp"])
 def test_selective_dynamics_is_along_the_cells_vectors(tmp_path, name):
     _, arrays = packed(written(tmp_path / name, slab(FixAtoms([0]), FixScaled([2], [1, 0, 1]))))
     assert arrays["move_mask"] == [0, 1, 1] and arrays["scaled_move_mask"] == [[1, 1, 1], [1, 1, 1], [0, 1, 0]]
@@ -101,10 +101,10 @@ def test_the_bands_of_a_dft_programs_output():
     assert (values["fermi_level"], values["kpoint_weights"], values["celldisp"]) == (4.5, [0.25, 0.75], [1, 2, 3])
 
 
-def dump(path, columns, *atoms):
+def dump(path, columns, *atoms, newline="\n"):
     box = "ITEM: BOX BOUNDS pp pp pp\n" + "0 9\n" * 3
     header = f"ITEM: TIME\n0.5\nITEM: TIMESTEP\n7\nITEM: NUMBER OF ATOMS\n{len(atoms)}\n{box}ITEM: ATOMS {columns}\n"
-    path.write_text(header + "\n".join([*atoms, ""]))
+    path.write_text(header + "\n".join([*atoms, ""]), newline=newline)
     return path
 
 
@@ -120,7 +120,7 @@ def test_a_lammps_dump_keeps_its_columns_and_gets_no_energy_or_masses(tmp_path):
 
 @pytest.mark.parametrize(("column", "words", "species"), [("mol", "11", ["1", "1"]), ("element", "HH", ["H", "H"])])
 def test_lammps_types_are_elements_only_if_the_dump_says_so(tmp_path, column, words, species):
-    path = dump(tmp_path / "a.dump", f"type x y z {column}", *(f"1 0 0 0 {word}" for word in words))
+    path = dump(tmp_path / "a.dump", f"type x y z {column}", *(f"1 0 0 0 {word}" for word in words), newline="\r\n")
     assert pack(path, tmp_path / "store")[0].species == species
 
 

@@ -110,7 +110,7 @@ def ase_kind(path: Path) -> str | None:
     """ASE's name for a file's format, if it can read the file."""
     formats = import_extra("ase.io.formats", "data")
     try:
-        kind = formats.filetype(str(path), guess=False)
+        kind = formats.filetype(str(path))
     except formats.UnknownFileTypeError:
         return None
     return kind if kind in formats.ioformats and formats.ioformats[kind].can_read else None

@@ -14,7 +14,7 @@ from .ase import NEXT_ID_KEY, AseFile, AseLmdb, AseSqlite, ase_kind, has_ase_row
 from .deepmd import DeepmdSystem
 from .files import FileSource
 from .key_values import open_records
-from .lammps import LammpsFile
+from .lammps import TEXT_DUMP, LammpsFile
 from .lmdb import METADATA_KEY, LmdbFile
 from .mace import MaceFile, is_mace
 from .trees import GROUP_MARK, is_hdf5, open_group
@@ -24,7 +24,7 @@ XYZ_SUFFIXES = ".xyz", ".extxyz"
 LMDB_FILE = "data.mdb"
 
 _COMPRESSION_SUFFIXES = ".gz", ".xz", ".bz2"
-_SQLITE_SIGNATURE, _ULM_SIGNATURE = b"SQLite format 3\0", b"- of Ulm"
+_SQLITE_SIGNATURE, _ULM_SIGNATURE, _DUMP_SIGNATURE = b"SQLite format 3\0", b"- of Ulm", b"ITEM: "
 # Enough for the first lines of an XYZ file, and a bound on what is read of a file that has no lines.
 _PEEKED_CHARACTERS = 2**16
 
@@ -57,6 +57,8 @@ def open_source(source: str) -> FileSource:
         raise UnknownLayout(source, "it is not a database of ASE's")
     if begins_like_xyz(path):
         return XyzFile(source, path)
+    if _begins_with(path, _DUMP_SIGNATURE):  # ASE does not know a dump that has Windows line ends.
+        return LammpsFile(source, path, TEXT_DUMP)
     if path.suffix.lower() == ".traj" and not _begins_with(path, _ULM_SIGNATURE):
         raise UnknownLayout(source, "it is not a trajectory of ASE's")
     if (kind := ase_kind(path)) in (None, "extxyz"):

@@ -16,6 +16,8 @@ from .atoms import frame_of_atoms
 from .files import picked
 from .xyz_values import parse_value, parse_words
 
+TEXT_DUMP = "lammps-dump-text"
+
 # ASE gives these columns other names, if a dump has all of a group.
 _RENAMED = ("x", "y", "z"), ("fx", "fy", "fz"), ("q",), ("element",)
 _UNREAD_ITEMS = {"TIME": "time", "UNITS": "units"}
@@ -36,7 +38,7 @@ class LammpsFile(AseFile):
         return revision >= 3  # Before, a dump with forces had an energy of 0.
 
     def frames_at(self, positions: Iterable[int], only: Collection[str] | None = None) -> Iterator[Frame]:
-        snapshots = self._snapshots() if self._kind == "lammps-dump-text" else repeat(_Snapshot({}, [], []))
+        snapshots = self._snapshots() if self._kind == TEXT_DUMP else repeat(_Snapshot({}, [], []))
         with reading(self.name):
             for position, (atoms, snapshot) in picked(zip(self._images(), snapshots, strict=False), positions):
                 if atoms.calc is not None:
