@@ -68,6 +68,12 @@ SMALL_CHAIN, STIFF = 1500, 2.0**20
 #: A stiff chain is eliminated if that takes up to this many operations, or this many for each entry.
 CHAIN_OPERATIONS, CHAIN_OPERATIONS_PER_ENTRY = 10**11, 10**5
 
+#: Unless `kmax` says otherwise, an iteration may take this many steps.
+MOST_STEPS = 1000
+
+#: A cycle's solvers leave an error far below 1/2 in an integer up to this.
+SOLVED_INTEGERS = 2**32
+
 # The range of floats
 
 #: The product of two numbers above this does not underflow.
@@ -123,6 +129,18 @@ FIT_NEGLIGIBLE = Decimal("1e-40")
 FIT_WELL_CONDITIONED = 1e-11
 #: Each group has sums of its own, so a key with more values than this, such as an identifier, is refused.
 FIT_MOST_GROUPS = 1000
+
+# Masks that derivations cannot avoid
+
+#: A log-weight beyond this may be a mask, or the sum of up to this many.
+LEAST_MASK, MASKS_IN_ONE_WEIGHT = 5e3, 64
+#: The mask that stands in for it is this many times the largest score, or the square of this if that is more.
+MASK_GAP = 32.0
+#: It is large enough if the mean number of masks in a derivation is this near to a whole number.
+WHOLE_MASKS = 1e-11
+#: Gradients are taken with small masks if the last place of a total is above the first. Queries are refused if, for
+#: want of them, their error may be above the second.
+COARSE_TOTAL, USELESS_QUERY = 1e-9, 1e-3
 
 # Queries
 

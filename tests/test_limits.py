@@ -84,7 +84,7 @@ REFUSED = {
     "einsum_argmax": lambda: pt.einsum_argmax("ij->i", full()),
     "table": lambda: pt.sum_product(pt.parse_fgg("Z += m[t[i]]", m=torch.ones(3), t=zeros(M))),
     "expected_counts": lambda: pt.expected_counts(grammar()),
-    "viterbi": lambda: pt.viterbi(grammar()),
+    "viterbi": lambda: pt.viterbi(grammar(), semiring=pt.ViterbiSemiring()),
     "samples": lambda: pt.sample(pt.parse_fgg("Z += m[i]", m=torch.ones(3)), 10**5),
     "module": lambda: pt.GrammarModule(grammar()),
     "parameters": lambda: grammar().parameters(),

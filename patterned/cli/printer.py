@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
+from torch import Tensor
 
 from ..errors import LimitError, brief
 from ..formats import TensorText, printed_entries
@@ -68,9 +69,14 @@ class Printer:
 
     def _text(self, label: EdgeLabel, x: PatternedTensor, strict: bool = False) -> Iterable[str]:
         if x.dtype.is_floating_point:
-            default = torch.scalar_tensor(x.default, dtype=torch.float64).to(self._dtype).item()
-            x = PatternedTensor.of(x.physical.detach().to(self._dtype), x.pattern, default)
+            default = self._rounded(torch.scalar_tensor(x.default, dtype=torch.float64)).item()
+            x = PatternedTensor.of(self._rounded(x.physical.detach()), x.pattern, default)
         return TensorText(x, [self._keys.get(node_label.name) for node_label in label.type], strict)
+
+    def _rounded(self, values: Tensor) -> Tensor:
+        """Numbers beyond the range of the printed dtype stay as they are."""
+        info, sizes = torch.finfo(self._dtype), values.abs()
+        return torch.where((sizes < info.tiny) | (sizes > info.max), values, values.to(self._dtype))
 
 
 def _keys(domain: Domain) -> list[str] | None:

@@ -65,7 +65,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-k",
         dest="kmax",
         type=int,
-        default=1000,
         metavar="N",
         help="most steps per component (default: 1000)",
     )
@@ -111,6 +110,11 @@ def _run(arguments: argparse.Namespace) -> int:
     semiring = _SEMIRINGS[arguments.semiring](device=_device(arguments.device))
     # Weights are read and used in float64 even without -d: rounding 0.99999 first would change its loop's sum.
     fgg = json_to_fgg(read_json(arguments.file), dtype=torch.float64)
+    if fgg.semiring is not None and fgg.semiring.zero != 0 and arguments.tikz is None:
+        raise PatternedError(
+            f"the file's weights are in {type(fgg.semiring).__name__}, but the command takes plain weights; "
+            "save those and use --semiring, or solve this file in Python"
+        )
     selected = _prepare_weights(fgg, arguments, semiring, differentiate)
     if arguments.tikz is not None:
         Path(arguments.tikz).write_text(hrg_to_tikz(fgg), encoding="utf-8")

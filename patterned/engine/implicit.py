@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ def with_derivatives(x: Tensor, apply: Callable[[Tensor], Tensor], propagate: Pr
 def by_series(apply: Callable[[Tensor], Tensor], x: Tensor, options: Options) -> Propagation:
     """Σ Jᵏ, for a semiring that we know only by its operations."""
     image = apply(point := leaf(x))
-    options = Options(tol=options.tol or tolerances.EPSILON, kmax=options.kmax)
+    options = replace(options, tol=options.tol or tolerances.EPSILON)
 
     def propagate(vector: Tensor, transposed: bool) -> Tensor:
         def step(total: Tensor) -> Tensor:
@@ -40,7 +41,7 @@ def by_series(apply: Callable[[Tensor], Tensor], x: Tensor, options: Options) ->
 
         total, iterated = iterate_plainly(step, vector, lambda _: "a derivative", options)
         if iterated.calls_for_warning:
-            iterated.report().warn()
+            iterated.report().warn(options)
         return total
 
     return propagate

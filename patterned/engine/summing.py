@@ -48,7 +48,7 @@ class Summing:
     @classmethod
     def of(cls, ordered: Ordered, values: Array, run: Run) -> Self:
         count, band = len(ordered.sizes), tolerances.CRITICAL_ULPS * run.rounding.unit
-        steps = min(int(run.options.kmax), tolerances.MOST_SWEPT_STEPS) if count >= thresholds.MANY_CYCLES else 0
+        steps = min(run.options.most_steps(), tolerances.MOST_SWEPT_STEPS) if count >= thresholds.MANY_CYCLES else 0
         limits = kernels.Limits(ordered.largest_swept, steps, band, widest_band(band))
         room = kernels.Room.of(ordered.largest_swept, ordered.most_factors, values)
         structure = ordered.sums, ordered.cycles, ordered.layout.owners

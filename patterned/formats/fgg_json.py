@@ -25,10 +25,22 @@ from ..grammar import (
     Skeleton,
     Sketch,
 )
+from ..semiring import BoolSemiring, LogSemiring, MinPlusSemiring, RealSemiring, ViterbiSemiring
+from ..tensor.typed import with_digits
 from .fields import field, located, show
 from .weights_json import weights_of_shape, weights_to_json
 
 Grammar = TypeVar("Grammar", bound=HRG)
+
+#: The dtypes that a factor names, since the default one would narrow them.
+_DTYPES = {"float64": torch.float64, "int64": torch.int64}
+_SEMIRINGS = {
+    "real": RealSemiring,
+    "log": LogSemiring,
+    "viterbi": ViterbiSemiring,
+    "min-plus": MinPlusSemiring,
+    "bool": BoolSemiring,
+}
 
 
 def json_to_hrg(j: Any) -> HRG:
@@ -37,12 +49,14 @@ def json_to_hrg(j: Any) -> HRG:
 
 
 def json_to_fgg(j: Any, *, dtype: torch.dtype | None = None) -> FGG:
-    """A grammar from parsed JSON. Its weights have torch's default dtype, unless one is given."""
+    """A grammar from parsed JSON. Unless a dtype is given, weights have the one in the file, or torch's default."""
     if isinstance(j, dict) and "grammar" not in j and "rules" in j:
         raise FormatError("this is a grammar-only file: it needs the keys 'grammar' and 'interpretation'")
     grammar, interpretation = field(j, "grammar", dict), field(j, "interpretation", dict)
     domains, factors = field(interpretation, "domains", dict), field(interpretation, "factors", dict)
     fgg = _read_grammar(grammar, FGG())
+    if (semiring := _choice(interpretation, "semiring", _SEMIRINGS)) is not None:
+        fgg.semiring = semiring()
     for name, domain in domains.items():
         try:
             fgg.add_domain(NodeLabel(name), _read_domain(domain))
@@ -51,7 +65,7 @@ def json_to_fgg(j: Any, *, dtype: torch.dtype | None = None) -> FGG:
     for name, factor in factors.items():
         try:
             label = _declared(fgg, name)
-            fgg.add_factor(label, _read_factor(factor, fgg, label, dtype or torch.get_default_dtype()))
+            fgg.add_factor(label, _read_factor(factor, fgg, label, dtype))
         except PatternedError as error:
             raise located(f"factor {brief(name)}", error) from None
     return fgg
@@ -75,19 +89,34 @@ def hrg_to_json(g: HRG) -> dict[str, Any]:
 
 def fgg_to_json(fgg: FGG) -> dict[str, Any]:
     """The JSON of a grammar, with its weights' patterns kept."""
-    interpretation = {
+    interpretation: dict[str, Any] = {
         "domains": {name: domain.to_json() for name, domain in fgg.domains.items()},
         "factors": {name: factor_to_json(factor) for name, factor in fgg.factors.items()},
     }
+    interpretation |= _naming("semiring", _SEMIRINGS, type(fgg.semiring))
     return {"grammar": hrg_to_json(fgg), "interpretation": interpretation}
 
 
 def factor_to_json(factor: Factor) -> dict[str, Any]:
     # Training gives a constant factor storage of its own, after which it is constant no more.
     physical = factor.weights.physical
+    wide = {} if physical.dtype == torch.get_default_dtype() else _naming("dtype", _DTYPES, physical.dtype)
     if isinstance(factor, ConstantFactor) and not any(physical.stride()):
-        return {"function": "constant", "weight": torch.as_tensor(factor.weight, dtype=torch.float64).item()}
-    return {"function": "finite", "weights": weights_to_json(factor.weights)}
+        weight = factor.weight if wide.get("dtype") == "int64" else torch.as_tensor(factor.weight, dtype=torch.float64)
+        return {"function": "constant", "weight": weight.item(), **wide}
+    return {"function": "finite", "weights": weights_to_json(factor.weights), **wide}
+
+
+def _naming(key: str, choices: Mapping[str, Any], value: Any) -> dict[str, str]:
+    """An optional key, if the value has a name."""
+    return next(({key: name} for name, choice in choices.items() if choice == value), {})
+
+
+def _choice(j: Any, key: str, choices: Mapping[str, Any]) -> Any:
+    """What an optional key names."""
+    if (name := field(j, key, str, "")) and name not in choices:
+        raise FormatError(f"unknown {key} {brief(name)}; use one of {', '.join(choices)}")
+    return choices.get(name)
 
 
 def _read_grammar(j: Any, grammar: Grammar) -> Grammar:
@@ -191,15 +220,16 @@ def _read_domain(j: Any) -> Domain:
     return FiniteDomain(values)
 
 
-def _read_factor(j: Any, fgg: FGG, label: EdgeLabel, dtype: torch.dtype) -> Factor:
+def _read_factor(j: Any, fgg: FGG, label: EdgeLabel, dtype: torch.dtype | None) -> Factor:
+    dtype = dtype or _choice(j, "dtype", _DTYPES)
     shape, function = fgg.shape(label), field(j, "function", str)
     domains = [fgg.domains[node_label.name] for node_label in label.node_labels]
     if function == "finite":
         return FiniteFactor(domains, weights_of_shape(field(j, "weights", object), shape, dtype))
     if function != "constant":
         raise FormatError(f"unknown function {brief(function)}; use 'finite' or 'constant'")
-    weight = weights_of_shape(field(j, "weight", object), (), dtype).to_dense()
-    return ConstantFactor(domains, weight.item() if dtype == torch.get_default_dtype() else weight)
+    weight = with_digits(weights_of_shape(field(j, "weight", object), (), dtype).physical)
+    return ConstantFactor(domains, weight.item() if dtype in (None, torch.get_default_dtype()) else weight)
 
 
 def _write_graph(graph: Graph) -> dict[str, Any]:

@@ -15,7 +15,9 @@ from torch import Tensor
 from ..errors import FormatError, LimitError
 from ..limits import MAX_NESTING
 from ..pattern import Axis, IndexAxis, Pattern, PhysicalAxis, ProductAxis, SumAxis, as_lists
-from ..tensor import PatternedTensor
+from ..tensor import Blank, PatternedTensor
+from ..tensor.core import as_number
+from ..tensor.typed import typed, with_digits
 from .fields import field, show
 
 _MOST_AXES = 64
@@ -23,7 +25,6 @@ _MOST_AXES = 64
 
 def json_to_weights(j: Any, *, dtype: torch.dtype | None = None) -> PatternedTensor:
     """Weights from parsed JSON: a number, nested lists, or an object that gives a pattern."""
-    dtype = dtype or torch.get_default_dtype()
     if not isinstance(j, dict):
         return PatternedTensor(_read_numbers(j, dtype))
     physical = _read_numbers(field(j, "physical", object), dtype)
@@ -39,7 +40,7 @@ def json_to_weights(j: Any, *, dtype: torch.dtype | None = None) -> PatternedTen
             f"'expand' gives {len(lengths)} axes and {math.prod(lengths):.3g} cells; the limits are 64 and 2**60"
         )
     default = _read_number(j.get("default", 0), "'default'")
-    default = bool(default) if boolean else default
+    default = bool(default) if boolean else Blank(default) if field(j, "blank", bool, False) else default
     expressions = field(j, "vaxes", list, range(len(paxes)))
     vaxes = [_read_axis(expression, paxes, 0) for expression in expressions]
     return PatternedTensor(physical.expand(lengths) if expand else physical, paxes, vaxes, default)
@@ -58,10 +59,13 @@ def weights_of_shape(j: Any, shape: tuple[int, ...], dtype: torch.dtype | None) 
 
 def weights_to_json(weights: PatternedTensor) -> Any:
     """JSON for weights, with their pattern and any broadcasting kept."""
-    physical, pattern = weights.physical.detach(), weights.pattern
-    flags: dict[str, Any] = {"default": weights.default} if weights.default else {}
+    with torch.no_grad():
+        physical, pattern = with_digits(weights.physical).detach(), weights.pattern
+    flags: dict[str, Any] = {"default": as_number(weights.default)} if weights.default else {}
     if physical.dtype == torch.bool:
         flags["boolean"] = True
+    elif isinstance(weights.default, Blank) and not pattern.is_full:
+        flags["blank"] = True
     if not pattern.count:
         empty = [{"before": n, "term": 0, "after": 0} for n in pattern.shape]
         return {"physical": 0, "expand": [0], "vaxes": empty} | flags
@@ -89,10 +93,18 @@ def _read_number(j: Any, what: str) -> float:
         return math.inf if j > 0 else -math.inf
 
 
-def _read_numbers(j: Any, dtype: torch.dtype) -> Tensor:
+def _read_numbers(j: Any, dtype: torch.dtype | None) -> Tensor:
+    floats = _read_floats(j)
+    if dtype is not torch.int64:
+        return floats if dtype is torch.float64 else typed(floats) if dtype is None else floats.to(dtype)
+    if not ((floats == floats.round()) & (floats.abs() < 2.0**63)).all():
+        raise FormatError("weights in int64 must be whole numbers below 2**63")
+    return torch.tensor(j, dtype=dtype)
+
+
+def _read_floats(j: Any) -> Tensor:
     if not isinstance(j, list):
-        single = torch.scalar_tensor(_read_number(j, "a weight"), dtype=torch.float64)
-        return single if dtype is torch.float64 else single.to(dtype)
+        return torch.scalar_tensor(_read_number(j, "a weight"), dtype=torch.float64)
     shape, rows = [len(j)], [j]
     while shape[-1] and isinstance(rows[0][0], list):
         rows = list(chain.from_iterable(rows))
@@ -115,7 +127,7 @@ def _read_numbers(j: Any, dtype: torch.dtype) -> Tensor:
     if values.size and math.isnan(values.min()):
         entries = enumerate(chain.from_iterable(rows))
         values = np.array([_read_number(x, f"the weight at {_place(number, shape)}") for number, x in entries])
-    return torch.from_numpy(values.reshape(shape)).to(dtype)
+    return torch.from_numpy(values.reshape(shape))
 
 
 def _place(number: int, shape: Sequence[int]) -> str:

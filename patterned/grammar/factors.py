@@ -13,6 +13,7 @@ import torch
 from ..errors import PatternedError
 from ..pattern import check_cells, check_copy, expanded, narrow, place, unite, unrepeated
 from ..tensor import PatternedTensor, to_tensor
+from ..tensor.typed import copy_digits, typed
 from .domains import Domain
 
 
@@ -173,8 +174,8 @@ def as_weights(values: Any) -> PatternedTensor:
 
 def _as_plain_weights(values: Any) -> torch.Tensor:
     tensor = to_tensor(values)
-    typed_as_integers = tensor is not values and tensor.dtype == torch.int64
-    return tensor.to(torch.get_default_dtype()) if typed_as_integers else tensor
+    typed_as_integers = tensor.dtype == torch.int64 and isinstance(values, int | list | tuple)
+    return typed(tensor) if typed_as_integers else tensor
 
 
 def _copied(physical: torch.Tensor) -> torch.Tensor:
@@ -183,4 +184,5 @@ def _copied(physical: torch.Tensor) -> torch.Tensor:
         check_copy(physical, "a copy of a factor")
         return physical.clone()
     once = unrepeated(physical.detach())
-    return once.clone().expand(physical.shape).detach().requires_grad_(physical.requires_grad)
+    twin = once.clone().expand(physical.shape).detach().requires_grad_(physical.requires_grad)
+    return copy_digits(physical, twin)

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import difflib
 import math
-import warnings
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from functools import reduce
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ..errors import FormatError, PatternedError, PatternedWarning, brief
+from ..errors import FormatError, PatternedError, brief
 from ..grammar import Bound, as_weights
 from ..limits import MAX_AXIS_SIZE, MAX_TABLE_ENTRY
 from ..pattern import Indices, check_cells
 from ..rules import Affine, Lookup, Tables, as_affine, cells_where, lookups_in, value_of, variables_in
 from ..tensor import PatternedTensor, as_patterned
+from ..tensor.typed import typed
+from ..util.devices import HOST, refuse_meta
 from ..util.transforms import to_numpy
 from .bounds import free_lengths
 from .lengths import Axis
@@ -42,11 +45,17 @@ def tensor_names(text: str, given: Iterable[str], sizes: Mapping[str, int]) -> t
 def with_sizes_apart(
     text: str, given: Mapping[str, Any], sizes: Mapping[str, int]
 ) -> tuple[Mapping[str, Any], Mapping[str, int]]:
-    """Tensors and sizes. An integer that is given under a name which only indices have is a size."""
+    """Tensors and sizes. An integer that is given under a name which only indices have is that number."""
     if not (numbers := [name for name, value in given.items() if isinstance(value, Integral)]):
         return given, sizes
     resolved = resolve_for(text, given, sizes)
     more = {name: given[name] for name in numbers if name not in resolved.tensors and _is_index_name(resolved, name)}
+    for variable, uses in resolved.lengths.uses.items() if more else ():
+        if uses and (name := variable.name) in more:
+            raise uses[0].written.place.error(
+                f"{name}={more[name]} could be this index itself, or the length of a variable {name}; "
+                f"write {name}[] for the first, or give sizes={{{name!r}: {more[name]}}} for the second"
+            )
     return {name: value for name, value in given.items() if name not in more}, {**sizes, **more}
 
 
@@ -59,10 +68,6 @@ def bind(text: str, given: Mapping[str, Any], sizes: Mapping[str, int]) -> Bound
     found = measure(resolved, {name: x.pattern.shape for name, x in tensors.items()}, sizes, tables)
     for position in resolved.positions:
         _check_position(position, found[resolved.lengths.axes[position.axis]], found, tables)
-    for (axis, index), borrower in resolved.lengths.slips:
-        warnings.warn(
-            PatternedWarning(index.place.describe(_slip(resolved, axis, -index.offset, borrower))), stacklevel=3
-        )
     weights = {name: x for name, x in tensors.items() if name in rules.terminals}
     tables = {name: _within_range(resolved, name, table, found) for name, table in tables.items()}
     return Bound(rules, weights | _numbers(resolved, weights), found, tables)
@@ -110,6 +115,7 @@ def _table(resolved: Resolved, name: str, x: PatternedTensor) -> Indices:
         )
     if not x.numel():
         return np.zeros(x.pattern.shape, np.int64)
+    refuse_meta([x.physical])
     check_cells(x.numel(), 8, f"the table {name}")
     values = to_numpy(x.to_dense(), f"the table {name}")
     return np.array(values.clip(max=2**63 - 1) if values.dtype == np.uint64 else values, np.int64, order="C")
@@ -119,10 +125,18 @@ def _numbers(resolved: Resolved, weights: Mapping[str, PatternedTensor]) -> dict
     """The literal weights, in the dtype and on the device of the others."""
     if not (names := [name for name, mention in resolved.tensors.items() if mention.is_number]):
         return {}
-    floats = [x for x in weights.values() if x.dtype.is_floating_point]
-    dtype = reduce(torch.promote_types, [x.dtype for x in floats] or [torch.get_default_dtype()])
-    device = next((x.device for x in floats if not x.physical.is_cpu), "cpu")
-    return {name: PatternedTensor(torch.full((), float(name), dtype=dtype, device=device)) for name in names}
+    dtypes = {x.dtype for x in weights.values()} - {torch.bool}
+    floats = [dtype for dtype in dtypes if dtype.is_floating_point]
+    device = next((x.device for x in weights.values() if not x.physical.is_cpu), HOST)
+
+    def number(name: str) -> Tensor:
+        if dtypes and not floats and float(name).is_integer() and abs(whole := int(Decimal(name))) < 2**63:
+            return torch.tensor(whole, device=device)
+        dtype = reduce(torch.promote_types, floats) if floats else torch.get_default_dtype()
+        exact = torch.tensor(float(name), dtype=torch.float64, device=HOST)
+        return (typed(exact) if dtype == torch.get_default_dtype() else exact.to(dtype)).to(device)
+
+    return {name: PatternedTensor(number(name)) for name in names}
 
 
 def measure(
@@ -210,7 +224,7 @@ def _check_position(position: Position, length: int, sizes: Mapping[str, int], t
         return
     ((lookup, _),) = index.terms
     assert isinstance(lookup, Lookup)
-    if tables[lookup.table].max(initial=-1) < length:
+    if tables[lookup.table].max(initial=-1) < length - index.offset:
         return
     # Only an entry that the rule can reach is at fault: a condition may keep it from padding.
     own = set(variables_in([index]))
@@ -222,8 +236,9 @@ def _check_position(position: Position, length: int, sizes: Mapping[str, int], t
             **{x: column[row] for x, column in zip(cells.variables, cells.columns, strict=True)},
         }
         where = ",".join(str(value_of(inner, known, tables)[0]) for inner in lookup.indices)
+        shifted = f"which gives the index {cells.values[row]}, " * bool(index.offset)
         raise written.place.error(
-            f"{lookup.table}[{where}] is {cells.values[row]}, but {axis} has length {length}; "
+            f"{lookup.table}[{where}] is {cells.values[row] - index.offset}, {shifted}but {axis} has length {length}; "
             "pad with a negative number, which falls off the axis"
         )
 
@@ -247,17 +262,3 @@ def _within_range(resolved: Resolved, name: str, table: Indices, sizes: Mapping[
 
 def _has(expression: Affine, table: str) -> bool:
     return any(isinstance(atom, Lookup) and atom.table == table for atom, _ in expression.terms)
-
-
-def _slip(resolved: Resolved, axis: Axis, shift: int, borrower: Axis) -> str:
-    def shape(of: Axis, length: str) -> str:
-        dims = range(len(resolved.tensors[of.tensor].indices))
-        names = (resolved.lengths.axes[Axis(of.tensor, dim)].upper() for dim in dims)
-        return (
-            f"{of.tensor}[{','.join(length if dim == of.dim else name for dim, name in zip(dims, names, strict=True))}]"
-        )
-
-    return (
-        f"{borrower.tensor} is taken to be as long as {axis.tensor}, so the last element of {axis.tensor} is never "
-        f"read; to read it, add the line 'shape {shape(axis, 'n')}, {shape(borrower, f'n+{shift}')}'"
-    )

@@ -50,8 +50,8 @@ class Lengths(NamedTuple):
     #: The variables that stand on no axis, and run as far as the indices and conditions allow.
     free: Sequence[Variable]
     ties: Sequence[Tie]
-    #: Given axes that lend their length to another through a shift, and so never have their last element read.
-    slips: Sequence[tuple[Use, Axis]]
+    #: Axes that lend their length to another through a shift alone, each with that other.
+    shifted_loans: Sequence[tuple[Axis, Axis]]
 
 
 def on_axes(rule: WrittenRule) -> Iterator[Use]:
@@ -85,7 +85,7 @@ def find_lengths(
     loans = _join_alone(classes, uses, declared, measured, tie_all_shifts)
     anchors: list[Axis | Variable] = [*given, *declared, *(loan.borrower for loan in loans)]
     anchors += [variable for variable in uses if variable.name in measured]
-    shifted_loans, slips = _join_shifted(classes, uses, anchors, measured)
+    shifted_loans = _join_shifted(classes, uses, anchors, measured)
 
     # A class takes its length from its first lender. The others must agree, which only the tensors can tell.
     first: dict[int, _Loan] = {}
@@ -104,7 +104,7 @@ def find_lengths(
         uses,
         [variable for variable, own in uses.items() if not own and variable.name not in measured],
         [Tie(axis, axes[axis], other, place) for axis, other, place in ties if axes[axis] != axes[other]],
-        [(use, axis) for use, axis in slips if use.axis in given and _skips_last(use.axis, everywhere)],
+        [(lender, borrower) for borrower, lender, _ in shifted_loans if isinstance(lender, Axis)],
     )
 
 
@@ -153,14 +153,11 @@ def _join_shifted(
     uses: Mapping[Variable, Sequence[Use]],
     anchors: Sequence[Axis | Variable],
     measured: Collection[str],
-) -> tuple[list[_Loan], list[tuple[Use, Axis]]]:
-    """Join the axes of one variable that no anchor settles, and let them borrow from those that one does.
-
-    Also returns each use that lends to an axis on which the variable stands alone.
-    """
+) -> list[_Loan]:
+    """Join the axes of one variable that no anchor settles, and let them borrow from those that one does."""
     roots = set(map(classes.find, anchors))
     settled = {member for member in classes.members if classes.find(member) in roots}
-    loans, lent = [], []
+    loans = []
     for variable, own in uses.items():
         unsettled, lenders = [x for x in own if x.axis not in settled], [x for x in own if x.axis in settled]
         classes.join([use.axis for use in unsettled])
@@ -169,12 +166,7 @@ def _join_shifted(
                 loans.append(_Loan(axis, variable, index.place))
             else:
                 loans += [_Loan(axis, use.axis, index.place) for use in lenders]
-                lent += [(use, axis) for use in lenders if not index.offset]
-    return loans, lent
-
-
-def _skips_last(axis: Axis, everywhere: Sequence[Use]) -> bool:
-    return all(index.shifted is not None and index.offset < 0 for other, index in everywhere if other == axis)
+    return loans
 
 
 def _home(variable: Variable, uses: Sequence[Use], measured: Collection[str]) -> Axis | Variable:

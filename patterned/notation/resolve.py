@@ -12,12 +12,15 @@ from .expand import WrittenRule, expand
 from .lengths import Axis, Lengths, Variable, find_lengths, on_axes
 from .syntax import Comparison, Mention, Name, Sum, Text, atoms_in, compared, counted_indices, mentions_in, read
 from .tokens import Place
+from .unread import refuse_unread
 
 ONE = "one"
 
 
 class Position(NamedTuple):
-    """An index that must lie on its axis, since a term that fell off would be a mistake: a number or a look-up."""
+    """An index that must lie on its axis, since a term that fell off would be a mistake: a number, or a look-up
+    that is perhaps shifted by one.
+    """
 
     rule: Rule
     axis: Axis
@@ -60,6 +63,8 @@ def resolve(text: str, given_sizes: frozenset[str], one_is_given: bool, tie_all_
     declared = dict(_declared_axes(parsed.shapes))
     spelt = {axis: show_index(formula, ()) for axis, formula in declared.items()}
     lengths = find_lengths(written, spelt, sizes, given_sizes.difference(sizes), tie_all_shifts)
+    if not tie_all_shifts:
+        refuse_unread(written, lengths, declared, sizes)
     rules = tuple(_Resolver(number, lengths).rule(rule) for number, rule in enumerate(written))
     terminals = frozenset(factor.name for rule in written for factor in rule.factors) - nonterminals
     shapes = {
@@ -150,7 +155,7 @@ class _Resolver:
 
     def positions(self, written: WrittenRule, rule: Rule) -> Iterator[Position]:
         for axis, index in on_axes(written):
-            is_lookup = not index.offset and [(type(atom), times) for atom, times in index.terms] == [(Mention, 1)]
+            is_lookup = [(type(atom), times) for atom, times in index.terms] == [(Mention, 1)]
             if index.is_literal or is_lookup:
                 yield Position(rule, axis, as_affine(self._index(index, axis)), index)
 

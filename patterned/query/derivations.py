@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import PatternedError, PatternedWarning, brief
+from ..errors import PatternedError, brief
 from ..limits import check_memory
 from ..pattern import Indices, listed, unique_rows
 from ..tensor import PatternedTensor
@@ -39,14 +38,16 @@ class Derivations:
     @shielded
     def log_weight(self) -> Tensor:
         """The log of each derivation's weight. It is differentiable in the weights."""
-        return self._model.result(self._log_weight())
+        return self._model.result(self._ranked(self._log_weight() + self._beyond_small_masks(0)))
 
     @property
     @shielded
     def log_prob(self) -> Tensor:
         """The same, less its example's log-partition."""
-        weight, totals = self._log_weight(), self._model.totals(self._model.inside())
-        return self._model.result((weight - totals).masked_fill(weight == -math.inf, -math.inf))
+        model, weight = self._model, self._log_weight()
+        masks = self._beyond_small_masks(0 if model.masks is None else model.masks.forced)
+        logs = self._ranked(weight - model.totals(model.inside()) + masks)
+        return model.result(logs.masked_fill(weight == -math.inf, -math.inf))
 
     @shielded
     def __getitem__(self, name: str) -> PatternedTensor:
@@ -71,10 +72,11 @@ class Derivations:
         check_memory(8 * math.prod(shape), f"the labels of {brief(name)}")
         *positions, labels = self._uses_of(name)
         flat, places = np.full(math.prod(shape), -1), reduce(np.add, map(np.multiply, positions, strides_of(shape)))
-        flat[places[::-1]] = labels[::-1]
+        flat[places] = labels
         if (flat[places] != labels).any():
-            message = f"{brief(name)} is used with several labels at one position, and the first is given"
-            warnings.warn(PatternedWarning(f"{message}; [{brief(name)}] has them all"), stacklevel=3)
+            raise PatternedError(
+                f"{brief(name)} is used with several labels at one position; count its uses with [{brief(name)}]"
+            )
         return torch.from_numpy(flat.reshape(shape if self._new_axis else shape[1:])).to(self._model.home, copy=True)
 
     @uncompiled
@@ -101,17 +103,31 @@ class Derivations:
         return self._draws[own], *chart.indices(uses[own])
 
     def _log_weight(self) -> Tensor:
-        model, walks = self._model, self._walks
-        charts = {name: walks.forest.charts[name] for name in model.logs}
-        weights = torch.from_numpy(np.where(walks.step_counts > 0, 0.0, -math.inf)).to(model.device)
-        if charts:  # the terminals lie side by side, after all other tensors
-            parts = [chart.arranged(model.logs[name].physical) for name, chart in charts.items()]
-            logs = torch.cat([part.reshape(-1).to(model.device) for part in parts])
+        """With the model's small masks."""
+        weights = self._sums({name: x.physical for name, x in self._model.logs.items()})
+        is_missing = torch.from_numpy(self._walks.step_counts <= 0).to(weights.device)
+        return weights.masked_fill(self._shaped(is_missing), -math.inf)
+
+    def _beyond_small_masks(self, forced: Tensor | int) -> Tensor | int:
+        """What the masks of each derivation, but for some `forced` ones, lack of their own size."""
+        masks = self._model.masks
+        return 0 if masks is None else (self._sums(self._model.multiples()) - forced) * masks.saving
+
+    def _sums(self, scores: Mapping[str, Tensor]) -> Tensor:
+        """Over the cells of the factors that each derivation uses."""
+        device, walks = self._model.device, self._walks
+        sums = torch.zeros(len(walks.step_counts), dtype=torch.float64, device=device)
+        if charts := {name: walks.forest.charts[name] for name in scores}:  # they lie side by side, after all others
+            flat = torch.cat([chart.arranged(scores[name]).reshape(-1).to(device) for name, chart in charts.items()])
             origin = next(iter(charts.values())).origin
-            own, users = np.flatnonzero(walks.uses >= origin), np.arange(len(weights)).repeat(walks.use_counts)
-            owners, cells = torch.from_numpy(np.stack([users[own], walks.uses[own] - origin])).to(model.device)
-            weights = weights.index_add(0, owners, logs[cells])
-        weights = weights.view(self._flat_shape)
-        if self._is_ranked:  # these sums round otherwise than the search's did, which must not put ties out of order
-            weights = weights - (weights - weights.cummin(1).values).detach().nan_to_num(0)
-        return weights.T.reshape((*self._new_axis, *model.batch_shape))
+            own, users = np.flatnonzero(walks.uses >= origin), np.arange(len(sums)).repeat(walks.use_counts)
+            owners, cells = torch.from_numpy(np.stack([users[own], walks.uses[own] - origin])).to(device)
+            sums = sums.index_add(0, owners, flat[cells])
+        return self._shaped(sums)
+
+    def _shaped(self, by_walk: Tensor) -> Tensor:
+        return by_walk.view(self._flat_shape).T.reshape((*self._new_axis, *self._model.batch_shape))
+
+    def _ranked(self, logs: Tensor) -> Tensor:
+        """These sums round otherwise than the search's did, which must not put ties out of order."""
+        return logs - (logs - logs.cummin(0).values).detach().nan_to_num(0) if self._is_ranked else logs

@@ -42,7 +42,7 @@ class Distribution:
     @shielded
     def log_partition(self) -> Tensor:
         """The log of each example's total weight."""
-        return self._model.result(self._model.totals(self._model.inside()))
+        return self._model.result(self._model.true_totals())
 
     @shielded
     def marginals(self, name: str) -> PatternedTensor:

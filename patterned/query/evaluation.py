@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -10,19 +12,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import tolerances
 from ..engine import Observing, Program, Run
 from ..errors import PatternedError, brief
 from ..lower import Job, absorb_observations, all_in_loops, check_way, lower, share_sums, wants_loops
 from ..pattern import Pattern
 from ..rules import RuleSet, Tables
-from ..semiring import RealSemiring, Semiring, is_native
+from ..semiring import Semiring, is_native, or_real
 from ..solve import Options, Report, Rounding, Solved
-from ..tensor import PatternedTensor, in_semiring
+from ..tensor import Blank, PatternedTensor, in_semiring
+from ..tensor.typed import precision_of, with_digits
 from ..util import CACHE, shielded
-from ..util.devices import HOST
-from ..util.transforms import in_any_transform
+from ..util.devices import HOST, home_of_float64, refuse_meta
+from ..util.transforms import all_examples, in_any_transform, needs_gradient
 from .autograd import Point, Request, solve
 from .call import Call, ForwardPass
+from .counting import Wrapping, as_counts
+from .masks import find_masks, largest
 
 _NO_TABLES: Tables = MappingProxyType({})
 _DEFAULTS = Options()
@@ -59,7 +65,7 @@ def prepare(
     a system's distance from critical is rounding. `may_differentiate` keeps what a backward pass needs even if no
     weight requires a gradient as yet.
     """
-    semiring, targets = semiring or RealSemiring(), tuple([rules.start] if targets is None else targets)
+    semiring, targets = or_real(semiring), tuple([rules.start] if targets is None else targets)
     check_way(way)
     if missing := rules.terminals.difference(weights):
         raise PatternedError(f"terminal {brief(min(missing))} is used in a rule, but has no weights")
@@ -69,8 +75,11 @@ def prepare(
             "from its own recursion; use 'newton'"
         )
     rules = CACHE.get("shared", share_sums, rules, owner=rules) or rules
-    dtype = _result_dtype(weights, semiring)
     storage, patterns = _in_semiring(weights, rules, semiring)
+    refuse_meta(storage.values())
+    device = next((x.device for x in storage.values() if not x.is_cpu), torch.device(semiring.device))
+    dtypes = {x.physical.dtype for x in weights.values()}
+    dtype = _result_dtype(dtypes, semiring, device)
     differentiated = in_any_transform() or (torch.is_grad_enabled() and any(x.requires_grad for x in storage.values()))
     job = Job(
         rules,
@@ -89,11 +98,17 @@ def prepare(
     if program is None:
         program = _absorbing(job, observed) if observed and way != "dense" else _planned(job)
 
+    if program.cost.components and options.method != "fixed-point":
+        given_as = given_as or precision_of(storage.values(), dtype)
     rounding = Rounding.of(given_as or dtype, program.cost.longest_sum, len(program.cost.components))
-    device = next((x.device for x in storage.values() if not x.is_cpu), torch.device(semiring.device))
     place = HOST if device != HOST and job.is_native and not program.suits_accelerator else device
-    run = Run(semiring, options, rounding, program.working_dtype(dtype, semiring), place, program.weights)
-    call = Call(program, run, list(storage), targets, dtype, device, partial(_in_cells, job))
+    working_dtype = program.working_dtype(dtype, semiring)
+    place = home_of_float64(place) if working_dtype == torch.float64 else place
+    run = Run(semiring, options, rounding, working_dtype, place, program.weights)
+    call = Call(program, run, list(storage), targets, semiring.total_dtype(dtype), device, partial(_in_cells, job))
+    if semiring.is_real and dtypes - {torch.bool} and semiring.working_dtype(list(dtypes)) == torch.int64:
+        wrapped = partial(evaluate, rules, weights, sizes, tables, targets=targets, semiring=Wrapping(torch.int64))
+        return _Counting(call, list(storage.values()), wrapped)
     return Evaluation(call, list(storage.values()))
 
 
@@ -103,18 +118,27 @@ class Evaluation:
     def __init__(self, call: Call, storage: list[Tensor]) -> None:
         self.call, self.program, self.storage = call, call.program, storage
         self._last_systems: list[Solved] = []
+        self._watches_totals = self._has_coarse_totals = False
 
     @shielded
     def run(self) -> list[PatternedTensor]:
         """The targets' tensors, linked to autograd."""
+        semiring, self._has_coarse_totals = self.call.settings.semiring, False
+        self._watches_totals = is_native(semiring) and semiring.logarithmic and any(map(needs_gradient, self.storage))
         if in_any_transform() or not self._suits_tracing():
-            return self.wrap(self.solve(self.storage)[1])
-        self._report(solved := self.call.solve(self.storage, traced=True))
-        return self.wrap(self.call.outputs(solved))
+            outputs = self.solve(self.storage)[1]
+        else:
+            self._report(solved := self.call.solve(self.exact(self.storage), traced=True))
+            outputs = self.call.outputs(solved)
+        return self.wrap(self._with_small_masks(outputs) if self._has_coarse_totals else outputs)
 
     def solve(self, storage: Sequence[Tensor]) -> tuple[Point, list[Tensor]]:
         """The targets' storage, and the point at which to take derivatives. It is one node of torch's graph."""
-        return solve(self.request(), storage)
+        return solve(self.request(), self.exact(storage))
+
+    def exact(self, storage: Sequence[Tensor]) -> Sequence[Tensor]:
+        """With all the digits of typed numbers, if the work is done in float64."""
+        return list(map(with_digits, storage)) if self.call.settings.dtype == torch.float64 else storage
 
     def request(self) -> Request:
         """The call as an autograd function takes it, so that its runs reach `reports`."""
@@ -129,6 +153,23 @@ class Evaluation:
     def reports(self) -> list[Report]:
         """How each recursive component was solved in the last run."""
         return [system.report() for system in self._last_systems]
+
+    def _with_small_masks(self, outputs: list[Tensor]) -> list[Tensor]:
+        """The same outputs, with the derivatives that small masks give, if masks are what made them large."""
+        call, place = self.call, home_of_float64(self.call.settings.device)
+        settings = call.settings._replace(dtype=torch.float64, device=place)
+        wide = Evaluation(replace(call, settings=settings, dtype=torch.float64, device=place), [])
+        weights = [x.to(place) for x in self.exact(self.storage)]
+
+        def solve_all(storage: Sequence[Tensor]) -> Tensor:
+            return torch.cat([x.reshape(-1) for x in wide.solve(storage)[1]])
+
+        if max(map(largest, weights), default=0) <= tolerances.LEAST_MASK:
+            return outputs
+        if (masks := find_masks(weights, solve_all([x.detach() for x in weights]), solve_all)) is None:
+            return outputs
+        parts = (solve_all(masks.shrunk(weights)) + masks.forced * masks.saving).split([x.numel() for x in outputs])
+        return [part.view(x.shape).to(x.dtype).to(x.device, copy=True) for part, x in zip(parts, outputs, strict=True)]
 
     def _suits_tracing(self) -> bool:
         """Whether to leave every step to autograd."""
@@ -146,18 +187,39 @@ class Evaluation:
         return semiring.add(one, semiring.mul(one, one)).requires_grad
 
     def _report(self, solved: ForwardPass) -> None:
-        """Warn of what is doubtful."""
-        self._last_systems = list(self.call.systems(solved))
-        for system in self._last_systems:
-            if system.calls_for_warning:
-                system.report().warn()
+        """Warn of what is doubtful, and see whether a total is so large that its shares have lost digits."""
+        self._last_systems, options = list(self.call.systems(solved)), self.call.settings.options
+        for report in (system.report() for system in self._last_systems if system.calls_for_warning):
+            report.warn(options)
+        if self._watches_totals:
+            coarse = max(tolerances.LEAST_MASK, tolerances.COARSE_TOTAL / torch.finfo(self.call.settings.dtype).eps)
+            self._has_coarse_totals |= any(largest(solved.results[name]) > coarse for name in self.call.targets)
 
 
-def _result_dtype(weights: Mapping[str, PatternedTensor], semiring: Semiring) -> torch.dtype:
-    dtype = semiring.working_dtype(list({x.physical.dtype for x in weights.values()}))
+class _Counting(Evaluation):
+    """Integer weights in the real semiring. `wrapped` gives the results modulo 2**64."""
+
+    def __init__(self, call: Call, storage: list[Tensor], wrapped: Callable[[], list[PatternedTensor]]) -> None:
+        super().__init__(call, storage)
+        self._wrapped = wrapped
+
+    @shielded
+    def run(self) -> list[PatternedTensor]:
+        estimates = bounds = self.solve(self.storage)[1]
+        if any((all_examples(x) < 0).any() for x in self.storage):
+            bounds = self.solve([x.double().abs() for x in self.storage])[1]
+        return as_counts(self.wrap(estimates), bounds, bool(self.program.cost.components), self._wrapped)
+
+
+def _result_dtype(dtypes: set[torch.dtype], semiring: Semiring, device: torch.device) -> torch.dtype:
+    dtype = semiring.working_dtype(list(dtypes))
     if dtype.is_complex:
         raise PatternedError("a grammar's weights cannot be complex")
-    return torch.get_default_dtype() if dtype == torch.int64 else dtype
+    if semiring.is_real and not dtypes and not semiring.fixed_dtype:
+        dtype = torch.int64  # it counts derivations
+    if dtype != torch.int64 or (not is_native(semiring) and math.isfinite(semiring.zero + semiring.one)):
+        return dtype
+    return torch.float64 if home_of_float64(device) == device else torch.get_default_dtype()
 
 
 def _in_semiring(
@@ -168,10 +230,10 @@ def _in_semiring(
     for name, x in weights.items():
         if name not in terminals:
             storage[name] = x.physical
-        elif x.default == zero and (physical := x.physical).dtype is not boolean:
+        elif x.default == zero and type(x.default) is not Blank and (physical := x.physical).dtype is not boolean:
             storage[name], patterns[name] = physical, x.pattern
         else:
-            storage[name], patterns[name] = in_semiring(x, semiring)
+            storage[name], patterns[name] = in_semiring(x, semiring, name)
     return storage, patterns
 
 

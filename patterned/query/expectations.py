@@ -17,6 +17,7 @@ from ..pattern import Pattern, transfer
 from ..tensor import PatternedTensor
 from ..util import CACHE
 from ..util.transforms import all_examples
+from .masks import largest
 from .model import Inside, Model
 from .probes import Probed, probe_nonterminals, probe_variables
 
@@ -48,12 +49,18 @@ def mean_surprise(model: Model, other: Model, is_relative: bool) -> Tensor:
     theirs = _on_patterns_of(model, other)
     totals = _finite_totals(model, model.inside())
     their_totals = totals if other is model else _finite_totals(other, other.inside())
-    scores = {name: _finite(x) for name, x in theirs.items()}
+    scores, rest = _without_masks(other, theirs, their_totals, model)
     if is_relative:
-        scores = {name: x - _finite(model.logs[name].physical) for name, x in scores.items()}
+        own, own_rest = _without_masks(model, {name: x.physical for name, x in model.logs.items()}, totals, model)
+        scores, rest = {name: x - own[name] for name, x in scores.items()}, rest - own_rest
     found = _entropies(model, scores) if other is model and not is_relative else None
-    if found is None:
-        found = _finite(their_totals) - _means(model, scores) - (_finite(totals) if is_relative else 0)
+    found = rest - _means(model, scores) if found is None else found + (rest - _finite(totals)).detach()
+    if other is not model and other.masks is not None:
+        found = found + other.masks.size * _spared_masks(model, other)
+    # A share is off by a last place of the total, and a mean by as much of the scores, unless one derivation has all.
+    place, size = tolerances.EPSILON * _finite(totals).abs(), found.detach().abs()
+    errors = place * _finite(rest).abs() / size.clamp(min=1)
+    model.refuse_coarse(torch.where(size * tolerances.USELESS_QUERY <= place, place, errors))
     # Only infinite counts give NaN, and then derivations make infinitely many choices on average.
     endless = ~found.isfinite()
     if other is not model:
@@ -62,6 +69,31 @@ def mean_surprise(model: Model, other: Model, is_relative: bool) -> Tensor:
             endless = endless | (_means(model, banned).detach() > 0)
     found = found.masked_fill(endless, math.inf).masked_fill(totals == -math.inf, 0)
     return model.result(found - found.detach().clamp(max=0))  # rounding can take it below 0, but has no slope
+
+
+def _without_masks(
+    model: Model, logs: Mapping[str, Tensor], totals: Tensor, like: Model
+) -> tuple[dict[str, Tensor], Tensor]:
+    """A model's finite `logs`, which lie on the patterns of `like`, and its totals, both less their forced masks."""
+    scores = {name: _finite(x) for name, x in logs.items()}
+    if model.masks is None:
+        return scores, _finite(totals)
+    gap, multiples = model.masks.gap, _multiples_on(model, like)
+    return {name: x - gap * multiples[name] for name, x in scores.items()}, _finite(totals) - gap * model.masks.forced
+
+
+def _spared_masks(model: Model, other: Model) -> Tensor:
+    """By how much the other's forced masks exceed those of its masks that the model's derivations meet, on average."""
+    assert other.masks is not None
+    own, forced = model.multiples(), 0 if model.masks is None else model.masks.forced
+    changes = {name: x - own.get(name, 0) for name, x in _multiples_on(other, model).items()}
+    spared = other.masks.forced - forced - _means(model, {name: x for name, x in changes.items() if largest(x)})
+    return spared.masked_fill(spared.abs() < tolerances.WHOLE_MASKS * other.masks.forced.abs(), 0)
+
+
+def _multiples_on(model: Model, like: Model) -> dict[str, Tensor]:
+    logs = model.logs
+    return {name: transfer(x, logs[name].pattern, like.logs[name].pattern, 0) for name, x in model.multiples().items()}
 
 
 def _entropies(model: Model, logs: Mapping[str, Tensor]) -> Tensor | None:
@@ -93,7 +125,7 @@ def _means(model: Model, scores: Mapping[str, Tensor]) -> Tensor:
 
 
 def _counts(model: Model, inside: Inside, factors: Mapping[str, PatternedTensor]) -> dict[str, PatternedTensor]:
-    _finite_totals(model, inside)
+    model.refuse_coarse(tolerances.EPSILON * _finite_totals(model, inside))
     names = inside.point.call.names
     found = inside.point.derivative({0: _shares(model, inside)}, [], [n for n, x in enumerate(names) if x in factors])
     return {names[n]: PatternedTensor.of(model.result(x), factors[names[n]].pattern, 0.0) for n, x in found.items()}

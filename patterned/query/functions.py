@@ -108,14 +108,14 @@ def viterbi(
     semiring: Semiring | None = None,
     batch: bool = True,
     tol: float = 1e-6,
-    kmax: int = 1000,
+    kmax: int | None = None,
     way: str | None = None,
 ) -> Any:
     """The `FGGDerivation` of greatest weight for the cell `start_asst` of the start symbol.
 
-    The weights are logarithms, unless `semiring` says otherwise. Without a `start_asst`, the result is
-    nested lists with one derivation for each cell, or with `batch=False` the best of them all. The search
-    is exact, so `tol` and `kmax` have no effect.
+    The weights are logarithms, unless `semiring` says otherwise; if none is negative, it must be given. Without a
+    `start_asst`, the result is nested lists with one derivation for each cell, or with `batch=False` the best of them
+    all. The search is exact, so `tol` and `kmax` have no effect.
     """
     Options(tol=tol, kmax=kmax)  # which checks them
     model = Model(fgg, semiring, batch, way, start_asst, default=ViterbiSemiring)

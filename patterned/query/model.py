@@ -14,13 +14,16 @@ from ..errors import PatternedError, brief
 from ..grammar import FGG, FactorGraph, bound_rules
 from ..pattern import Pattern, check_cells, narrow, place
 from ..rules import RuleSet
-from ..semiring import BuiltinSemiring, LogSemiring, RealSemiring, Semiring, ViterbiSemiring, is_native
+from ..semiring import BuiltinSemiring, LogSemiring, RealSemiring, Semiring, ViterbiSemiring, checked, is_native
 from ..tensor import PatternedTensor, in_semiring
+from ..tensor.typed import precision_of, with_digits
+from ..tolerances import LEAST_MASK, USELESS_QUERY
 from ..transform import singleton_fgg
-from ..util.devices import HOST, moved
+from ..util.devices import HOST, home_of_float64, moved, refuse_meta
 from ..util.transforms import all_examples
 from .autograd import Point
 from .evaluation import Evaluation, prepare
+from .masks import Masks, find_masks, largest
 
 
 class Inside(NamedTuple):
@@ -58,7 +61,7 @@ class Model:
         if not isinstance(model, FGG | FactorGraph):
             raise PatternedError(f"a query needs an FGG or a FactorGraph, not a {type(model).__name__}")
         self.fgg = fgg = model if isinstance(model, FGG) else singleton_fgg(model)
-        given = given or fgg.semiring or default()
+        is_guess, given = not (checked(given) or fgg.semiring), given or fgg.semiring or default()
         if not is_native(given):
             raise PatternedError(f"a query takes weights in one of the built-in semirings, not {brief(given)}")
         self.start, self.start_shape = fgg.start.name, fgg.shape(fgg.start)
@@ -70,24 +73,31 @@ class Model:
         #: The nonterminals that the start symbol needs, itself first.
         self.nonterminals = list(dict.fromkeys([self.start, *(name for own in components for name in own)]))
         used = {name for lhs in self.nonterminals for name in self.rules.reads(lhs)}
-        #: The log-weights of the factors that the start symbol needs, each in storage of its own.
-        self.logs = {name: _as_logs(name, x, given) for name, x in weights.items() if name in used}
-        dtype = given.working_dtype(list({weights[name].dtype for name in self.logs}))
-        self.dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
+        refuse_meta(x.physical for x in weights.values())
         #: Where the results go, and where the work is done.
-        self.home = self.device = next(
-            (x.device for x in weights.values() if x.device != HOST), torch.device(given.device)
-        )
+        self.home = next((x.device for x in weights.values() if x.device != HOST), torch.device(given.device))
+        self.device = home_of_float64(self.home)
+        needed = {name: x for name, x in weights.items() if name in used}
+        if is_guess and given.logarithmic:
+            _refuse_plain_weights(needed)
+        #: The log-weights of the factors that the start symbol needs, each in storage of its own, with small masks.
+        self.logs = {name: _as_logs(name, x, given, self.device) for name, x in needed.items()}
+        dtype = given.working_dtype(list({x.dtype for x in needed.values()}))
+        dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
+        self.dtype = given.total_dtype(dtype if self.device == self.home or dtype.itemsize < 8 else torch.float32)
+        is_cyclic = any(map(self.rules.is_recursive, components))
+        self._given_as = precision_of([x.physical for x in needed.values()], dtype) if is_cyclic else dtype
         self._unused = {
             name: _nothing(x.shape, -math.inf, torch.float64, HOST) for name, x in weights.items() if name not in used
         }
         self._way, self._passes = way, dict[tuple[bool, bool], Inside]()
         if self.device != HOST and not self.prepare(self.rules, {}, [self.start]).program.suits_accelerator:
-            self.device, storage = HOST, moved([x.physical for x in self.logs.values()], HOST)
-            self.logs = {
-                name: PatternedTensor.of(own, x.pattern, x.default)
-                for (name, x), own in zip(self.logs.items(), storage, strict=True)
-            }
+            self.device = HOST
+            self._hold(moved([x.physical for x in self.logs.values()], HOST))
+        #: The masks that some example cannot avoid.
+        self.masks: Masks | None = None
+        if given.logarithmic and max((largest(x.physical) for x in self.logs.values()), default=0) > LEAST_MASK:
+            self._shrink_masks(best=given.selective)
 
     def inside(self, best: bool = False, everything: bool = False) -> Inside:
         """The pass for the total weight or for the `best`. Its targets are the start symbol, or all `nonterminals`."""
@@ -107,7 +117,7 @@ class Model:
     ) -> Evaluation:
         """The model's rules or a variant of them, which may have `more` factors."""
         semiring = (ViterbiSemiring if best else LogSemiring)(torch.float64, self.device)
-        how = {"way": self._way, "given_as": self.dtype, "may_differentiate": not best, **how}
+        how = {"way": self._way, "given_as": self._given_as, "may_differentiate": not best, **how}
         weights = {**self._unused, **self.logs, **more}
         return prepare(rules, weights, self.sizes, self.tables, targets=targets, semiring=semiring, **how)
 
@@ -122,6 +132,23 @@ class Model:
         if self.batch or self.start_asst is not None:
             return self.by_example(z.physical, z.pattern, -math.inf)
         return inside.point.call.settings.semiring.sum(z.physical.reshape(-1), 0)
+
+    def true_totals(self) -> Tensor:
+        """The log of each example's total weight, with the masks at their own size."""
+        totals = self.totals(self.inside())
+        return totals if self.masks is None else totals + self.masks.forced * self.masks.saving
+
+    def multiples(self) -> dict[str, Tensor]:
+        """How many masks each log-weight holds, with the sign of the mask."""
+        return {} if self.masks is None else dict(zip(self.logs, self.masks.multiples, strict=True))
+
+    def refuse_coarse(self, errors: Tensor) -> None:
+        """Refuse a query with these estimates of error, which come of totals that have few digits after the point."""
+        if largest(errors) > USELESS_QUERY:
+            raise PatternedError(
+                f"the log-weights of {brief(self.start)} add up to so much that rounding would spoil this query; "
+                "scale them down, or give all masks one size, such as -inf where no derivation needs the cell"
+            )
 
     def by_example(self, storage: Tensor, pattern: Pattern, fill: float) -> Tensor:
         """The cells of the start symbol that are examples by themselves."""
@@ -154,11 +181,27 @@ class Model:
 
     def result(self, x: Tensor) -> Tensor:
         """With the dtype and the device of the weights."""
-        return x.to(self.home, self.dtype)
+        return x.to(self.dtype).to(self.home)
 
     def nothing(self, shape: Sequence[int]) -> PatternedTensor:
         """Counts that are all zero."""
         return _nothing(shape, 0.0, self.dtype, self.home)
+
+    def _hold(self, storage: Sequence[Tensor]) -> None:
+        pairs = zip(self.logs.items(), storage, strict=True)
+        self.logs, self._passes = {name: PatternedTensor.of(own, x.pattern, x.default) for (name, x), own in pairs}, {}
+
+    def _shrink_masks(self, best: bool) -> None:
+        storage = [x.physical for x in self.logs.values()]
+        if largest(totals := self.totals(self.inside(best))) <= LEAST_MASK:
+            return
+
+        def solve(others: Sequence[Tensor]) -> Tensor:
+            self._hold(others)
+            return self.totals(self.inside(best))
+
+        self.masks = find_masks(storage, totals, solve)
+        self._hold(storage if self.masks is None else self.masks.shrunk(storage))
 
     def _checked(self, start_asst: Any) -> tuple[int, ...]:
         try:
@@ -177,13 +220,24 @@ def _nothing(shape: Sequence[int], default: float, dtype: torch.dtype, device: t
     return PatternedTensor.of(torch.zeros(0, dtype=dtype, device=device), Pattern.empty(shape), default)
 
 
-def _as_logs(name: str, x: PatternedTensor, given: BuiltinSemiring) -> PatternedTensor:
+def _refuse_plain_weights(weights: Mapping[str, PatternedTensor]) -> None:
+    """Weights that are taken for logarithms, though nobody has said so, must look like them."""
+    numbers = [all_examples(x.physical) for x in weights.values() if x.dtype != torch.bool]
+    is_negative = any(x.default < 0 for x in weights.values()) or any((x < 0).any() for x in numbers)
+    if not is_negative and any((x > 0).any() for x in numbers):
+        raise PatternedError(
+            "no weight is negative, so they may be probabilities and not their logarithms; "
+            "pass semiring=RealSemiring() if so, and otherwise semiring=ViterbiSemiring()"
+        )
+
+
+def _as_logs(name: str, x: PatternedTensor, given: BuiltinSemiring, device: torch.device) -> PatternedTensor:
     if x.dtype.is_complex:
         raise PatternedError("a grammar's weights cannot be complex")
-    physical, pattern = in_semiring(x, given)
+    physical, pattern = in_semiring(x, given, name)
     copies = 1 if given.logarithmic else 3  # the logarithm goes through two temporaries
     check_cells(pattern.count, 8 * copies, f"a query of factor {brief(name)}")
-    values = physical.to(torch.float64, copy=True)
+    values = with_digits(physical).to(physical.device if device != HOST else HOST).to(torch.float64, copy=True)
     if not given.logarithmic and ((plain := all_examples(values)) < 0).any():
         raise PatternedError(
             f"factor {brief(name)} has the negative weight {plain.min().item():g}, so derivations have no "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -12,8 +13,9 @@ from ..errors import PatternedError, brief
 from ..grammar import FGG, as_weights, bound_rules, is_index_factor, with_factors
 from ..notation import bind, tensor_names, text_as_fgg
 from ..pattern import check_copy
-from ..semiring import RealSemiring, Semiring
+from ..semiring import RealSemiring, Semiring, checked
 from ..tensor import Nonphysical, PatternedTensor, as_patterned
+from ..tensor.typed import copy_digits, has_digits, lend_digits
 from ..util import uncompiled
 from .distribution import Distribution
 from .sum_product import prepare_with
@@ -28,7 +30,9 @@ class GrammarModule(nn.Module):
     a call gives a plain tensor. `options` are those of `sum_product`.
     """
 
-    dense = False  # for modules that were pickled without it
+    # Stored modules may lack these.
+    dense = False
+    _typed: Mapping[str, torch.Tensor] = MappingProxyType({})
 
     def __init__(
         self,
@@ -42,11 +46,12 @@ class GrammarModule(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
-        self.semiring = semiring or (rules.semiring if isinstance(rules, FGG) else None)
+        self.semiring = checked(semiring) or (rules.semiring if isinstance(rules, FGG) else None)
         self.dense, self.options, self.sizes = dense, options, dict(sizes or {})
         self._rules = rules if isinstance(rules, str) else FGG.copy(rules)
         self._patterns: dict[str, Nonphysical] = {}
         held: dict[str, Any] = {}
+        self._typed = typed = dict[str, torch.Tensor]()  # torch's copies of a parameter would drop its digits
         if isinstance(self._rules, FGG):
             factors = self._rules.factors
             held = {name: factors.pop(name).weights for name in list(factors) if not is_index_factor(factors[name])}
@@ -59,6 +64,8 @@ class GrammarModule(nn.Module):
                 continue
             check_copy(x.physical, f"a module's copy of {brief(name)}")
             own = x.physical.detach().clone(memory_format=torch.contiguous_format)
+            if has_digits(x.physical):
+                typed[name] = copy_digits(x.physical, own.clone())
             if x.dtype.is_floating_point and name not in frozen:
                 self.register_parameter(_key(name), nn.Parameter(own))
             else:
@@ -66,6 +73,8 @@ class GrammarModule(nn.Module):
 
     def weights(self) -> dict[str, PatternedTensor]:
         """The tensors that the module holds, by name. They share its storage."""
+        for name, typed in self._typed.items():
+            lend_digits(typed, getattr(self, _key(name)))
         return {name: pattern.reincarnate(getattr(self, _key(name))) for name, pattern in self._patterns.items()}
 
     @uncompiled

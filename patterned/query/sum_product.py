@@ -25,7 +25,7 @@ def sum_product(
     method: str = "newton",
     semiring: Semiring | None = None,
     tol: float | None = None,
-    kmax: int = 1000,
+    kmax: int | None = None,
     j_precompute: bool = False,
     way: str | None = None,
 ) -> PatternedTensor:
@@ -33,8 +33,8 @@ def sum_product(
 
     The weights must already be in `semiring` (by default the real one, or that of the grammar's module). `method` is
     "newton", "fixed-point" or "linear". `tol` is relative to each entry, and by default as tight as the dtype allows.
-    `kmax` limits the steps for each recursive component. `j_precompute` has no effect. `way` forces a way of running
-    wherever it applies, which changes only the speed.
+    `kmax` limits the steps for each recursive component, and accepts a lower bound if they run out. `j_precompute` has
+    no effect. `way` forces a way of running wherever it applies, which changes only the speed.
     """
     return prepare_with(bound_rules(fgg), None, semiring or fgg.semiring, method, tol, kmax, way=way).run()[0]
 
@@ -46,7 +46,7 @@ def sum_products(
     method: str = "newton",
     semiring: Semiring | None = None,
     tol: float | None = None,
-    kmax: int = 1000,
+    kmax: int | None = None,
     j_precompute: bool = False,
     way: str | None = None,
 ) -> dict[EdgeLabel, PatternedTensor]:
@@ -76,7 +76,7 @@ def prepare_with(
     semiring: Semiring | None = None,
     method: str = "newton",
     tol: float | None = None,
-    kmax: int = 1000,
+    kmax: int | None = None,
     progress: Callable[[str, float], None] | None = None,
     j_precompute: bool = False,
     way: str | None = None,
@@ -104,7 +104,7 @@ class SumProduct(torch.autograd.Function):
         # A transform needs the form of function that `solve` chooses, which would skip a subclass's own passes.
         if in_any_transform() and (cls.forward, cls.backward) == (SumProduct.forward, SumProduct.backward):
             return tuple(call.solve(storage)[1])
-        return tuple(super().apply(call, *storage))
+        return tuple(super().apply(call, *call.exact(storage)))
 
     @staticmethod
     def forward(ctx: Any, call: Evaluation, *storage: Tensor) -> tuple[Tensor, ...]:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import thresholds
-from ..errors import PatternedError
+from ..errors import PatternedError, brief
 from ..util import uncompiled, without_autocast
+from ..util.modes import under_autocast
 from ..util.transforms import is_mapped
+from .guard import guarded_add, guarded_mul, guarded_sum
 from .watch import Watch
 
 
@@ -30,6 +33,19 @@ class Semiring(ABC):
     is_real = False
     #: Whether torch's own sparse kernels give this semiring's products.
     uses_sparse_kernels = False
+    #: Whether the operations that a subclass defines have sound derivatives at zero without a guard.
+    handles_zeros = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        guards: dict[str, Any] = {
+            "add": guarded_add,
+            "mul": guarded_mul,
+            "sum": partial(guarded_sum, by_adding=Semiring.sum),
+        }
+        for name, guard in () if cls.handles_zeros else guards.items():
+            if inspect.isfunction(operation := vars(cls).get(name)):
+                setattr(cls, name, guard(operation))
 
     def __init__(self, dtype: torch.dtype | None = None, device: torch.device | str = "cpu") -> None:
         self.fixed_dtype = dtype
@@ -46,6 +62,11 @@ class Semiring(ABC):
     def working_dtype(self, dtypes: Sequence[torch.dtype]) -> torch.dtype:
         """The dtype in which operands of the given dtypes are combined."""
         return self.fixed_dtype or (reduce(torch.promote_types, dtypes) if dtypes else self.dtype)
+
+    def total_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        """That of a total whose terms have some dtype. Under autocast it is at least float32, as torch's losses are."""
+        is_autocast = dtype.itemsize < 4 and dtype.is_floating_point and not self.fixed_dtype and under_autocast()
+        return torch.float32 if is_autocast else dtype
 
     def watched_by(self, watch: Watch) -> Semiring:
         """The same semiring, which shows its products to a watch if they can lose their range."""
@@ -153,3 +174,15 @@ class Semiring(ABC):
         from ..query import solve_linear
 
         return solve_linear(a, b, self).to_dense()
+
+
+def checked(semiring: Any) -> Semiring | None:
+    """What a caller gave as `semiring`."""
+    if semiring is None or isinstance(semiring, Semiring):
+        return semiring
+    if isinstance(semiring, type) and issubclass(semiring, Semiring):
+        raise PatternedError(f"semiring must be an instance; write semiring={semiring.__name__}()")
+    raise PatternedError(
+        "semiring must be RealSemiring(), LogSemiring(), ViterbiSemiring(), MinPlusSemiring(), BoolSemiring() "
+        f"or a Semiring of your own, not {brief(semiring)}"
+    )

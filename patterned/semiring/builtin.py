@@ -33,6 +33,7 @@ class BuiltinSemiring(Semiring):
     logarithmic = False
     #: +1 if a larger element is a greater weight, and −1 if it is a greater cost.
     sign = 1
+    handles_zeros = True
 
     @abstractmethod
     def product(self, a: Tensor, b: Tensor) -> tuple[Tensor, Any]:
@@ -90,7 +91,9 @@ class BuiltinSemiring(Semiring):
 
     def working_dtype(self, dtypes: Sequence[torch.dtype]) -> torch.dtype:
         dtype = super().working_dtype(dtypes)
-        return dtype if dtype.is_floating_point else torch.get_default_dtype()
+        if dtype.is_floating_point:
+            return dtype
+        return torch.float64 if dtype in (torch.int32, torch.int64) else torch.get_default_dtype()
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         if autocast_is_on():  # as a decorator, this would slow down small products

@@ -17,7 +17,7 @@ from ..errors import LimitError
 from ..util import uncompiled
 from ..util.transforms import all_examples, is_vectorized, join_examples, nested_tangents, saved_primals
 from .allocation import room_for
-from .base import Semiring
+from .base import Semiring, checked
 from .builtin import BuiltinSemiring, Gradients, has_nan
 from .watch import Watch
 
@@ -103,6 +103,14 @@ class RealSemiring(BuiltinSemiring):
 
     def part_gradient(self, part: Tensor, total: Tensor, grad: Tensor) -> Tensor:
         return grad
+
+
+_REAL = RealSemiring()
+
+
+def or_real(semiring: Any) -> Semiring:
+    """What a caller gave as `semiring`, which by default is the real one."""
+    return checked(semiring) or _REAL
 
 
 class _TransformedProduct(torch.autograd.Function):

@@ -29,7 +29,7 @@ def fixed_point(system: System, options: Options, rounding: Rounding) -> Outcome
         rate = (change / recent[0]) ** (1 / tolerances.RATE_WINDOW) if measured else 1.0
         if not change or (rate < 1 and change / (1 - rate) <= tol / tolerances.ERROR_MARGIN):
             return Outcome(x, steps)
-        if steps >= options.kmax:
+        if steps >= options.most_steps():
             return Outcome(x, steps, unconverged=Change(change, worst))
         x, steps = after, steps + 1
         if options.progress:

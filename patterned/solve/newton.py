@@ -73,7 +73,7 @@ def newton(system: System, options: Options, rounding: Rounding) -> Attempt:
 
 def _iterate(system: System, options: Options) -> Attempt:
     equations, x = from_below(system)
-    limit = tolerances.MOST_REFINEMENTS if system.linear else options.kmax
+    limit = tolerances.MOST_REFINEMENTS if system.linear else options.most_steps()
     if not limit:
         x = np.zeros_like(x)
     steps, solver, closest, last_change = 0, None, None, math.inf

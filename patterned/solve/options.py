@@ -23,7 +23,8 @@ class Options:
     method: str = "newton"
     #: Relative to each entry. None is as tight as the weights' dtype allows.
     tol: float | None = None
-    kmax: int = 1000
+    #: The most steps for a component. A caller who gives it, or asks for "fixed-point", accepts a lower bound.
+    kmax: int | None = None
     #: Called at each step with the name of an unknown and its relative change.
     progress: Callable[[str, float], None] | None = None
     #: Systems of more unknowns try iteration before elimination.
@@ -34,8 +35,12 @@ class Options:
             raise PatternedError(f"unknown method {self.method!r}; choose from {', '.join(METHODS)}")
         if self.tol is not None and not (isinstance(self.tol, Real) and 0 <= self.tol < math.inf):
             raise PatternedError(f"tol must be a finite number of at least 0, not {self.tol!r}")
-        if not isinstance(self.kmax, Integral) or self.kmax < 0:
+        if self.kmax is not None and (not isinstance(self.kmax, Integral) or self.kmax < 0):
             raise PatternedError(f"kmax must be an integer of at least 0, not {self.kmax!r}")
+
+    def most_steps(self, unknowns: int = 0) -> int:
+        """By default, plain iteration may pass a value along all of its `unknowns` before it begins to converge."""
+        return tolerances.MOST_STEPS + unknowns if self.kmax is None else int(self.kmax)
 
 
 class Rounding(NamedTuple):

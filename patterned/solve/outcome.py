@@ -8,11 +8,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..errors import ConvergenceWarning, CriticalWarning, brief
+from ..errors import ConvergenceWarning, CriticalWarning, PatternedError, brief
 from ..pattern import Indices
 from ..semiring import BuiltinSemiring
 from .equations import Equations
 from .matrix import Array, Solver
+from .options import Options
 
 
 class Change(NamedTuple):
@@ -109,14 +110,16 @@ class Report(NamedTuple):
         notes = [f"{self.infinite} infinite"] * bool(self.infinite) + ["critical"] * self.critical
         return f"{brief(self.name)}: {', '.join(figures + notes + ['not converged'] * (not self.converged))}"
 
-    def warn(self) -> None:
-        """Raise the warnings that this outcome calls for."""
+    def warn(self, options: Options) -> None:
+        """Raise the warnings that this outcome calls for. Running out of steps that nobody limited is an error."""
         if not self.converged:
             remedy = "use method newton, or " * (self.method == "fixed-point")
             message = (
                 f"{brief(self.name)} still changed by {self.residual:.1e} of its size after {self.steps} "
                 f"{self.method} steps, so the result is only a lower bound; {remedy}allow more steps (kmax, -k)"
             )
+            if options.kmax is None and options.method != "fixed-point":
+                raise PatternedError(message)
             warnings.warn(ConvergenceWarning(message), stacklevel=2)
         if self.critical:
             message = (

@@ -61,7 +61,7 @@ def _improve(system: System, options: Options, start: Outcome, weight_error: flo
         if not len(improved):
             break
         first = int(improved[0])
-        if options.method == "fixed-point" and steps >= options.kmax:
+        if options.method == "fixed-point" and steps >= options.most_steps():
             change = Change(-math.expm1(-abs(after[first] - x[first])), first)
             return Outcome(x, steps, unconverged=change, rounds=rounds)
         if steps == thresholds.DIVERGENCE_CHECK_STEPS and system.linear and (copies := system.at(x).copies()):

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..contract import Equation, contract
 from ..errors import PatternedError
 from ..pattern import Pattern, check_cells
-from ..semiring import Semiring, ViterbiSemiring, is_native
+from ..semiring import Semiring, ViterbiSemiring, checked, is_native
 from ..util import uncompiled, without_autocast
 from ..util.transforms import needs_gradient, on_plain_batches
 from .einsum import einsum, read_arguments
@@ -27,7 +27,7 @@ def einsum_argmax(
 
     The values of different indices belong to one term. They are −1 where an entry has no term at all.
     """
-    semiring = semiring or ViterbiSemiring()
+    semiring = checked(semiring) or ViterbiSemiring()
     if not (is_native(semiring) and semiring.selective and semiring.logarithmic):
         raise PatternedError(f"a sum in {type(semiring).__name__} has no best term; use Viterbi or min-plus")
     equation, patterns, storage = read_arguments(arguments, semiring)

@@ -27,12 +27,13 @@ from ..pattern import (
     standardized,
     unique_rows,
 )
-from ..semiring import RealSemiring, Semiring
+from ..semiring import Semiring, or_real
 from ..util.transforms import all_examples, is_mapped, to_numpy
-from .core import Core, TableZero, as_number, number_tensor, same_number, to_tensor
+from .blank import Blank
+from .core import Core, as_number, number_tensor, same_number, to_tensor
 from .shaping import integers
+from .typed import widened
 
-_REAL = RealSemiring()
 #: The row and column of a listed cell, and the copies made on the way to a pattern.
 _POSITION_BYTES = 32
 
@@ -50,13 +51,14 @@ class Constructors(Core):
     def full(cls, size: Sequence[int], fill_value: float, dtype: torch.dtype | None = None) -> Self:
         """One value broadcast to a shape."""
         device = fill_value.device if isinstance(fill_value, Tensor) else None
-        value = torch.as_tensor(fill_value, dtype=dtype, device=device)
+        is_typed = dtype is None and type(fill_value) is float
+        value = to_tensor(fill_value) if is_typed else torch.as_tensor(fill_value, dtype=dtype, device=device)
         return cls(expanded(value, _shape(size)), default=0 if is_mapped(value) else value.item())
 
     @classmethod
     def from_int(cls, x: int | Tensor, semiring: Semiring | None = None) -> Self:
         """The sum of x of the semiring's ones."""
-        semiring = semiring or _REAL
+        semiring = or_real(semiring)
         if isinstance(x, Tensor):
             check_cells(x.numel(), 16, "a tensor of counts")
         return cls(semiring.from_int(x), default=semiring.zero)
@@ -64,7 +66,7 @@ class Constructors(Core):
     @classmethod
     def eye(cls, size: int, semiring: Semiring | None = None, *, dtype: torch.dtype | None = None) -> Self:
         """The identity matrix."""
-        return cls.from_diagonal(_ones(_shape([size]), semiring, dtype), semiring=semiring)._as_table()
+        return cls.from_diagonal(_ones(_shape([size]), semiring, dtype), semiring=semiring)._as_table(semiring)
 
     @classmethod
     def one_hot(
@@ -75,11 +77,13 @@ class Constructors(Core):
         The indices count as data, so plans that were made for one batch serve all others of its shape.
         """
         if isinstance(indices, Tensor) and is_mapped(indices):  # the examples of vmap cannot have a pattern each
-            return cls(_dense_one_hot(indices, size, semiring or _REAL, dtype))
+            return cls(_dense_one_hot(indices, size, or_real(semiring), dtype))
         table = _positions(indices, "one-hot indices")
         paxes = [PhysicalAxis(n) for n in table.shape]
         vaxes = [*paxes, IndexAxis(table, paxes, size, runtime=True)]
-        return cls(_ones(table.shape, semiring, dtype, indices), paxes, vaxes, _blank(None, semiring))._as_table()
+        return cls(_ones(table.shape, semiring, dtype, indices), paxes, vaxes, _blank(None, semiring))._as_table(
+            semiring
+        )
 
     @classmethod
     def permutation(cls, order: Any, *, semiring: Semiring | None = None, dtype: torch.dtype | None = None) -> Self:
@@ -90,7 +94,7 @@ class Constructors(Core):
             raise PatternedError("a permutation must list each of the numbers from 0 to its length − 1 once")
         cells = np.arange(len(table)), table
         ones = _ones(table.shape, semiring, dtype, order)
-        return cls._listed(cells, ones, table.shape * 2, _blank(None, semiring))._as_table()
+        return cls._listed(cells, ones, table.shape * 2, _blank(None, semiring))._as_table(semiring)
 
     @classmethod
     def from_diagonal(
@@ -150,7 +154,9 @@ class Constructors(Core):
                     f"diagonal {offset} of shape {shape} has {len(own)} cells, not {tuple(band.shape)}"
                 )
         device = next((band.device for band in bands if not band.is_cpu), "cpu")
-        values = torch.cat([band.to(device).expand(len(own)) for band, own in zip(bands, rows, strict=True)])
+        dtype = reduce(torch.promote_types, (band.dtype for band in bands))
+        bands = [widened(band, dtype).to(device) for band in bands]
+        values = torch.cat([band.expand(len(own)) for band, own in zip(bands, rows, strict=True)])
         cells = np.concatenate(rows), np.concatenate([own + offset for own, offset in zip(rows, offsets, strict=True)])
         return cls._listed(cells, values, shape, _blank(default, semiring))
 
@@ -204,7 +210,7 @@ class Constructors(Core):
             cells = list(columns)  # in the order given, so that the values need no copy
         else:
             check_copy(values, "adding up the values of repeated coordinates")
-            values = (semiring or _REAL).scatter(values, torch.from_numpy(rows).to(values.device), len(cells[0]))
+            values = or_real(semiring).scatter(values, torch.from_numpy(rows).to(values.device), len(cells[0]))
         return cls._listed(cells, values, shape, _blank(default, semiring))
 
     @classmethod
@@ -226,10 +232,10 @@ class Constructors(Core):
             )
         return cls.from_coordinates(indices, values, coo.shape, default=default, semiring=semiring)
 
-    def _as_table(self) -> Self:
+    def _as_table(self, semiring: Semiring | None) -> Self:
         """This new tensor, marked as holding a semiring's ones. Booleans suit every semiring."""
-        if self.dtype != torch.bool:
-            self.default = TableZero(self.default)
+        own = or_real(semiring)
+        self.default = False if self.dtype == torch.bool else Blank(own.zero, own.one)
         return self
 
     @classmethod
@@ -254,20 +260,21 @@ class Constructors(Core):
         for x, fill in zip(pieces, filled, strict=True):
             if fill:
                 x = cls._from_dense(x.to_dense())
-            stored.append((x.physical.to(dtype), x.pattern))
+            stored.append((widened(x.physical, dtype).to(dtype), x.pattern))
         return cls.of(*standardized(*concatenate(stored, dims)), default)
 
 
 def _blank(default: float | None, semiring: Semiring | None) -> float:
-    return (semiring or _REAL).zero if default is None else as_number(default)
+    zero = or_real(semiring).zero
+    return as_number(default) if default is not None else zero if isinstance(zero, bool) else Blank(zero)
 
 
 def _ones(shape: Sequence[int], semiring: Semiring | None, dtype: torch.dtype | None, near: Any = None) -> Tensor:
-    semiring = semiring or _REAL
+    semiring = or_real(semiring)
     device = near.device if isinstance(near, Tensor | Core) else semiring.device
     dtype = dtype or semiring.dtype
     check_cells(math.prod(shape), (dtype or torch.get_default_dtype()).itemsize, "a tensor of ones")
-    return torch.full(shape, semiring.one, dtype=dtype, device=device)
+    return torch.full(shape, dtype == torch.bool or semiring.one, dtype=dtype, device=device)
 
 
 def _dense_one_hot(indices: Tensor, size: int, semiring: Semiring, dtype: torch.dtype | None) -> Tensor:
@@ -276,7 +283,7 @@ def _dense_one_hot(indices: Tensor, size: int, semiring: Semiring, dtype: torch.
         raise PatternedError(f"one-hot index {outside[0]} is outside an axis of size {size}")
     check_cells(every.size * size, (dtype or semiring.dtype).itemsize, "a one-hot table under vmap")
     hot = indices.unsqueeze(-1) == torch.arange(size, device=indices.device)
-    return _ones(hot.shape, semiring, dtype, indices).masked_fill(~hot, semiring.zero)
+    return _ones(hot.shape, semiring, dtype, indices).masked_fill(~hot, dtype != torch.bool and semiring.zero)
 
 
 def _triangle(height: int, width: int, upper: bool, value_bytes: int) -> tuple[Indices, ...]:

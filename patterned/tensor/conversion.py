@@ -13,6 +13,7 @@ from ..errors import PatternedError
 from ..limits import check_memory
 from ..pattern import as_lists, check_cells
 from .core import Core, UnsupportedError, as_number, check_room, converted
+from .typed import copy_digits
 
 #: SciPy's list-of-lists format has two Python lists for each row.
 _LIL_ROW_BYTES = 128
@@ -26,7 +27,7 @@ class Conversion(Core):
     def clone(self) -> Self:
         """A copy with storage of its own, linked to autograd."""
         check_room(self.pattern, self.physical)
-        return self.of(self.physical.clone(), self.pattern, self.default)
+        return self.of(copy_digits(self.physical, self.physical.clone()), self.pattern, self.default)
 
     def contiguous(self) -> Self:
         """This tensor, or a copy if its storage is not contiguous."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from operator import index
 from typing import Any, Self, overload
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import LimitError, PatternedError, PatternedWarning, brief
+from ..errors import LimitError, PatternedError, brief
 from ..limits import check_memory, memory_limit
 from ..pattern import (
     FEW_CELLS,
@@ -28,7 +27,11 @@ from ..pattern import (
     unrepeated,
 )
 from ..util.transforms import is_transformed, needs_gradient
+from .blank import Blank, inherited
 from .squeezed import Squeezed
+from .typed import typed, with_digits
+
+_LEFT_OUT = Blank(0)
 
 
 class OutOfRangeError(PatternedError, IndexError):
@@ -37,15 +40,6 @@ class OutOfRangeError(PatternedError, IndexError):
 
 class UnsupportedError(PatternedError, TypeError):
     """An operation that would have to turn a patterned tensor dense."""
-
-
-class TableZero(float):
-    """The default of a table of one semiring's ones, such as a one-hot table. It would be wrong in another.
-
-    Views and copies keep this mark along with the default, and arithmetic drops it.
-    """
-
-    __slots__ = ()
 
 
 class Core:
@@ -65,7 +59,7 @@ class Core:
         physical: Any,
         paxes: Sequence[PhysicalAxis] | None = None,
         vaxes: Sequence[Axis] | None = None,
-        default: float = 0,
+        default: float = _LEFT_OUT,
     ) -> None:
         physical = to_tensor(physical)
         if paxes is None and vaxes is None:
@@ -78,7 +72,9 @@ class Core:
                 raise PatternedError(f"physical has shape {tuple(physical.shape)}, but paxes have lengths {lengths}")
             self._axes = tuple(axis for axis in paxes if axis.numel() != 1), tuple(vaxes)
         self.replace_storage(physical)
-        self.default = as_number(default)
+        self.default = default if isinstance(default, Blank) else as_number(default)
+        if default is _LEFT_OUT and (paxes is None or physical.dtype == torch.bool):
+            self.default = 0  # nothing is left out, or False is, which suits every semiring
 
     @classmethod
     def of(cls, physical: Tensor, pattern: Pattern, default: float = 0) -> Self:
@@ -186,11 +182,9 @@ class Core:
         """The gradient on this tensor's pattern. It is NaN elsewhere: those cells were not computed."""
         grad = self.leaf.grad
         if grad is None and getattr(self, "_hides_grad", False):
-            warnings.warn(
+            raise UnsupportedError(
                 "the rows of a PatternedTensor have no gradients of their own; "
-                "pass x.physical, not x, to functions such as clip_grad_norm_",
-                PatternedWarning,
-                stacklevel=2,
+                "pass x.physical, not x, to functions such as clip_grad_norm_"
             )
         return None if grad is None else self.of(grad.reshape(self.physical.shape), self.pattern, math.nan)
 
@@ -243,6 +237,14 @@ class Core:
         return cls.of(values.physical, values.pattern, values.default) if isinstance(values, Core) else cls(values)
 
     @classmethod
+    def _beside(cls, values: Any, others: Sequence[Any]) -> Self:
+        """An operand as a tensor. Lists keep their digits if any of the others is in float64."""
+        x = cls._coerce(values)
+        if isinstance(values, list | tuple) and any(getattr(y, "dtype", None) is torch.float64 for y in others):
+            x.physical = with_digits(x.physical)
+        return x
+
+    @classmethod
     def _from_dense(cls, values: Tensor, default: float = 0) -> Self:
         return cls.of(values.squeeze() if 1 in values.shape else values, Pattern.dense(tuple(values.shape)), default)
 
@@ -256,13 +258,17 @@ class Core:
     def _default_as(self, dtype: torch.dtype) -> float:
         """The default of this tensor in another dtype."""
         default = self._default_tensor(dtype).item()
-        return self.default if isinstance(self.default, TableZero) and dtype.is_floating_point else default
+        return (
+            self.default
+            if isinstance(self.default, Blank) and dtype != torch.bool and self.default == default
+            else default
+        )
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """A function of each cell, applied to the storage and to the default."""
         default = function(self._default_tensor())
         check_room(self.pattern, default)
-        return self.of(function(self.physical), self.pattern, default.item())
+        return self.of(function(self.physical), self.pattern, inherited(default.item(), [self.default]))
 
     def _dim(self, dim: int, spare: int = 0) -> int:
         """A dimension counted from the front, in a tensor with `spare` more axes than this one."""
@@ -282,7 +288,7 @@ def as_number(default: Any) -> float:
     """A default as a Python number."""
     if type(default) in (int, float, bool, complex):
         return default
-    if isinstance(default, TableZero):
+    if isinstance(default, Blank):
         return float(default)
     if isinstance(default, Tensor) and is_transformed(default):
         raise PatternedError("a default is a constant, so under a transform it must be a Python number")
@@ -330,7 +336,7 @@ def same_number(x: Any, y: Any) -> bool:
 
 
 def to_tensor(values: Any) -> Tensor:
-    """A tensor as it is; an array or nested lists as torch would convert them; a full patterned one."""
+    """A tensor as it is; an array with its dtype; nested lists as `typed` numbers; a full patterned one."""
     if isinstance(values, Tensor):
         if values.layout != torch.strided:
             raise PatternedError("convert a torch.sparse tensor with PatternedTensor.from_sparse")
@@ -349,4 +355,4 @@ def to_tensor(values: Any) -> Tensor:
     except (TypeError, ValueError) as error:
         raise PatternedError(f"cannot make a tensor of this {type(values).__name__}: {error}") from None
     from_python = not isinstance(values, np.ndarray | np.generic) and tensor.is_floating_point()
-    return tensor.to(torch.get_default_dtype()) if from_python else tensor
+    return typed(tensor) if from_python else tensor

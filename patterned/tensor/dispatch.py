@@ -93,7 +93,7 @@ def _vector_norm(x: PatternedTensor, ord: float = 2, dim: Any = None, keepdim: b
 
 
 def _full_like(x: PatternedTensor, fill_value: float, *, dtype: torch.dtype | None = None) -> PatternedTensor:
-    return x._map(lambda values: torch.full_like(values, fill_value, dtype=dtype))
+    return x.with_default(0)._map(lambda values: torch.full_like(values, fill_value, dtype=dtype))
 
 
 def _grad(outputs: Sequence[Any], inputs: Sequence[Any], grad_outputs: Any = None, **options: Any) -> tuple[Any, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,18 +9,18 @@ import torch
 from torch import Tensor
 
 from ..contract import Equation, contract, parse_equation
-from ..errors import PatternedError, PatternedWarning
+from ..errors import PatternedError
 from ..limits import check_memory
 from ..pattern import Pattern
-from ..semiring import RealSemiring, Semiring, Watch
+from ..semiring import Semiring, Watch, or_real
 from ..util import uncompiled, without_autocast
-from ..util.devices import home_of_float64
+from ..util.devices import home_of_float64, refuse_meta
 from ..util.modes import autocast_is_on
 from ..util.transforms import all_examples, share_memory
-from .core import TableZero, converted
+from .blank import Blank, inherited
+from .core import converted
 from .tensor import PatternedTensor, as_patterned
-
-_REAL = RealSemiring()
+from .typed import widened
 
 
 @uncompiled
@@ -32,11 +31,12 @@ def einsum(*arguments: Any, semiring: Semiring | None = None, memory_budget: flo
     An index repeated in the output gives a diagonal. The result leaves out cells that the patterns make
     zero. Steps that would hold more than `memory_budget` bytes run in slices.
     """
-    semiring = semiring or _REAL
+    semiring = or_real(semiring)
     equation, patterns, storage = read_arguments(arguments, semiring)
     run = without_autocast(_within_range) if autocast_is_on() else _within_range
     physical, pattern = run(equation, patterns, storage, semiring, memory_budget)
-    result = PatternedTensor.of(physical, pattern, semiring.zero)
+    defaults = () if pattern.is_full else (x.default for x in arguments if isinstance(x, PatternedTensor))
+    result = PatternedTensor.of(physical, pattern, inherited(semiring.zero, defaults))
     # As in torch, only a rearrangement is a view. A pattern can leave each sum with a single term.
     sums = len(storage) == 1 and not set(equation.output).issuperset(equation.inputs[0])
     return result.clone() if sums and share_memory(physical, storage[0]) else result
@@ -85,23 +85,19 @@ def read_arguments(arguments: Sequence[Any], semiring: Semiring) -> tuple[Equati
     equation = parse_equation(written, tuple([pattern.shape for pattern in patterns]))
     dtypes = {physical.dtype for physical in storage}
     dtype = semiring.working_dtype(list(dtypes))
-    return equation, patterns, storage if dtypes == {dtype} else [converted(physical, dtype) for physical in storage]
+    dtype = dtype if semiring.is_real else semiring.total_dtype(dtype)  # a real product is torch's, and not a loss
+    refuse_meta(storage)
+    return equation, patterns, storage if dtypes == {dtype} else [converted(widened(x, dtype), dtype) for x in storage]
 
 
-def in_semiring(x: PatternedTensor, semiring: Semiring) -> tuple[Tensor, Pattern]:
+def in_semiring(x: PatternedTensor, semiring: Semiring, name: str | None = None) -> tuple[Tensor, Pattern]:
     """Storage and a pattern outside which `x` is the semiring's zero. Any other default gets stored.
 
     True and False stand for the semiring's one and zero.
     """
     physical, pattern, boolean = x.physical, x.pattern, x.physical.dtype is torch.bool
-    if isinstance(x.default, TableZero) and x.default != semiring.zero:
-        warnings.warn(
-            f"a table of shape {pattern.shape} from one_hot, eye or permutation was made for a semiring whose zero is "
-            f"{x.default}, but the zero of {type(semiring).__name__} is {semiring.zero}, so every cell counts; "
-            "make it with semiring=, or call with_default(x.default) if these numbers are meant",
-            PatternedWarning,
-            stacklevel=2,
-        )
+    if isinstance(x.default, Blank) and not boolean:
+        x.default.check(semiring, pattern, name)
     if x.default != (False if boolean else semiring.zero) and not pattern.is_full:
         pattern = Pattern.dense(pattern.shape)
         physical = x.stored_on(pattern)

@@ -8,7 +8,7 @@ from typing import Any
 from ..contract import Letters, plan_einsum
 from ..contract.budget import letter_to_slice
 from ..limits import format_bytes, memory_limit
-from ..semiring import RealSemiring, Semiring
+from ..semiring import Semiring, or_real
 from ..util import uncompiled
 from .einsum import read_arguments
 
@@ -39,7 +39,7 @@ def explain(*arguments: Any, semiring: Semiring | None = None, memory_budget: fl
 
     Run-time tables are costed as if they were fixed.
     """
-    equation, patterns, storage = read_arguments(arguments, semiring or RealSemiring())
+    equation, patterns, storage = read_arguments(arguments, or_real(semiring))
     plan, itemsize = plan_einsum(equation, tuple(patterns)), storage[0].element_size()
     names = [f"…{name[1]}" if isinstance(name, tuple) and name[:1] == (...,) else str(name) for name in equation.names]
     separator = "" if all(len(name) == 1 for name in names) else " "

@@ -27,7 +27,7 @@ class InPlace(Unary, Binary, Indexing):
 
     def copy_(self, src: Any) -> Self:
         """Take the values of a tensor that broadcasts to this one's shape."""
-        source = self._coerce(self._as_tensor(src)).to(self.device, self.dtype).expand(self.shape)
+        source = self._beside(self._as_tensor(src), [self]).to(self.device, self.dtype).expand(self.shape)
         if union(self.pattern, source.pattern).count == self.pattern.count:
             values = source.stored_on(self.pattern)
             self._make_writable()
@@ -55,7 +55,7 @@ class InPlace(Unary, Binary, Indexing):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         """Write to cells that the pattern stores."""
-        values = self._coerce(self._as_tensor(value)).to(self.device, self.dtype).clone()
+        values = self._beside(self._as_tensor(value), [self]).to(self.device, self.dtype).clone()
         if self.pattern.is_dense:
             entries = tuple(map(for_torch, self._entries(index)))
             self._make_writable()
@@ -97,7 +97,7 @@ class InPlace(Unary, Binary, Indexing):
 
     def fill_(self, value: Any) -> Self:
         """Set every cell, stored or not."""
-        return self.copy_(self._map(torch.zeros_like).detach().add(value))
+        return self.copy_(self._map(torch.zeros_like).detach().with_default(0).add(value))
 
     def zero_(self) -> Self:
         """Set every cell to 0."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..pattern import FEW_CELLS, Pattern, broadcast, broadcast_shape, overlap, read, union, unrepeated
 from ..util.transforms import all_examples, needs_gradient
+from .blank import inherited
 from .core import Core, check_room
 
 Patterned = TypeVar("Patterned", bound=Core)
@@ -24,7 +25,7 @@ class Operands(Generic[Patterned]):
         self._cls = cls
         # Numbers stay numbers, since torch promotes them differently from tensors.
         numbers = [x.item() if isinstance(x, np.generic) else x for x in given]
-        self.given: list[Any] = [x if isinstance(x, int | float | complex) else cls._coerce(x) for x in numbers]
+        self.given: list[Any] = [x if isinstance(x, int | float | complex) else cls._beside(x, given) for x in numbers]
         self._tensors = [x for x in self.given if isinstance(x, Core)]
         self.shape = broadcast_shape(*(x.pattern.shape for x in self._tensors))
         self.are_dense = all(x.pattern.is_dense for x in self._tensors)
@@ -75,7 +76,9 @@ class Operands(Generic[Patterned]):
             return self._cls.of(values, pattern)
         if default is None:
             default = function(*map(self.default, range(len(self.given))))
-        return self._cls.of(values, pattern, default.to(values.dtype).item())
+        return self._cls.of(
+            values, pattern, inherited(default.to(values.dtype).item(), [x.default for x in self._tensors])
+        )
 
     def apply_absorbing(self, function: Function, absorbing: Sequence[Collection[float]], always: bool) -> Patterned:
         """The result of a function of two operands, leaving out the cells that one default decides alone.

@@ -14,6 +14,7 @@ from ..errors import PatternedError
 from ..pattern import Coordinate, Pattern, transfer
 from ..semiring import BoolSemiring, LogSemiring, RealSemiring, Semiring
 from ..util.transforms import needs_gradient, share_memory
+from .blank import inherited
 from .core import number_tensor
 from .inplace import InPlace
 
@@ -24,6 +25,8 @@ _REAL, _LOG, _BOOL = RealSemiring(), LogSemiring(), BoolSemiring()
 
 class Monoid(Semiring):
     """One of torch's reductions, in any dtype, as the sum of a contraction that multiplies nothing."""
+
+    handles_zeros = True
 
     def __init__(self, name: str, identity: float) -> None:
         super().__init__()
@@ -130,13 +133,14 @@ class Reductions(InPlace):
     def _reduce(self, dims: Sequence[int], semiring: Semiring, repeated: Callable[[Tensor, Tensor], Tensor]) -> Self:
         """The reduction of all cells. `repeated(default, times)` gives that of the unstored ones."""
         total = self._fold(self.physical, dims, semiring)
+        total.default = inherited(total.default, [self.default])
         if self.pattern.is_full or self.default == semiring.zero:
             return total.clone() if share_memory(total.physical, self.physical) else total  # one term to each sum
         default = self._default_tensor(torch.float64 if self.is_floating_point() else None)
         unstored = self._unstored(dims, total.pattern)
         rest = repeated(default, unstored).masked_fill(unstored == 0, semiring.zero).to(total.physical)
         everywhere = repeated(default, _count(self._cells(dims))).to(self.dtype).item()
-        return self.of(semiring.add(total.physical, rest), total.pattern, everywhere)
+        return self.of(semiring.add(total.physical, rest), total.pattern, inherited(everywhere, [self.default]))
 
     def _finish(self, dims: Sequence[int], keepdim: bool) -> Self:
         x = self if keepdim else self.squeeze(dims)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import FormatError
 from ..pattern import Pattern, pattern_from_state, pattern_state
+from .blank import Blank
 from .core import as_number
 
 FORMAT_VERSION = 1
@@ -15,7 +16,8 @@ FORMAT_VERSION = 1
 
 def saved_structure(pattern: Pattern, default: float) -> dict[str, Any]:
     """Everything that is saved but the storage."""
-    return {"version": FORMAT_VERSION, "default": as_number(default), **pattern_state(pattern)}
+    mark = {"blank": [default.one]} if isinstance(default, Blank) else {}
+    return {"version": FORMAT_VERSION, "default": as_number(default), **mark, **pattern_state(pattern)}
 
 
 def read_structure(state: Mapping[str, Any]) -> tuple[Pattern, float]:
@@ -26,7 +28,8 @@ def read_structure(state: Mapping[str, Any]) -> tuple[Pattern, float]:
                 f"this tensor was saved in format version {state['version']}, but this release of patterned "
                 f"reads up to version {FORMAT_VERSION}; upgrade patterned to load it"
             )
-        return pattern_from_state(state), as_number(state["default"])
+        default = as_number(state["default"])
+        return pattern_from_state(state), Blank(default, *state["blank"]) if "blank" in state else default
 
 
 @contextmanager

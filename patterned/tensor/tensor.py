@@ -20,6 +20,7 @@ from .core import Core
 from .display import Display
 from .extremes import Extremes
 from .saving import read_structure, reading, saved_structure
+from .typed import lend_digits
 
 
 class PatternedTensor(Extremes, Constructors, Display, Fields):
@@ -94,7 +95,7 @@ class PatternedTensor(Extremes, Constructors, Display, Fields):
         return dispatch(func, args, kwargs or {})
 
     def __getstate__(self) -> dict[str, Any]:
-        return saved_structure(self.pattern, self.default) | {"physical": self._source}
+        return saved_structure(self.pattern, self.default) | {"physical": lend_digits(self._source, self._source)}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         structure = Nonphysical(*read_structure(state))
@@ -107,7 +108,7 @@ class PatternedTensor(Extremes, Constructors, Display, Fields):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # As with pickling, computed storage becomes a leaf. The pattern is immutable, so it is shared.
         leaf = self._source if self.is_leaf else self.leaf.detach().requires_grad_()
-        return type(self).__new__(type(self))._restore(self.nonphysical(), copy.deepcopy(leaf, memo))
+        return type(self).__new__(type(self))._restore(self.nonphysical(), lend_digits(leaf, copy.deepcopy(leaf, memo)))
 
     def _restore(self, structure: Nonphysical, physical: Tensor) -> Self:
         structure.check(physical)

@@ -9,6 +9,7 @@ import inspect
 import sys
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -18,11 +19,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BUILT = {"cpu": True, "cuda": torch.backends.cuda.is_built(), "mps": torch.backends.mps.is_built()}
 _DEVICE_TYPES = [name for name, built in (_BUILT | {"xpu": torch.version.xpu}).items() if built]
+_IS_SUSPENDED = ContextVar("autocast_is_suspended", default=False)
 
 
 def autocast_is_on() -> bool:
     """Whether autocast is on for any type of device."""
     return True in map(torch.is_autocast_enabled, _DEVICE_TYPES)
+
+
+def under_autocast() -> bool:
+    """Whether the user has it on, though `without_autocast` may have turned it off since."""
+    return autocast_is_on() or _IS_SUSPENDED.get()
 
 
 def without_autocast(function: Function) -> Function:
@@ -33,6 +40,7 @@ def without_autocast(function: Function) -> Function:
         if not autocast_is_on():
             return function(*arguments, **options)
         with ExitStack() as modes:
+            modes.callback(_IS_SUSPENDED.reset, _IS_SUSPENDED.set(True))
             for device_type in filter(torch.is_autocast_enabled, _DEVICE_TYPES):
                 modes.enter_context(torch.autocast(device_type, enabled=False))
             return function(*arguments, **options)

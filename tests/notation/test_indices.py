@@ -74,14 +74,6 @@ def test_a_call_says_what_is_wrong_with_an_argument(given, words):
         pt.GrammarModule("shape v[n]\nZ += v[n-1]", {"v": V})(**given)
 
 
-def test_an_unread_last_element_is_warned_of_with_its_mend():
-    text = "X[0] += one\nX[t] += X[t-1] * v[t-1]"
-    with pytest.warns(pt.PatternedWarning, match="never read") as caught:
-        assert solve(text, v=V) == [1, 1, 10, 1000]
-    mend = re.search(r"add the line '(.*)'", str(caught[0].message))[1]
-    assert solve(f"{mend}\n{text}", v=V) == [1, 1, 10, 1000, 1e6]
-
-
 @pytest.mark.parametrize(
     ("text", "more", "words", "place"),
     [
@@ -121,7 +113,7 @@ def test_the_result_is_an_fgg():
     assert "tikzpicture" in pt.hrg_to_tikz(fgg)
     taken = [
         step.values()
-        for step in pt.viterbi(fgg, ()).walk()
+        for step in pt.viterbi(fgg, (), semiring=pt.ViterbiSemiring()).walk()
         if any(e.label.name == "value" for e in step.rule.rhs.edges())
     ]
     assert [(values["i"], values["c"]) for values in taken] == [(3, 0)]

@@ -303,10 +303,10 @@ def test_empty_requests_and_grammars_without_factors():
     assert loose.topk(6).log_prob.tolist() == pytest.approx([-math.log(5)] * 5 + [-math.inf])
 
 
-def test_several_labels_at_one_position_draw_a_warning():
+def test_several_labels_at_one_position_are_refused():
     fgg = pt.parse_fgg("Z += w[0] * w[1]", w=[1.0, 2.0])
-    with pytest.warns(pt.PatternedWarning, match="several labels"):
-        assert pt.Distribution(fgg).argmax().labels("w") == 0
+    with pytest.raises(pt.PatternedError, match="several labels"):
+        pt.Distribution(fgg).argmax().labels("w")
 
 
 def test_a_bad_request_says_why():

@@ -374,7 +374,7 @@ def test_a_query_without_an_answer_says_why(query):
     fails("'w' has the negative weight -1.*LogSemiring", build(["X <- w"], {"w": -1.0}))
     fails("'w' holds NaN", build(["X <- w"], {"w": math.nan}))
     fails("needs an FGG or a FactorGraph", pt.HRG("S"))
-    fails("built-in semirings", vector, semiring="log")
+    fails(r"must be .*LogSemiring\(\)", vector, semiring="log")
     del vector.factors["w"]
     fails("'w' is used in a rule, but has no weights", vector)
 

@@ -76,7 +76,7 @@ def test_the_storage_of_a_tensor_with_an_axis_of_length_one_can_be_trained():
 def test_clipping_a_patterned_tensor_says_what_to_pass_instead(make):
     x = make(torch.ones(3, 3)).requires_grad_()
     x.square().sum().backward()
-    with pytest.warns(pt.PatternedWarning, match="x.physical"):
+    with pytest.raises(pt.PatternedError, match="x.physical"):
         clip_grad_norm_(x, 0.1)
     clip_grad_norm_(x.physical, 0.1)
     assert x.physical.grad.norm().item() == pytest.approx(0.1)
@@ -163,38 +163,6 @@ def test_a_backward_pass_leaves_the_warning_filters_and_their_memory_alone():
             (x @ dense).sum().backward()
         assert warnings.filters == filters
     assert [str(x.message) for x in shown] == ["once"] and "sparse product" in str(pt.explain("ij,jk->ik", x, dense))
-
-
-@pytest.mark.parametrize(("made_for", "used_in"), [(None, LOG), (LOG, None), (VITERBI, pt.MinPlusSemiring())])
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda semiring: PatternedTensor.one_hot(torch.tensor(1), 3, semiring=semiring),
-        lambda semiring: PatternedTensor.one_hot([[1, 0], [2, 2]], 3, semiring=semiring).double()[1],
-        lambda semiring: pt.stack([PatternedTensor.permutation([2, 0, 1], semiring=semiring)] * 2),
-        lambda semiring: PatternedTensor.eye(3, semiring).T,
-    ],
-)
-def test_a_table_of_another_semiring_draws_a_warning(make, made_for, used_in):
-    with pytest.warns(pt.PatternedWarning, match="semiring="):
-        pt.einsum("...i,i->...", make(made_for), torch.ones(3), semiring=used_in)
-    pt.einsum("...i,i->...", make(made_for), torch.ones(3), semiring=made_for)
-
-
-def test_right_uses_of_a_table_draw_no_warning():
-    hot, scores = PatternedTensor.one_hot([1], 3), torch.tensor([1.0, 2, 4])
-    tables = [
-        (hot.log(), 2),
-        (hot.bool(), 2),
-        (PatternedTensor.one_hot([1], 3, semiring=LOG), 2),
-        (PatternedTensor.one_hot([1], 3, dtype=torch.bool), 2),
-        (hot * 3, 5),
-        (hot.with_default(hot.default), 4),
-        (PatternedTensor.from_coordinates([[0], [1]], [1.0], (1, 3)), 4),
-    ]
-    with warnings.catch_warnings(action="error"):
-        for table, expected in tables:
-            assert pt.einsum("ti,i->", table, scores, semiring=VITERBI).item() == expected
 
 
 def test_constructors_follow_their_tensors_and_not_the_default_device():
