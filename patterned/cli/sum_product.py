@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import re
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -27,6 +27,7 @@ from ..semiring import BoolSemiring, BuiltinSemiring, LogSemiring, RealSemiring,
 from ..solve import METHODS, Options
 from ..tensor import PatternedTensor
 from .collector import collector_paused
+from .objective import differentiate_objective, expected_counts, gradient_of, log_objective
 from .printer import Printer, Section, check_output
 from .progress import progress
 from .weights import convert, normalize, read_weights, supply
@@ -143,11 +144,15 @@ def _run(arguments: argparse.Namespace) -> int:
 
     sections = {"labels": {label.name: (label, values[label.name]) for label in labels}}
     if differentiate:
-        total = _differentiate(values[fgg.start.name], objective, semiring)
+        total = differentiate_objective(values[fgg.start.name], objective, semiring)
         if arguments.gradients or arguments.all_gradients:
-            sections["gradients"] = {name: (label, _gradient(x)) for name, (label, x) in selected.items()}
+            sections["gradients"] = {name: (label, gradient_of(x)) for name, (label, x) in selected.items()}
         if arguments.counts:
-            sections["counts"] = {name: (label, _counts(x, total, semiring)) for name, (label, x) in selected.items()}
+            weights = [x for _, x in selected.values()]
+            counts = expected_counts(weights, total, semiring, partial(log_objective, fgg, objective, options))
+            sections["counts"] = {
+                name: (label, x) for (name, (label, _)), x in zip(selected.items(), counts, strict=True)
+            }
     if arguments.verbose:
         for report in call.reports():
             print(report, file=sys.stderr)
@@ -198,26 +203,3 @@ def _warn_of_missing_rules(fgg: FGG) -> None:
     if names := [brief(name) for name in used | {fgg.start.name: None} if name not in defined]:
         message = f"no rules for {', '.join(names)}; a nonterminal without rules is zero unless -w gives it weights"
         warnings.warn(PatternedWarning(message), stacklevel=1)
-
-
-def _differentiate(z: PatternedTensor, objective: PatternedTensor, semiring: BuiltinSemiring) -> float:
-    """Run the backward pass of the objective, and return its value."""
-    weights = convert(objective, semiring, "-o").stored_on(z.pattern)
-    total = semiring.sum(semiring.mul(weights, z.physical).reshape(-1), 0)
-    if total.requires_grad:
-        total.backward()
-    return total.item()
-
-
-def _gradient(x: PatternedTensor) -> PatternedTensor:
-    grad = x.grad
-    return PatternedTensor.of(torch.zeros_like(x.physical), x.pattern, math.nan) if grad is None else grad
-
-
-def _counts(x: PatternedTensor, total: float, semiring: BuiltinSemiring) -> PatternedTensor:
-    counts = _gradient(x).physical
-    if semiring.is_real:
-        counts = semiring.mul(x.physical.detach(), counts) / total
-    if total == semiring.zero or not math.isfinite(total):
-        counts = torch.full_like(counts, math.nan)
-    return PatternedTensor.of(counts, x.pattern, 0.0 if x.default == semiring.zero else math.nan)

@@ -66,6 +66,7 @@ def loop():
         (coin(["é", 1]), ["-p"], '{"\\u00e9": 0.25, "1": 0.75}'),
         (coin(["a", "a"]), ["-p"], "[0.25, 0.75]"),
         (coin(weights=[0.3, 1e-7]), [], "[0.30000001192092896, 1.0000000116860974e-07]"),
+        (coin(weights=[1e-60, 1e60]), ["-o", "[1e-40, 0]", "-G"], "[1e-60, 1e+60]\ngrad[coin]: [1e-40, 0.0]"),
         (coin(weights=[True, math.inf]), ["-d"], "[1.0, Infinity]"),
         (coin(), ["-n", "coin", "-1", "-o", "[-1e0, 2]", "-G"], "[0.25, 0.75]\ngrad[coin]: [-1.0, 2.0]"),
         (coin(weights=[1e308, 1e308]), ["-n", "coin", "0"], "[0.5, 0.5]"),
@@ -297,3 +298,16 @@ def test_mutated_files_give_a_result_or_our_own_error(name):
         except pt.PatternedError as error:
             assert "\n" not in str(error)
     assert 0 < solved < 600
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_expected_counts_of_a_total_beyond_float64(run, scale):
+    j = pt.fgg_to_json(pt.parse_fgg("Z += w[i] * w[j] * tail", w=[1.0, 1.0], tail=scale))
+    del j["interpretation"]["factors"]["w"]
+    status, out, _ = run(j, "-w", "w", f"[{scale}, {3 * scale}]", "-e")
+    assert status == 0 and out.splitlines()[1] == "E[#w]: [0.5, 1.5]"
+
+
+def test_a_file_of_logarithms_is_not_taken_for_plain_weights(run):
+    status, _, error = run(pt.GrammarModule("Z += v[i]", semiring=pt.LogSemiring()).fgg(v=[0.0, 1.0]))
+    assert status == 1 and "weights are in LogSemiring" in error
