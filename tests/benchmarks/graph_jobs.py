@@ -65,6 +65,14 @@ def log_walk(n, rng):
     return System(*edges, np.log(networks.chances(edges[0], rng, 0.9)), only_first(n, -math.inf), pt.LogSemiring())
 
 
+def log_queue(n, rng):
+    """The mean time until a birth-and-death queue is empty, in logarithms. Arrivals are a little rarer than services."""
+    (source, target), arrival = networks.path(n), rng.uniform(0.45, 0.5, n)
+    chances = np.where(target > source, arrival[source], 1 - arrival[source])
+    kept = source > 0
+    return System(source[kept], target[kept], np.log(chances[kept]), np.zeros(n), pt.LogSemiring())
+
+
 def log_cycle(n, rng):
     return System(*networks.ring(n), -rng.random(n), only_first(n, -math.inf), pt.LogSemiring())
 

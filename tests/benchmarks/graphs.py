@@ -8,7 +8,7 @@ from scipy.sparse.linalg import bicgstab, splu
 
 import patterned as pt
 
-from .graph_jobs import grid_walk, random_chain, roads
+from .graph_jobs import grid_walk, log_queue, random_chain, roads
 from .recurrences.program import assert_agree
 from .rows import Comparison
 from .setting import installed
@@ -38,11 +38,21 @@ def by_bicgstab(system):
     return with_gradient(system, x, adjoint)
 
 
-def by_sparse_lu(system):
+def sparse_lu(system):
     """The matrix is diagonally dominant, so SuperLU may keep to the diagonal and order it for less fill."""
     matrix = identity_less_weights(system).tocsc()
-    factors = splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    return splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+
+
+def by_sparse_lu(system):
+    factors = sparse_lu(system)
     return with_gradient(system, factors.solve(system.b), factors.solve(np.ones_like(system.b), trans="T"))
+
+
+def by_sparse_lu_of_exponentials(system):
+    plain = system._replace(w=np.exp(system.w), b=np.exp(system.b))
+    x = (factors := sparse_lu(plain)).solve(plain.b)
+    return np.log(x), plain.w * with_gradient(plain, x, factors.solve(1 / x, trans="T"))[1]
 
 
 def beside_scipy(job, system, peer, solve):
@@ -107,6 +117,10 @@ def measure():
     rng = np.random.default_rng(0)
     yield beside_scipy("shortest paths on a grid", roads(STATES, rng), "SciPy's Dijkstra, value alone", by_dijkstra)
     yield beside_scipy("a slow walk on a grid", grid_walk(STATES, rng), "SciPy's sparse LU", by_sparse_lu)
+    queue = log_queue(STATES, rng)
+    yield beside_scipy(
+        "a queue, in logarithms", queue, "SciPy's sparse LU, in plain numbers", by_sparse_lu_of_exponentials
+    )
     chain = random_chain(STATES, rng)
     yield beside_scipy("a random chain that stops with chance 0.1", chain, "SciPy's BiCGSTAB", by_bicgstab)
     if installed("stormpy"):
