@@ -66,7 +66,7 @@ def log_walk(n, rng):
 
 
 def log_queue(n, rng):
-    """The mean time until a birth-and-death queue is empty, in logarithms. Arrivals are a little rarer than services."""
+    """The mean time until a birth-and-death queue is empty, in logarithms. Arrivals are rarer than services."""
     (source, target), arrival = networks.path(n), rng.uniform(0.45, 0.5, n)
     chances = np.where(target > source, arrival[source], 1 - arrival[source])
     kept = source > 0
