@@ -144,6 +144,9 @@ COARSE_TOTAL, USELESS_QUERY = 1e-9, 1e-3
 
 # Queries
 
+#: Weights whose sums along some axis are all this near to 1 look like probabilities.
+NORMALIZED = 1e-4
+
 #: In a mean of log-weights, a mask counts as no less than minus this, so that sums of such scores cannot overflow.
 GREATEST_SCORE = 1e200
 #: A term this many nats below the best of its cell is never drawn. A draw has 53 bits, which resolve 37 nats.

@@ -96,15 +96,15 @@ def _read_number(j: Any, what: str) -> float:
 def _read_numbers(j: Any, dtype: torch.dtype | None) -> Tensor:
     floats = _read_floats(j)
     if dtype is not torch.int64:
-        return floats if dtype is torch.float64 else typed(floats) if dtype is None else floats.to(dtype)
-    if not ((floats == floats.round()) & (floats.abs() < 2.0**63)).all():
+        return typed(floats) if dtype is None else torch.from_numpy(floats).to(dtype)
+    if not ((floats == floats.round()) & (abs(floats) < 2.0**63)).all():
         raise FormatError("weights in int64 must be whole numbers below 2**63")
     return torch.tensor(j, dtype=dtype)
 
 
-def _read_floats(j: Any) -> Tensor:
+def _read_floats(j: Any) -> np.ndarray:
     if not isinstance(j, list):
-        return torch.scalar_tensor(_read_number(j, "a weight"), dtype=torch.float64)
+        return np.array(_read_number(j, "a weight"))
     shape, rows = [len(j)], [j]
     while shape[-1] and isinstance(rows[0][0], list):
         rows = list(chain.from_iterable(rows))
@@ -127,7 +127,7 @@ def _read_floats(j: Any) -> Tensor:
     if values.size and math.isnan(values.min()):
         entries = enumerate(chain.from_iterable(rows))
         values = np.array([_read_number(x, f"the weight at {_place(number, shape)}") for number, x in entries])
-    return torch.from_numpy(values.reshape(shape))
+    return values.reshape(shape)
 
 
 def _place(number: int, shape: Sequence[int]) -> str:

@@ -175,7 +175,7 @@ def as_weights(values: Any) -> PatternedTensor:
 def _as_plain_weights(values: Any) -> torch.Tensor:
     tensor = to_tensor(values)
     typed_as_integers = tensor.dtype == torch.int64 and isinstance(values, int | list | tuple)
-    return typed(tensor) if typed_as_integers else tensor
+    return typed(values) if typed_as_integers else tensor
 
 
 def _copied(physical: torch.Tensor) -> torch.Tensor:

@@ -133,8 +133,9 @@ def _numbers(resolved: Resolved, weights: Mapping[str, PatternedTensor]) -> dict
         if dtypes and not floats and float(name).is_integer() and abs(whole := int(Decimal(name))) < 2**63:
             return torch.tensor(whole, device=device)
         dtype = reduce(torch.promote_types, floats) if floats else torch.get_default_dtype()
-        exact = torch.tensor(float(name), dtype=torch.float64, device=HOST)
-        return (typed(exact) if dtype == torch.get_default_dtype() else exact.to(dtype)).to(device)
+        if dtype == torch.get_default_dtype():
+            return typed(float(name)).to(device)
+        return torch.tensor(float(name), dtype=dtype, device=device)
 
     return {name: PatternedTensor(number(name)) for name in names}
 

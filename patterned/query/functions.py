@@ -113,7 +113,7 @@ def viterbi(
 ) -> Any:
     """The `FGGDerivation` of greatest weight for the cell `start_asst` of the start symbol.
 
-    The weights are logarithms, unless `semiring` says otherwise; if none is negative, it must be given. Without a
+    The weights are logarithms, unless `semiring` says otherwise; any that look like probabilities need it. Without a
     `start_asst`, the result is nested lists with one derivation for each cell, or with `batch=False` the best of them
     all. The search is exact, so `tol` and `kmax` have no effect.
     """

@@ -17,7 +17,7 @@ from ..rules import RuleSet
 from ..semiring import BuiltinSemiring, LogSemiring, RealSemiring, Semiring, ViterbiSemiring, checked, is_native
 from ..tensor import PatternedTensor, in_semiring
 from ..tensor.typed import precision_of, with_digits
-from ..tolerances import LEAST_MASK, USELESS_QUERY
+from ..tolerances import LEAST_MASK, NORMALIZED, USELESS_QUERY
 from ..transform import singleton_fgg
 from ..util.devices import HOST, home_of_float64, moved, refuse_meta
 from ..util.transforms import all_examples
@@ -79,7 +79,7 @@ class Model:
         self.device = home_of_float64(self.home)
         needed = {name: x for name, x in weights.items() if name in used}
         if is_guess and given.logarithmic:
-            _refuse_plain_weights(needed)
+            _refuse_plain_weights(needed, is_graph=fgg is not model)
         #: The log-weights of the factors that the start symbol needs, each in storage of its own, with small masks.
         self.logs = {name: _as_logs(name, x, given, self.device) for name, x in needed.items()}
         dtype = given.working_dtype(list({x.dtype for x in needed.values()}))
@@ -220,13 +220,15 @@ def _nothing(shape: Sequence[int], default: float, dtype: torch.dtype, device: t
     return PatternedTensor.of(torch.zeros(0, dtype=dtype, device=device), Pattern.empty(shape), default)
 
 
-def _refuse_plain_weights(weights: Mapping[str, PatternedTensor]) -> None:
-    """Weights that are taken for logarithms, though nobody has said so, must look like them."""
-    numbers = [all_examples(x.physical) for x in weights.values() if x.dtype != torch.bool]
-    is_negative = any(x.default < 0 for x in weights.values()) or any((x < 0).any() for x in numbers)
-    if not is_negative and any((x > 0).any() for x in numbers):
+def _refuse_plain_weights(weights: Mapping[str, PatternedTensor], is_graph: bool) -> None:
+    """Weights that are taken for logarithms, though nobody has said so, must not look like probabilities."""
+    numbers = [x.detach() for x in weights.values() if x.dtype != torch.bool and x.numel()]
+    if any((x < 0).any() for x in numbers) or not any((x > 0).any() for x in numbers):
+        return
+    totals = (x.sum(dim) for x in numbers if x.ndim for dim in (None, *range(x.ndim)))
+    if is_graph or any((x == 0).any() for x in numbers) or any(((x - 1).abs() < NORMALIZED).all() for x in totals):
         raise PatternedError(
-            "no weight is negative, so they may be probabilities and not their logarithms; "
+            "these weights look like probabilities and not their logarithms; "
             "pass semiring=RealSemiring() if so, and otherwise semiring=ViterbiSemiring()"
         )
 

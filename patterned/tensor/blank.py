@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Self
 
+import torch
+from torch import Tensor
+
 from ..errors import PatternedError, brief
 from ..pattern import Pattern
 from ..semiring import Semiring
+from ..util.transforms import all_examples, needs_gradient
 
 
 class Blank(float):
@@ -26,18 +30,17 @@ class Blank(float):
     def __repr__(self) -> str:
         return "0" if self == 0 else super().__repr__()
 
-    def check(self, semiring: Semiring, pattern: Pattern, name: str | None) -> None:
-        """Refuse a tensor that was made for another semiring."""
-        is_other_table = self.one is not None and (self, self.one) != (semiring.zero, semiring.one)
-        if not is_other_table and (self == semiring.zero or pattern.is_full):
-            return
+    def adapted(self, physical: Tensor, pattern: Pattern, semiring: Semiring, name: str | None) -> Tensor:
+        """The storage for a semiring. A table of ones suits them all, and any other tensor only its own zero."""
+        if self.one is not None and (self, self.one) != (semiring.zero, semiring.one):
+            is_one = physical.eq(self.one)
+            if all_examples(is_one | physical.eq(self)).all():
+                dtype = physical.dtype if physical.is_floating_point() else torch.float32
+                table = torch.full_like(physical, semiring.zero, dtype=dtype).masked_fill(is_one, semiring.one)
+                return table + (physical - self.one).masked_fill(~is_one, 0) if needs_gradient(physical) else table
+        if self == semiring.zero or pattern.is_full:
+            return physical
         what, kind = brief(name) if name else f"a tensor of shape {pattern.shape}", type(semiring).__name__
-        if is_other_table:
-            raise PatternedError(
-                f"{what} is a table of {self.one:g} and {self:g}, but the one and the zero of {kind} are "
-                f"{semiring.one:g} and {semiring.zero:g}; make it with semiring={kind}() or dtype=torch.bool, "
-                f"or call with_default({self!r}) if these numbers are meant"
-            )
         raise PatternedError(
             f"the cells that {what} leaves out hold {self:g}, which in {kind} is a weight and not the zero; "
             f"make it with semiring={kind}(), or call with_default({kind}().zero) to keep them out, "

@@ -77,7 +77,7 @@ class Constructors(Core):
         The indices count as data, so plans that were made for one batch serve all others of its shape.
         """
         if isinstance(indices, Tensor) and is_mapped(indices):  # the examples of vmap cannot have a pattern each
-            return cls(_dense_one_hot(indices, size, or_real(semiring), dtype))
+            return cls(_dense_one_hot(indices, size, or_real(semiring), dtype))._as_table(semiring)
         table = _positions(indices, "one-hot indices")
         paxes = [PhysicalAxis(n) for n in table.shape]
         vaxes = [*paxes, IndexAxis(table, paxes, size, runtime=True)]

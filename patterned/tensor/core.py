@@ -355,4 +355,4 @@ def to_tensor(values: Any) -> Tensor:
     except (TypeError, ValueError) as error:
         raise PatternedError(f"cannot make a tensor of this {type(values).__name__}: {error}") from None
     from_python = not isinstance(values, np.ndarray | np.generic) and tensor.is_floating_point()
-    return typed(tensor) if from_python else tensor
+    return typed(array) if from_python else tensor

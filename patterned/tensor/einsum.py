@@ -97,7 +97,7 @@ def in_semiring(x: PatternedTensor, semiring: Semiring, name: str | None = None)
     """
     physical, pattern, boolean = x.physical, x.pattern, x.physical.dtype is torch.bool
     if isinstance(x.default, Blank) and not boolean:
-        x.default.check(semiring, pattern, name)
+        return x.default.adapted(physical, pattern, semiring, name), pattern
     if x.default != (False if boolean else semiring.zero) and not pattern.is_full:
         pattern = Pattern.dense(pattern.shape)
         physical = x.stored_on(pattern)

@@ -7,39 +7,41 @@ rounded number. So 0.999999 stays a float32 weight that can be trained, and its 
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..pattern import check_copy, unrepeated
-from ..util.transforms import all_examples, needs_gradient
+from ..util.transforms import all_examples, is_mapped, needs_gradient, outside_transforms
 
 #: The attribute that holds a tensor's rounded numbers and what they lack, both laid out as it is. Pickles have it too.
 _DIGITS = "_patterned_digits"
 
 
-def typed(numbers: Tensor) -> Tensor:
-    """Numbers on the CPU in the default dtype, or in float64 if the former lacks their range."""
-    dtype, exact = torch.get_default_dtype(), numbers.double().contiguous()
-    if dtype != torch.float32:
-        return exact.to(dtype)
-    rounded = exact.float()
-    lacks = rounded.numpy() != exact.numpy()
-    if not lacks.any() or not (lacks := lacks & np.isfinite(exact.numpy())).any():
-        return rounded
-    sizes, info = np.abs(exact.numpy()[lacks]), torch.finfo(dtype)
-    if sizes.min() < info.tiny or sizes.max() > info.max:
-        return exact
-    setattr(rounded, _DIGITS, (rounded.clone(), (exact - rounded).nan_to_num(0)))
-    return rounded
+def typed(numbers: Any) -> Tensor:
+    """A number or an array in the default dtype, or in float64 if the former lacks its range."""
+    dtype, exact = torch.get_default_dtype(), np.asarray(numbers, np.float64, order="C")
+    with outside_transforms(), np.errstate(all="ignore"):
+        if dtype != torch.float32:
+            return torch.from_numpy(exact).to(dtype)
+        rounded, info = exact.astype(np.float32), torch.finfo(dtype)
+        sizes = np.abs(exact[lacks := (rounded != exact) & np.isfinite(exact)])
+        if not info.tiny <= sizes.min(initial=1) <= sizes.max(initial=1) <= info.max:
+            return torch.from_numpy(exact)
+        x = torch.from_numpy(rounded).clone()  # into storage that can be resized
+        if sizes.size:
+            setattr(x, _DIGITS, (torch.from_numpy(rounded), torch.from_numpy(np.where(lacks, exact - rounded, 0))))
+        return x
 
 
 def has_digits(x: Tensor) -> bool:
     digits = getattr(_owner(x), _DIGITS, None)
     if digits is None or not x.is_cpu or x.dtype not in (torch.float32, torch.float64):
         return False
-    return x.untyped_storage().nbytes() == digits[0].numel() * x.element_size()  # its `data` may have been replaced
+    room = digits[0].numel() * x.element_size()  # its `data` may have been replaced
+    return not is_mapped(x) and all_examples(x).untyped_storage().nbytes() == room
 
 
 def with_digits(x: Tensor) -> Tensor:
@@ -89,6 +91,7 @@ def _is_unrounded(x: Tensor) -> bool:
 
 
 def _owner(x: Tensor) -> Tensor:
+    x = all_examples(x)
     return x if x._base is None or hasattr(x, _DIGITS) else x._base
 
 

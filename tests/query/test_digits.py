@@ -152,3 +152,8 @@ def test_tensors_without_values_are_refused():
             call()
     with pytest.raises(pt.PatternedError, match="meta device"):
         pt.parse_fgg("Z += w[x[i]]", w=[1.0], x=x.long())
+
+
+def test_typed_numbers_under_a_transform():
+    slope = torch.func.grad(lambda x: pt.sum_product(pt.parse_fgg("X += x + 0.999999 * X", x=x)).to_dense())
+    assert slope(torch.tensor(1.0)).item() == pytest.approx(1e6)

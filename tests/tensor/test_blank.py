@@ -73,15 +73,16 @@ def test_the_mark_outlasts_what_leaves_the_default_alone(change):
 
 @pytest.mark.parametrize(("made_for", "used_in"), [(None, LOG), (LOG, None), (VITERBI, MIN_PLUS)])
 @pytest.mark.parametrize("make", TABLES)
-def test_a_table_of_another_semiring_is_refused(make, made_for, used_in):
-    with pytest.raises(pt.PatternedError, match="semiring="):
-        pt.einsum("...i,i->...", make(made_for), torch.ones(3), semiring=used_in)
-    assert pt.einsum("...i,i->...", make(made_for), torch.ones(3), semiring=made_for).eq(1).all()
+def test_a_table_selects_in_every_semiring(make, made_for, used_in):
+    v = torch.tensor([1.0, 2, 4])
+    assert pt.einsum("...i,i->...", make(made_for), v, semiring=used_in).equal(make(None).to_dense().float() @ v)
 
 
-def test_a_table_without_other_cells_is_refused_too():
-    with pytest.raises(pt.PatternedError, match="table of 1 and 0"):
-        pt.Distribution(pt.parse_fgg("Z += seen[b,x]", seen=PatternedTensor.one_hot([0, 0], 1)), LOG)
+def test_a_table_without_other_cells_or_with_other_numbers():
+    assert pt.sum_product(pt.parse_fgg("Z += x[b,i]", x=PatternedTensor.one_hot([0], 1)), semiring=LOG).item() == 0
+    (hot := PatternedTensor.one_hot([0, 1], 2)).physical.mul_(2)
+    with pytest.raises(pt.PatternedError, match="leaves out"):
+        distances(hot)
 
 
 def test_right_uses_of_a_table():
@@ -99,8 +100,9 @@ def test_right_uses_of_a_table():
         assert pt.einsum("ti,i->", table, scores, semiring=VITERBI).item() == expected
 
 
-def test_viterbi_asks_whether_weights_that_may_be_probabilities_are():
-    fgg = pt.parse_fgg("Z += prior[x] * seen[x]", prior=[9.0, 1.0], seen=[0.0, 1.0])
+@pytest.mark.parametrize(("prior", "seen"), [([9.0, 1.0], [0.0, 1.0]), ([0.8, 0.2], [0.01, 0.1])])
+def test_viterbi_asks_whether_weights_that_look_like_probabilities_are(prior, seen):
+    fgg = pt.parse_fgg("Z += prior[x] * seen[x]", prior=prior, seen=seen)
     with pytest.raises(pt.PatternedError, match=r"semiring=RealSemiring\(\)"):
         pt.viterbi(fgg)
     assert [pt.viterbi(fgg, semiring=x).values()["x"] for x in (pt.RealSemiring(), VITERBI)] == [1, 0]
