@@ -66,31 +66,35 @@ DENSE_RULES = 16
 
 #: A job with fewer terms than this is listed, which then takes milliseconds, where a first compilation takes a second.
 LOOP_TERMS = 10_000
+#: It is compiled after all once its rules have been solved this often.
+LOOP_CALLS = 50
+#: Loops sum a rule's variables out without a look at their sizes, so one with more of them is left to `einsum`.
+LOOP_VARIABLES = 8
 #: Compiling takes a while for each rule, so more than these are listed.
-LOOP_RULES = 100
+LOOP_RULES = 256
 
 # Loops
 
 #: A pattern's offset up to this is compiled in, where it can order a recurrence. A larger one is an argument.
 COMPILED_OFFSET = 8
-#: The search for a time for each statement can grow exponentially, so a larger recursion is listed instead.
-STATEMENTS_TIMED_APART = 16
 #: The most sums of axes, or of their differences, along which an array's support is bounded.
 TOTALS_TRIED = 32
-#: How many valid times for a loop are compared.
-TIMES_COMPARED = 8
-#: What filling a vector lane by lane costs, in loads of a whole one.
-GATHER_COST = 4
+#: The search for a loop's time tries this many for each piece, and compares this many valid ones.
+TIMES_TRIED, TIMES_COMPARED = 2000, 8
+#: A job with fewer terms than this takes one plain schedule, since choosing would cost more than it saves.
+SCHEDULED_TERMS = 2**17
+#: One with more than this has its models' axes up to this length compiled in.
+SPECIALIZED_TERMS, SHORT_AXIS = 2**21, 8
+#: Lanes have gradients of their own only for an array of up to this many cells, so that those stay in the cache.
+SPREAD_CELLS = 2**12
 #: A matrix with fewer entries than this does not repay packing, and is multiplied term by term.
-LOOP_MATRIX_ENTRIES = 256
+LOOP_MATRIX_ENTRIES = 128
+#: Examples go through a matrix product together, until it has about this many rows.
+LOOP_MATRIX_ROWS = 48
 #: Starting a thread costs about as much as this many terms of a loop.
 LOOP_TERMS_PER_THREAD = 2**17
-#: Each thread takes about this many shares of a batch. More would balance better, but each costs a call from Python.
-SHARES_PER_THREAD = 16
-#: A phase with more terms than this could take a good part of a second, so it runs where Ctrl-C can end it.
+#: A run with more terms than this could take a good part of a second, so it runs where Ctrl-C can end it.
 INTERRUPTIBLE_TERMS = 2**25
-#: Without gradients, a chart of more bytes than this is worth a second compilation that keeps only its last rows.
-STREAMED_BYTES = 2**27
 #: Blocks for charts are kept for later calls up to this total. Below the second size, malloc does that well enough.
 SPARE_BYTES, LEAST_SPARE_BYTES = 2**27, 2**16
 

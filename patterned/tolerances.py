@@ -101,12 +101,13 @@ MASKED_LOG = -1e11
 #: No float has a logarithm beyond this, so a larger weight on a cycle is a mask and not a size.
 LARGEST_LOG = 745
 
-#: In a compiled matrix product, exponents count powers of 4. No product of two entries above this underflows.
-FAINT_EXPONENT = -200
-#: What underflows is below 2^-1022, so it cannot matter to a sum above this.
-LEAST_BLOCK_SUM = 2.0**-800
-#: The reciprocal of any sum that stands is below this exponent, and a sum of many such does not overflow.
-GREATEST_BLOCK_EXPONENT = 450
+#: Compiled loops trust each type with weights and results up to this size. Beyond it they run again in a wider format.
+TRUSTED_LOG = {"float32": 2**21, "float64": 2**60}
+#: In their matrix products, no product of two entries above this power of 2 underflows. Nor can what does underflow
+#: matter to a sum above its square.
+FAINT_EXPONENT = {"float32": -36, "float64": -300}
+#: They use float32 only if no gradient gets more than this many additions, on average.
+FLOAT32_ADDITIONS = 2**14
 
 # Plain iteration
 

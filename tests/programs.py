@@ -24,7 +24,10 @@ TABLES = {
     "length": (["B"], lambda sizes, _: (-1, sizes["N"])),
     "earlier": (["N"], lambda sizes, position: (-1, position)),
     "later": (["N"], lambda sizes, position: (position + 1, sizes["N"]) if position + 1 < sizes["N"] else (-1, 0)),
+    "back": (["N"], lambda sizes, _: (-1, sizes["N"])),
 }
+#: The shapes of the tables that hold a forest over their last axis, with its nodes in any order.
+FORESTS = {"above": ["N"], "parent": ["B", "N"]}
 RANGES = {"b": "B", "i": "N", "k": "N", "j": "M", "l": "M", "s": "S", "r": "S", "q": "S", "e": "E", "d": "D"}
 
 
@@ -62,12 +65,17 @@ def variables_of(text):
 
 
 class Program:
-    """Some charts, whose cells are ordered along `i`, then along `j`, and then by chart, so that none needs itself."""
+    """Some charts, whose cells are ordered along `i`, then along `j`, and then by chart, so that none needs itself.
+
+    The order along `i` is that of the numbers, or else that of a `forest`, which may be each example's own.
+    """
 
     def __init__(self, random):
         self.random, self.shapes, self.lines = random, {}, []
         self.axes = [axis for axis, chance in zip("bijs", (0.5, 1, 0.55, 0.5), strict=True) if random.random() < chance]
         self.signs = {axis: random.choice([1, 1, -1]) for axis in "ij"}
+        forests = ["above[i]", *["parent[b,i]"] * 2 * ("b" in self.axes)]
+        self.forest = self.pick(*forests) if random.random() < 0.15 else None
         self.charts = ["X", "Y", "W"][: random.choice([1, 1, 2, 3])]
         for chart in self.charts:
             self.shapes[chart] = [RANGES[axis] + "+1" * (axis in "ij" and random.random() < 0.4) for axis in self.axes]
@@ -82,8 +90,8 @@ class Program:
             for _ in range(random.randint(1, 3)):
                 self.add(self.recursion(number))
         body = "\n".join(map(str, self.lines))
-        self.tables = [name for name in TABLES if f"{name}[" in body]
-        self.shapes |= {name: TABLES[name][0] for name in self.tables}
+        self.tables = [name for name in (*TABLES, *FORESTS) if f"{name}[" in body]
+        self.shapes |= {name: FORESTS.get(name) or TABLES[name][0] for name in self.tables}
         self.text = "".join(f"shape {shown(item)}\n" for item in self.shapes.items() if item[1]) + body
 
     def pick(self, *choices):
@@ -93,7 +101,13 @@ class Program:
         written = {axis: axis + self.pick("", "", "+1") if axis in "ij" else axis for axis in self.axes}
         if "s" in written:
             written["s"] = self.pick("s", "s", "s", "target[e]")
-        line = Line((self.charts[number], list(written.values())))
+        rising, conditions = self.signs["i"] > 0, []
+        if self.forest:
+            written["i"] = "i" if rising else self.forest
+        elif self.random.random() < 0.12:
+            written["i"] = self.pick("later[i]" if rising else "earlier[i]", "back[i]")
+            conditions += [f"back[i] {'>' if rising else '<'} i"] * (written["i"] == "back[i]")
+        line = Line((self.charts[number], list(written.values())), conditions=conditions)
         if self.random.random() < 0.2:
             line.alternatives = [self.earlier(number, written, line.conditions) for _ in range(2)]
         line.factors = [
@@ -108,13 +122,17 @@ class Program:
         """A mention of a cell that comes before the one written."""
         read, chart = dict(written), self.random.randrange(len(self.charts))
         axis = self.pick("i", "i", *["j"] * 2 * ("j" in written), *[None] * (chart < number))
-        if axis is not None:
+        if "[" in written["i"] or (self.forest and axis == "i"):
+            axis, read["i"] = "i", self.forest if written["i"] == "i" else "i"
+        elif axis is not None:
             rising, other = self.signs[axis] > 0, "k" if axis == "i" else "l"
             steps = ["1", "1", "1", "2", "d+1", "2*d+1", "step[i]"]
             moves = [written[axis] + re.sub(r"^|\+", "-" if rising else "+", step) for step in steps]
-            by_table = [("earlier[i]" if rising else "later[i]")] * (written[axis] == "i")
+            by_table = ["earlier[i]" if rising else "later[i]", "back[i]"] * (written[axis] == "i")
             read[axis] = self.pick(*moves, other, *by_table)
-            conditions += [f"{other} {'<' if rising else '>'} {written[axis]}"] * (read[axis] == other)
+            conditions += [f"{read[axis]} {'<' if rising else '>'} {written[axis]}"] * (
+                read[axis] in (other, "back[i]")
+            )
         if axis == "i" and "j" in read:
             read["j"] = self.pick("j", "j", "j-1", "j+1", "l", "j+jump[i]", "M-1-j", "0")
         if "s" in read:
@@ -144,7 +162,12 @@ class Program:
         found = {}
         for name, shape in self.shapes.items():
             lengths = [eval(length, dict(sizes)) for length in shape]
-            if name in self.tables:
+            if name in FORESTS:
+                found[name] = np.empty(lengths, np.int64)
+                for at in np.ndindex(*lengths[:-1]):
+                    nodes = rng.permutation(lengths[-1])
+                    found[name][at][nodes] = [rng.choice([-1, *nodes[:n]]) for n in range(len(nodes))]
+            elif name in self.tables:
                 entries = [rng.integers(*TABLES[name][1](sizes, at[-1])) for at in np.ndindex(*lengths)]
                 found[name] = np.array(entries, np.int64).reshape(lengths)
             elif name.startswith("w"):

@@ -8,7 +8,8 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "patterned"
 LAYERS = ["version", "errors", "limits", "thresholds", "tolerances", "util"]
-LAYERS += ["kernels", "pattern", "semiring", "contract", "tensor", "solve", "rules", "engine", "loops", "lower", "walk"]
+LAYERS += ["ir", "targets", "kernels", "pattern", "semiring", "contract", "tensor", "solve", "rules", "engine"]
+LAYERS += ["analysis", "schedule", "adjoint", "emit", "runtime", "lower", "walk"]
 LAYERS += ["grammar", "transform", "notation", "query", "formats", "stats", "store", "cli"]
 # Convenience methods that reach down, by importing inside the function.
 REACHING_DOWN = {
@@ -72,10 +73,11 @@ print(*set(sys.modules) - before)
     assert heavy.isdisjoint(loaded.stdout.split()) and "grad[dies]:" in loaded.stdout
 
 
-def test_only_kernels_import_numba_and_only_semirings_test_their_classes():
+def test_llvm_isl_and_the_classes_of_semirings_each_have_one_home():
     for path in SOURCE.rglob("*.py"):
         text, package = path.read_text(), path.relative_to(SOURCE).parts[0]
-        assert package == "kernels" or not re.search(r"^\s*(import|from) (numba|llvmlite)", text, re.MULTILINE), path
+        imported = re.findall(r"^\s*(?:import|from) (numba|llvmlite|islpy)", text, re.MULTILINE)
+        assert all({"llvmlite": "targets", "islpy": "analysis"}.get(name) == package for name in imported), path
         assert package == "semiring" or not re.search(r"isinstance\([^)]*Semiring|type\(\w*\.?semiring\) is", text), (
             path
         )

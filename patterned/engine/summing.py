@@ -12,7 +12,7 @@ import torch
 
 from .. import thresholds, tolerances
 from ..kernels import cycles as kernels
-from ..kernels.exceptions import watched
+from ..targets.exceptions import watched
 from ..kernels.graphs import Groups
 from ..kernels.sums import Linear, add_up, as_linear
 from ..kernels.tiers import Ints, ints

@@ -1,5 +1,3 @@
-"""Machine code: arrays in, arrays out.
-
-`jit` loads LLVM and `products` loads Numba, so import those inside the function that needs one. The other modules hold
-`Kernel`s, which load nothing for a small job.
+"""Loops over plain arrays. `products` loads LLVM, so import it inside the function that needs it. The other modules
+hold `Kernel`s, which load nothing for a small job.
 """

@@ -1,204 +1,134 @@
-"""Matrix products that BLAS cannot do, compiled and cached on disk."""
+"""Matrix products that BLAS cannot do."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import binding, ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from .threads import in_threads
+from ..ir import Buffer, Code, Module, Value
+from ..ir.exponentials import exponential
+from ..targets import host
+from ..targets.machine import Library
+from ..targets.threads import in_threads
+from ..util import remembered
 
 Array = NDArray[Any]
 
-# A tile of results stays in vector registers while k runs: _ROWS rows of _VECTORS vectors.
-_WIDE = bool(binding.get_host_cpu_features().get("avx512f", False))
-_VECTOR_BYTES = 64 if _WIDE else 32
-_ROWS, _VECTORS = (6 if _WIDE else 3), 2
+# A tile of results stays in vector registers while k runs. It is this many vectors wide.
+_VECTORS = 2
 
 
 def max_plus(a: Array, b: Array) -> Array:
     """max over k of a[:, m, k] + b[:, k, n]. Terms that are NaN are passed over."""
-    return _run(a, b, False)[0]
+    return _best(a, b, False)[0]
 
 
 def arg_max_plus(a: Array, b: Array) -> tuple[Array, Array]:
     """`max_plus`, and the first k at which each maximum is reached."""
     # The kernel counts k in floating point, to keep it in the same registers.
     counting = a.dtype if a.shape[2] <= 2**24 else np.float64
-    best, where = _run(a.astype(counting, copy=False), b.astype(counting, copy=False), True)
+    best, where = _best(a.astype(counting, copy=False), b.astype(counting, copy=False), True)
     return best.astype(a.dtype, copy=False), where.astype(np.int64)
-
-
-def _run(a: Array, b: Array, argument: bool) -> list[Array]:
-    width = _VECTORS * _VECTOR_BYTES // a.itemsize
-    if b.shape[2] < min(width, a.shape[1]):
-        return [result.mT for result in _run(b.mT, a.mT, argument)]
-    results = [np.empty((a.shape[0], a.shape[1], b.shape[2]), a.dtype) for _ in range(1 + argument)]
-    work = partial(_panels, np.ascontiguousarray(a), np.ascontiguousarray(b), results[0], results[-1], argument, width)
-    in_threads(work, count=len(a) * -(-b.shape[2] // width), terms=a.size * b.shape[2])
-    return results
 
 
 def sum_of_exponentials(weights: Array, a: Array, b: Array, shift: Array) -> Array:
     """Σ over k of weights[:, m, k] · exp(a[:, m, k] + b[:, k, n] + shift[:, m, n]), for exponents below 80."""
-    result = np.zeros(shift.shape, shift.dtype)
-    real, degree = (np.float32, 6) if a.dtype == np.float32 else (np.float64, 12)
-    series = tuple(real(math.log(2) ** n / math.factorial(n)) for n in range(degree, -1, -1))
-    constants: Any = series, real(1 / math.log(2)), real(np.finfo(real).minexp + 1), real(0)
-    a, b, weights, shift = map(np.ascontiguousarray, (a, b, weights, shift))
-    work = partial(_exponential_rows, a, b, weights, shift, result, *constants)
-    in_threads(work, count=a.shape[0] * a.shape[1], terms=a.size * b.shape[2])
-    return result
+    return _run(_exponentials, 1, a, b, weights=weights, shift=shift)[0]
 
 
-def _tile_kernel(argument: bool) -> Callable[..., None]:
-    """tile[r, :] = max over k of rows[r, k] + panel[k, :], with the argmax below it, as LLVM vector code.
-
-    Plain loops give no way to say that the tile must stay in registers.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows, panel, tile = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args, values, strict=True)
-        )
-        scalar = context.get_data_type(signature.args[0].dtype)
-        itemsize = context.get_abi_sizeof(scalar)
-        lanes = _VECTOR_BYTES // itemsize
-        vector = ir.VectorType(scalar, lanes)
-        depth = cgutils.unpack_tuple(builder, rows.shape)[1]
-
-        def vector_at(array: Any, number: Any) -> Any:
-            return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [number])
-
-        def spread(value: Any) -> Any:
-            first = builder.insert_element(vector(ir.Undefined), value, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)([0] * lanes))
-
-        def registers(start: float) -> list[Any]:
-            return [cgutils.alloca_once_value(builder, vector([start] * lanes)) for _ in range(_ROWS * _VECTORS)]
-
-        best, where = registers(-np.inf), registers(0.0)
-        with cgutils.for_range(builder, depth) as loop:
-            k = loop.index
-            first = builder.mul(k, k.type(_VECTORS))
-            across = [
-                builder.load(vector_at(panel, builder.add(first, k.type(v))), align=itemsize) for v in range(_VECTORS)
-            ]
-            here = spread(builder.sitofp(k, scalar))
-            for r in range(_ROWS):
-                entry = spread(builder.load(builder.gep(rows.data, [builder.add(builder.mul(depth, k.type(r)), k)])))
-                for slot, other in enumerate(across, r * _VECTORS):
-                    term, old = builder.fadd(entry, other), builder.load(best[slot])
-                    better = builder.fcmp_ordered(">", term, old)
-                    builder.store(builder.select(better, term, old), best[slot])
-                    if argument:
-                        builder.store(builder.select(better, here, builder.load(where[slot])), where[slot])
-        for slot, register in enumerate(best + where if argument else best):
-            builder.store(builder.load(register), vector_at(tile, depth.type(slot)), align=itemsize)
-        return context.get_dummy_value()
-
-    @intrinsic
-    def kernel(typing_context: Any, rows: Any, panel: Any, tile: Any) -> Any:
-        return numba.void(rows, panel, tile), generate
-
-    return kernel
+def _best(a: Array, b: Array, argument: bool) -> list[Array]:
+    if b.shape[2] < min(_VECTORS * host.host().vector_bytes // a.itemsize, a.shape[1]):
+        return [result.mT for result in _best(b.mT, a.mT, argument)]
+    return _run(_greatest, 1 + argument, a, b)
 
 
-_max_tile, _arg_max_tile = _tile_kernel(False), _tile_kernel(True)
+def _run(tile: Callable[..., Any], outputs: int, a: Array, b: Array, **others: Array) -> list[Array]:
+    """Threads share the *panels*, each of which is a tile's columns in one matrix of the batch."""
+    (batch, height, depth), columns, width = a.shape, b.shape[2], _VECTORS * host.host().vector_bytes // a.itemsize
+    results = [np.empty((batch, height, columns), a.dtype) for _ in range(outputs)]
+    arrays: dict[Hashable, Array] = {name: np.ascontiguousarray(x) for name, x in {"a": a, "b": b, **others}.items()}
+    library = _compiled(tile, outputs, a.dtype.name, host.host())
+
+    def work(first: int, stop: int) -> None:
+        own = {**arrays, **dict(enumerate(results)), "panel": np.empty(depth * width, a.dtype)}
+        sizes = {"height": height, "depth": depth, "columns": columns, "first": first, "stop": stop}
+        library.call("panels", {key: x.ctypes.data for key, x in own.items()} | sizes)
+
+    in_threads(work, count=batch * -(-columns // width), terms=a.size * columns)
+    return results
 
 
-def _cached_if_possible(function: Any) -> Any:
-    with suppress(RuntimeError):  # Numba has found no folder that it can write
-        function.enable_caching()
-    return function
+class _Tile:
+    """Some rows of one panel. Past the last row, they repeat it."""
+
+    def __init__(self, code: Code, scalar: str, rows: Sequence[Value], start: Value, masks: Sequence[Value]) -> None:
+        self.code, self.scalar, self.rows, self._start, self._masks = code, scalar, rows, start, masks
+        self.lanes, self.depth = masks[0].lanes, code.argument("depth")
+
+    def across(self, k: Value) -> list[Value]:
+        """A row of the panel."""
+        panel = self.code.buffer("panel", self.scalar).moved(k * (_VECTORS * self.lanes))
+        return [panel.load(number * self.lanes, self.lanes) for number in range(_VECTORS)]
+
+    def entry(self, name: str, row: Value, k: Value) -> Value:
+        return self.code.buffer(name, self.scalar).moved(row * self.depth).load(k)
+
+    def cells(self, key: Hashable) -> list[tuple[Buffer, Value]]:
+        """Where each vector of the tile lies in an array that is shaped like the result, and its mask."""
+        whole, columns = self.code.buffer(key, self.scalar), self.code.argument("columns")
+        starts = [(self._start + number * self.lanes, mask) for number, mask in enumerate(self._masks)]
+        return [(whole.moved(row * columns + start), mask) for row in self.rows for start, mask in starts]
+
+    def filled(self, number: float) -> list[Any]:
+        return [
+            self.code.local(self.code.constant(number, self.scalar, self.lanes)) for _ in self.rows for _ in self._masks
+        ]
 
 
-@_cached_if_possible
-@numba.njit(nogil=True)
-def _panels(a: Array, b: Array, out: Array, where: Array, argument: bool, width: int, first: int, last: int) -> None:
-    """Fill a range of panels, a panel being `width` columns of one matrix of the batch."""
-    _, height, depth = a.shape
-    per_matrix = -(-b.shape[2] // width)
-    panel = np.zeros((depth, width), a.dtype)
-    last_rows = np.zeros((_ROWS, depth), a.dtype)
-    tile = np.empty((2 * _ROWS, width), a.dtype)
-    for number in range(first, last):
-        batch, start = number // per_matrix, number % per_matrix * width
-        columns = min(width, b.shape[2] - start)
-        for k in range(depth):
-            _copy(b[batch, k, start:], panel[k], columns)
-        for top in range(0, height, _ROWS):
-            count = min(_ROWS, height - top)
-            rows = a[batch, top : top + _ROWS]
-            if count < _ROWS:
-                for r in range(count):
-                    _copy(rows[r], last_rows[r], depth)
-                rows = last_rows
-            if argument:
-                _arg_max_tile(rows, panel, tile)
-            else:
-                _max_tile(rows, panel, tile)
-            for r in range(count):
-                _copy(tile[r], out[batch, top + r, start:], columns)
-                if argument:
-                    _copy(tile[_ROWS + r], where[batch, top + r, start:], columns)
+def _greatest(tile: _Tile, outputs: int) -> Mapping[int, list[Any]]:
+    best, where = tile.filled(-math.inf), tile.filled(0)
+    with tile.code.count(0, tile.depth - 1) as k:
+        across = tile.across(k)
+        terms = (entry + other for row in tile.rows for entry in [tile.entry("a", row, k)] for other in across)
+        for term, own, place in zip(terms, best, where, strict=True):
+            is_better = term > (old := own.get())
+            own.set(term.where(is_better, old))
+            place.set(k.to(tile.scalar).where(is_better, place.get()))
+    return dict(enumerate([best, where][:outputs]))
 
 
-@numba.njit(inline="always")
-def _copy(source: Array, target: Array, count: int) -> None:
-    for i in range(count):
-        target[i] = source[i]
+def _exponentials(tile: _Tile, outputs: int) -> Mapping[int, list[Any]]:
+    sums, shifts = tile.filled(0), [cell.load(0, tile.lanes, mask) for cell, mask in tile.cells("shift")]
+    with tile.code.count(0, tile.depth - 1) as k:
+        across = tile.across(k)
+        for own, shift, (row, other) in zip(sums, shifts, ((row, x) for row in tile.rows for x in across), strict=True):
+            mantissa, exponent = exponential((tile.entry("a", row, k) + other + shift).at_least(-math.inf))
+            normal = exponent.where(exponent > np.finfo(tile.scalar).minexp, -math.inf)
+            own.set(tile.entry("weights", row, k).apply("fma", mantissa.apply("scale", normal), own.get()))
+    return {0: sums}
 
 
-def _power_of_two_code(typing_context: Any, exponent: Any) -> Any:
-    """2 to a whole power, made from its bits: a call to the C library would stop the loop vectorising."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits, info = ir.IntType(exponent.bitwidth), np.finfo(str(exponent))
-        biased = builder.add(builder.fptosi(values[0], bits), bits(info.maxexp - 1))
-        return builder.bitcast(builder.shl(biased, bits(info.nmant)), values[0].type)
-
-    return exponent(exponent), generate
-
-
-_power_of_two: Any = intrinsic(_power_of_two_code)
-
-
-@_cached_if_possible
-@numba.njit(nogil=True, fastmath={"contract"})
-def _exponential_rows(
-    a: Array,
-    b: Array,
-    weights: Array,
-    shift: Array,
-    out: Array,
-    series: tuple[float, ...],
-    log2e: float,
-    least: float,
-    zero: float,
-    first: int,
-    last: int,
-) -> None:
-    for number in range(first, last):
-        batch, m = divmod(number, a.shape[1])
-        shifts, sums = shift[batch, m], out[batch, m]
-        for k in range(a.shape[2]):
-            weight, entry, across = weights[batch, m, k], a[batch, m, k], b[batch, k]
-            for n in range(len(sums)):
-                exponent = (entry + across[n] + shifts[n]) * log2e
-                clamped = exponent if exponent > least else least
-                whole = np.rint(clamped)
-                fraction, value = clamped - whole, zero
-                for coefficient in series:
-                    value = value * fraction + coefficient
-                sums[n] += weight * (value * _power_of_two(whole) if clamped > least else zero)
+@remembered
+def _compiled(write_tile: Callable[..., Any], outputs: int, scalar: str, machine: host.Host) -> Library:
+    code, lanes = Code(Module(), "panels"), machine.vector_bytes // np.dtype(scalar).itemsize
+    height, depth, columns = map(code.argument, ["height", "depth", "columns"])
+    width, tall = _VECTORS * lanes, 1 if write_tile is _exponentials else 3 * machine.registers // 16
+    per_matrix = (columns + (width - 1)) / width
+    with code.count(code.argument("first"), code.argument("stop") - 1) as number:
+        batch = number / per_matrix
+        start = (number - batch * per_matrix) * width
+        masks = [code.ramp(lanes) < columns - start - n * lanes for n in range(_VECTORS)]
+        with code.count(0, depth - 1) as k:
+            source = code.buffer("b", scalar).moved((batch * depth + k) * columns + start)
+            for n, mask in enumerate(masks):
+                code.buffer("panel", scalar).store(k * width + n * lanes, source.load(n * lanes, lanes, mask))
+        with code.count(0, height - 1, tall) as top:
+            rows = [batch * height + (top + n).at_most(height - 1) for n in range(tall)]
+            for key, found in write_tile(tile := _Tile(code, scalar, rows, start, masks), outputs).items():
+                for (cell, mask), own in zip(tile.cells(key), found, strict=True):
+                    cell.store(0, own.get(), mask)
+    return Library(code.module)

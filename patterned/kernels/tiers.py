@@ -15,18 +15,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import thresholds, tolerances
-from .exceptions import forget_exceptions
+from ..targets.exceptions import forget_exceptions
 from .wide_views import WIDE, View
 
 if TYPE_CHECKING:
-    from .jit import Library
+    from ..ir import Module
+    from ..targets.machine import Library
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 #: A kernel's arrays are flat, contiguous and writable. Cells, terms and entries are counted in 32 bits.
 Ints = NDArray[Any]
 Floats = NDArray[Any]
-#: The name of a kernel in its text. It reads its arguments from a table, and leaves its result in the first entry.
+#: The name of a kernel in its module. It reads its arguments from a table, and leaves its result in the first entry.
 ENTRY = "kernel"
 #: How many turns of a loop over cells a prefetch runs ahead.
 AHEAD = 6
@@ -64,9 +65,9 @@ class Kernel(Generic[Arguments, Result]):
         return result
 
     def _load(self, kinds: tuple[Any, ...], is_wide: bool) -> tuple[Library, Callable[[int], None]]:
-        from .jit import Library
+        from ..targets.machine import Library
 
-        def write() -> str:
+        def write() -> Module:
             from .translate import translate
 
             return translate(self._function, kinds, is_wide)
@@ -110,7 +111,9 @@ def _sources(file: str) -> str:
 
 @cache
 def _shared_sources() -> bytes:
-    paths = [Path(tolerances.__file__), Path(thresholds.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    root = Path(tolerances.__file__).parent
+    paths = [root / "tolerances.py", root / "thresholds.py"]
+    paths += [path for package in ("ir", "targets", "kernels") for path in sorted((root / package).glob("*.py"))]
     return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).digest()
 
 

@@ -17,14 +17,20 @@ class NoLoops(Exception):
 
 def plan_loops(segment: Segment, plan_otherwise: Callable[[Segment], TensorStage]) -> TensorStage:
     """Loops that write each cell before they read it. Their code is compiled when they first run."""
-    from .. import loops
+    from .. import runtime
 
     job, charts = segment.job, [name for component in segment.components for name in component]
-    how = job.has_matrices, job.for_gradients, lambda: job.way is None and is_edge_list(segment)
-    request = loops.Request(job.rules, charts, segment.outputs, job.sizes, job.tables, segment.patterns, *how)
+    how = (
+        job.has_matrices,
+        job.is_narrow,
+        job.for_gradients,
+        job.schedule,
+        lambda: job.way is None and is_edge_list(segment),
+    )
+    request = runtime.Request(job.rules, charts, segment.outputs, job.sizes, job.tables, segment.patterns, *how)
     try:
-        return loops.plan_loops(request, partial(plan_otherwise, segment._replace(way="listed")))
-    except loops.Unordered as error:
+        return runtime.plan_loops(request, partial(plan_otherwise, segment._replace(way="listed")))
+    except runtime.Unordered as error:
         raise NoLoops(str(error)) from None
 
 

@@ -53,7 +53,7 @@ BY_LEVELS: tuple[Pass, ...] = (
 
 
 def forms(segment: Segment) -> Iterator[tuple[str, Any]]:
-    """The name and the result of each pass on a segment. Those of the loops are in `loops.plan`."""
+    """The name and the result of each pass on a segment. Those of the loops are in `analysis.plan`."""
     form: Any = segment
 
     def run(*passes: Pass) -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import groupby
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import thresholds
 from ..errors import PatternedError, brief
@@ -34,6 +34,11 @@ class Job(NamedTuple):
     for_gradients: bool = True
     #: Whether cells are computed a level at a time, as autograd and plain iteration need.
     by_levels: bool = False
+    #: Whether loops may compute in float32, and a `Schedule` that they must take.
+    is_narrow: bool = False
+    schedule: Any = None
+    #: Whether its rules are solved so often that even a small job repays compiling.
+    is_frequent: bool = False
 
     @property
     def key(self) -> Hashable:
@@ -85,7 +90,13 @@ def why_not_loops(job: Job) -> str | None:
         return f"there are more than {thresholds.LOOP_RULES} rules"
     if not rules.has_expressions:
         return "no rule has index arithmetic, a look-up or a condition"
-    if count_terms([rule.variables for rule in rules.rules], job.sizes) < thresholds.LOOP_TERMS:
+    is_network = (
+        all(rule.only_slices for rule in rules.rules)
+        or max(len(x.variables) for x in rules.rules) > thresholds.LOOP_VARIABLES
+    )
+    if is_network and not any(map(rules.is_recursive, rules.components(job.targets))):
+        return "it has no recursion, and contracting its tensors in a good order is quicker"
+    if not job.is_frequent and count_terms([rule.variables for rule in rules.rules], job.sizes) < thresholds.LOOP_TERMS:
         return "the job is too small to repay compiling"
     return None
 
@@ -119,7 +130,7 @@ def _is_plain_einsum(job: Job, components: Sequence[Sequence[str]]) -> bool:
     if len(components) > thresholds.DENSE_RULES or any(map(job.rules.is_recursive, components)):
         return False
     rules = [rule for (lhs,) in components for rule in job.rules.of(lhs)]
-    if len(rules) > thresholds.DENSE_RULES or not all(rule.is_plain for rule in rules):
+    if len(rules) > thresholds.DENSE_RULES or not all(rule.only_slices for rule in rules):
         return False
     if not all(job.patterns[name].is_full for rule in rules for name, _ in rule.factors if name in job.patterns):
         return False

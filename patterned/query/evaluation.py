@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import tolerances
+from .. import thresholds, tolerances
 from ..engine import Observing, Program, Run
 from ..errors import PatternedError, brief
 from ..lower import Job, absorb_observations, all_in_loops, check_way, lower, share_sums, wants_loops
@@ -58,12 +58,13 @@ def prepare(
     way: str | None = None,
     given_as: torch.dtype | None = None,
     may_differentiate: bool = False,
+    schedule: Any = None,
 ) -> Evaluation:
     """Compile rules for the patterns of some weights, or find them compiled.
 
     `given_as` is the dtype in which the user gave the weights, if they have been widened since. It says how much of
     a system's distance from critical is rounding. `may_differentiate` keeps what a backward pass needs even if no
-    weight requires a gradient as yet.
+    weight requires a gradient as yet. A `schedule` is forced on any loops.
     """
     semiring, targets = or_real(semiring), tuple([rules.start] if targets is None else targets)
     check_way(way)
@@ -92,9 +93,11 @@ def prepare(
         has_matrices=is_native(semiring) and not semiring.selective,
         for_gradients=differentiated or may_differentiate,
         by_levels=not is_native(semiring) or options.method == "fixed-point",
+        is_narrow=is_native(semiring) and semiring.logarithmic and not semiring.selective and dtype.itemsize < 8,
+        schedule=schedule,
     )
     observed = {name: pattern for name, pattern in patterns.items() if pattern.has_runtime_table}
-    program = _loops(job) if observed and wants_loops(job) else None
+    program = _loops(job) if observed and wants_loops(job) else _loops_if_frequent(job)
     if program is None:
         program = _absorbing(job, observed) if observed and way != "dense" else _planned(job)
 
@@ -192,7 +195,7 @@ class Evaluation:
         for report in (system.report() for system in self._last_systems if system.calls_for_warning):
             report.warn(options)
         if self._watches_totals:
-            coarse = max(tolerances.LEAST_MASK, tolerances.COARSE_TOTAL / torch.finfo(self.call.settings.dtype).eps)
+            coarse = coarse_total(self.call.settings.dtype)
             self._has_coarse_totals |= any(largest(solved.results[name]) > coarse for name in self.call.targets)
 
 
@@ -209,6 +212,11 @@ class _Counting(Evaluation):
         if any((all_examples(x) < 0).any() for x in self.storage):
             bounds = self.solve([x.double().abs() for x in self.storage])[1]
         return as_counts(self.wrap(estimates), bounds, bool(self.program.cost.components), self._wrapped)
+
+
+def coarse_total(dtype: torch.dtype) -> float:
+    """The size of a logarithm beyond which its shares have lost digits."""
+    return max(tolerances.LEAST_MASK, tolerances.COARSE_TOTAL / torch.finfo(dtype).eps)
 
 
 def _result_dtype(dtypes: set[torch.dtype], semiring: Semiring, device: torch.device) -> torch.dtype:
@@ -241,6 +249,18 @@ def _loops(job: Job) -> Program | None:
     """A program of loops alone, if there is one. They read run-time tables as they are, and are never cached."""
     _check_shapes(job)
     return all_in_loops(job)
+
+
+def _loops_if_frequent(job: Job) -> Program | None:
+    """A job that is too small to repay compiling does repay it once its rules have been solved often."""
+    if wants_loops(job) or not wants_loops(job := job._replace(is_frequent=True)):
+        return None
+    calls = CACHE.get("calls", list, [0], owner=job.rules)
+    calls[0] += 1
+    program = _loops(job) if calls[0] > thresholds.LOOP_CALLS else None
+    if program is None and calls[0] > thresholds.LOOP_CALLS:
+        calls[0] = -math.inf
+    return program
 
 
 def _absorbing(job: Job, observed: Mapping[str, Pattern]) -> Program:

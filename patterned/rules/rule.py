@@ -42,6 +42,12 @@ class Rule(NamedTuple):
         return {type(index) for _, indices in (self.lhs, *self.factors) for index in indices} <= {int}
 
     @property
+    def only_slices(self) -> bool:
+        """The same, but an index may also be a fixed position."""
+        computed = [index for index in self.indices if not isinstance(index, int)]
+        return not self.conditions and all(isinstance(atom, str) for index in computed for atom, _ in index.terms)
+
+    @property
     def indices(self) -> list[Index]:
         """All that the rule computes from its variables: its references' indices, and its conditions' differences."""
         on_axes = [index for _, indices in (self.lhs, *self.factors) for index in indices]

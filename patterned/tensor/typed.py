@@ -36,6 +36,11 @@ def typed(numbers: Any) -> Tensor:
         return x
 
 
+def may_have_digits(x: Tensor) -> bool:
+    """A quicker question for a tensor that is not transformed."""
+    return hasattr(x, _DIGITS) or hasattr(x._base, _DIGITS)
+
+
 def has_digits(x: Tensor) -> bool:
     digits = getattr(_owner(x), _DIGITS, None)
     if digits is None or not x.is_cpu or x.dtype not in (torch.float32, torch.float64):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from patterned.kernels import wide_arrays
-from patterned.kernels.exceptions import watched
+from patterned.targets.exceptions import watched
 from patterned.kernels.tiers import Kernel
 from patterned.kernels.wide_views import WIDE
 

@@ -1,29 +1,101 @@
-"""Random programs: the loops, the listed way and a brute-force sum agree, in value and derivatives."""
+"""Random programs under random schedules agree with a brute-force sum, in value and gradient.
 
+Each seed draws a program, a semiring, a dtype, a way to write zero and a schedule, and tries them on several sizes.
+"""
+
+import math
 import random
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
+from hosts import interpret_loops, without_avx512
 from programs import SIZES, Program, seeds
 
 import patterned as pt
 from patterned import thresholds
+from patterned.schedule import LANES, Schedule
 
-# In 76 a partial product cannot be ordered, in 143 one reads another that look-ups bound, and in 315 a look-up picks
-# the row to take from a window.
-SEEDS = seeds(0, 1, 2, 3, 5, 6, 9, 18, 76, 143, 315)
-#: Each semiring, with how it writes a real weight and whether it picks the best derivation.
+LOG, REAL = pt.LogSemiring(), pt.RealSemiring()
+#: Each semiring, with how it writes a real weight and reads one.
 SEMIRINGS = [
-    (pt.LogSemiring(), torch.log, False),
-    (pt.RealSemiring(), torch.clone, False),
-    (pt.ViterbiSemiring(), torch.log, True),
-    (pt.LogSemiring(), torch.log, False),
-    (pt.MinPlusSemiring(), lambda x: -x.log(), True),
-    (pt.RealSemiring(), torch.clone, False),
-    (pt.BoolSemiring(), torch.Tensor.bool, True),
+    *[(LOG, torch.log, torch.exp)] * 4,
+    *[(REAL, torch.clone, torch.clone)] * 2,
+    (pt.ViterbiSemiring(), torch.log, torch.exp),
+    (pt.MinPlusSemiring(), lambda x: -x.log(), lambda x: (-x).exp()),
+    (pt.BoolSemiring(), torch.Tensor.bool, torch.Tensor.double),
 ]
+#: Each dtype, with the relative error that it may bring.
+DTYPES = [*[(torch.float64, 1e-10)] * 4, *[(torch.float32, 2e-5)] * 4, (torch.float16, 2e-3), (torch.bfloat16, 2e-2)]
+#: The range of the sizes, and that of one which is longer than a vector.
+DRAWS = [(0, 3, None), (1, 4, None), (2, 4, "N"), (1, 3, "M"), (1, 3, "S"), (1, 3, "B")]
+LONG = {"N": (5, 11), "M": (5, 11), "S": (5, 11), "B": (7, 20)}
+
+
+class Case(NamedTuple):
+    program: Program
+    semiring: pt.Semiring
+    write: callable
+    read: callable
+    dtype: torch.dtype
+    error: float
+    #: The size of the finite logarithm that stands for zero, if any does.
+    mask: float | None
+    schedule: Schedule | None
+    #: The weights that get a gradient.
+    wanted: list
+
+    @staticmethod
+    def of(seed):
+        program = Program(draw := random.Random(seed))
+        (semiring, write, read), (dtype, error) = draw.choice(SEMIRINGS), draw.choice(DTYPES)
+        masks = [1e9, 1e30, torch.finfo(dtype).max] * (semiring.logarithmic and dtype != torch.float16)
+        weights = [name for name in program.shapes if name[0] == "w" and name not in program.tables]
+        chance = draw.choice([0, 0.6, 1, 1]) * (write is not torch.Tensor.bool)
+        wanted = [name for name in weights if draw.random() < chance]
+        schedule = random_schedule(draw, program, semiring, dtype) if draw.random() < 0.9 else None
+        return Case(program, semiring, write, read, dtype, error, draw.choice([None] * 4 + masks), schedule, wanted)
+
+    def module(self, sizes, **options):
+        named = {name: size for name, size in sizes.items() if re.search(rf"\b{name}\b", self.program.text)}
+        return pt.GrammarModule(self.program.text, sizes=named, semiring=self.semiring, dense=True, **options)
+
+    def tensors(self, inputs):
+        """They round the `inputs`, which are changed to match."""
+        found = {name: torch.tensor(x) for name, x in inputs.items()}
+        for name in found.keys() - self.program.tables:
+            x = self.write(found[name])
+            x = x.to(self.dtype) if x.is_floating_point() else x
+            inputs[name] = self.read(x.double()).numpy()
+            x = x if self.mask is None else x.nan_to_num(posinf=self.mask, neginf=-self.mask)
+            found[name] = x.requires_grad_(name in self.wanted)
+        return found
+
+
+def random_schedule(draw, program, semiring, dtype):
+    def some(names):
+        chance = draw.choice([0, 0.5, 1])
+        return frozenset(name for name in names if draw.random() < chance)
+
+    is_narrow = semiring is LOG and dtype != torch.float64 and draw.random() < 0.8
+    partials = [f"<{number}>" for number in range(1, 40)]
+    return Schedule(
+        draw.choice(LANES),
+        draw.choice([4, 8]) * (1 + is_narrow),
+        "float32" if is_narrow else "float64",
+        turned=some(program.shapes),
+        copied=some(program.shapes),
+        spread=some([*program.shapes, *partials]),
+        matrices=some(partials * (not semiring.selective)),
+        has_windows=draw.random() < 0.8,
+        has_interiors=draw.random() < 0.6,
+    )
+
+
+def random_sizes(rng, low, high, long):
+    return {name: int(rng.integers(*LONG[name]) if name == long else rng.integers(low, high)) for name in SIZES}
 
 
 @pytest.fixture(autouse=True)
@@ -31,65 +103,98 @@ def new_memory_holds_nan():
     torch.use_deterministic_algorithms(True)
     yield
     torch.use_deterministic_algorithms(False)
-
-
-@pytest.fixture
-def as_if_large(monkeypatch):
-    """Makes small jobs use matrix products, threads, windows and edge lists. No threshold may change an answer."""
-
-    def switch():
-        for name in "LOOP_MATRIX_ENTRIES", "LOOP_TERMS_PER_THREAD", "STREAMED_BYTES", "LISTED_AT_ONCE":
-            monkeypatch.setattr(thresholds, name, 1)
-        for name, value in ("EDGE_LIST_TERMS", 0), ("EDGE_LIST_GROWTH", 10**9), ("MATRIX_AXIS", 10**9):
-            monkeypatch.setattr(thresholds, name, value)
-        torch.set_num_threads(2)
-
-    yield switch
     torch.set_num_threads(1)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_loops_agree_with_listing_and_brute_force(seed, as_if_large):
-    program, rng = Program(random.Random(seed)), np.random.default_rng(seed)
-    semiring, written, best = SEMIRINGS[seed % len(SEMIRINGS)]
-    print(program.text)
-    if seed % 2:
-        as_if_large()
-    for low, high, long in (0, 1, None), (0, 3, None), (1, 3, None), (2, 4, "N"), (1, 4, "M"), (1, 4, "S"), (2, 3, "B"):
-        sizes = {name: int(rng.integers(5, 10) if name == long else rng.integers(low, high)) for name in SIZES}
-        inputs = program.inputs(sizes, rng)
-        sums = program.brute_force(sizes, inputs, best)
-        shape = [sizes[name] for name in program.shapes["Z"]]
-        expected = torch.tensor([value for value, _ in sums.values()], dtype=torch.float64).reshape(shape)
-        weights = torch.tensor(rng.uniform(0.5, 2, shape), requires_grad=True)
-        uses = {name: torch.zeros(x.shape, dtype=torch.float64) for name, x in inputs.items() if x.dtype.kind == "f"}
-        for at, (value, counts) in sums.items():
-            for (name, cell), count in counts.items():
-                uses[name][cell] += weights[at].item() * count * (value if semiring.is_real else 1)
+def assert_right(case, sizes, rng, **options):
+    inputs, semiring = case.program.inputs(sizes, rng), case.semiring
+    tensors, shape = case.tensors(inputs), [sizes[name] for name in case.program.shapes["Z"]]
+    sums, module = case.program.brute_force(sizes, inputs, semiring.selective), case.module(sizes, **options)
+    expected = torch.tensor([value for value, _ in sums.values()], dtype=torch.float64).reshape(shape)
+    plan = pt.explain(module.fgg(**tensors), **options)
+    # The tables may order some terms that conditions rule out, so that the loops see a cycle.
+    assert (plan.ways == ["loops"]) == (options["way"] == "loops") or "lead round in a cycle" in str(plan), plan
+    z = module(**tensors)
+    if case.mask is not None:
+        assert (z[expected == 0].abs() > case.mask / 2).all()
+        z = z.masked_fill(expected == 0, semiring.zero)
+    torch.testing.assert_close(z, case.write(expected).to(z.dtype), rtol=case.error, atol=case.error / 4)
+    if not case.wanted:
+        return
+    leaves, weights = [tensors[name] for name in case.wanted], torch.tensor(rng.uniform(0.5, 2, shape)).to(z.dtype)
+    gradients = [x.double() for x in torch.autograd.grad(z, leaves, weights)]
+    if semiring.selective and case.dtype.itemsize == 2:  # so few digits make ties
+        return
+    uses = {name: torch.zeros(x.shape, dtype=torch.float64) for name, x in inputs.items()}
+    for at, (value, counts) in sums.items():
+        for (name, cell), count in counts.items():
+            uses[name][cell] += weights[at].item() * count * (value if semiring.is_real else 1)
+    for name, leaf, found in zip(case.wanted, leaves, gradients, strict=True):
+        own = (uses[name] / leaf).to(case.dtype).double() if semiring.is_real else uses[name]
+        found, own = ({name: x[leaf != 0] if semiring.is_real else x} for x in (found, own))
+        torch.testing.assert_close(found, own, rtol=4 * case.error, atol=case.error / 4)
 
-        named = {name: size for name, size in sizes.items() if re.search(rf"\b{name}\b", program.text)}
-        second = []
-        for way in "loops", "listed":
-            module = pt.GrammarModule(program.text, sizes=named, semiring=semiring, way=way)
-            tensors = {name: torch.tensor(x) for name, x in inputs.items()}
-            tensors |= {name: written(tensors[name]) for name in uses}
-            with torch.no_grad():
-                torch.testing.assert_close(module(**tensors).to_dense(), written(expected), rtol=1e-11, atol=1e-12)
-            plan = pt.explain(module.fgg(**tensors), semiring=semiring, way=way)
-            if "the tables lead round in a cycle" in str(plan):
-                pytest.skip("these tables give the loops no order")
-            assert (plan.ways == ["loops"]) == (way == "loops"), plan
-            if not uses or isinstance(semiring, pt.BoolSemiring):
-                continue
-            leaves = [tensors[name].requires_grad_() for name in uses]
-            z = module(**tensors).to_dense()
-            torch.testing.assert_close(z, written(expected), rtol=1e-11, atol=1e-12)
-            gradients = torch.autograd.grad(z, leaves, weights, create_graph=long == "S")
-            for (name, own), leaf, found in zip(uses.items(), leaves, gradients, strict=True):
-                found = found * leaf if semiring.is_real else found
-                torch.testing.assert_close({(way, name): found}, {(way, name): own}, rtol=1e-9, atol=1e-11)
-            if long == "S":  # a Hessian-vector product and a tangent, which loops compute on dual numbers
-                directions = [torch.tensor(np.random.default_rng(0).normal(size=x.shape)) for x in leaves]
-                second.append(torch.autograd.grad(gradients, [*leaves, weights], directions, materialize_grads=True))
-        if second:
-            torch.testing.assert_close(*second, rtol=1e-9, atol=1e-11)
+
+@pytest.mark.parametrize("seed", seeds(*range(48)))
+def test_loops_agree_with_brute_force(seed, monkeypatch):
+    case, rng = Case.of(seed), np.random.default_rng(seed)
+    print(case.program.text, case[1:], sep="\n")
+    if seed % 2:
+        monkeypatch.setattr(thresholds, "LOOP_TERMS_PER_THREAD", 1)
+        torch.set_num_threads(2)
+    if seed % 5 == 0:
+        without_avx512(monkeypatch)
+    if case.schedule is None:
+        for name in "SCHEDULED_TERMS", "LOOP_MATRIX_ENTRIES":
+            monkeypatch.setattr(thresholds, name, 2)
+        draws = [DRAWS[2 + seed % 4]]
+    for draw in DRAWS if case.schedule else draws:
+        assert_right(case, random_sizes(rng, *draw), rng, way="loops", schedule=case.schedule)
+    if case.schedule and seed % 7 == 0:
+        sizes = random_sizes(rng, *DRAWS[1])
+        assert_right(case, sizes, rng, way="loops", schedule=case.schedule._replace(constants=tuple(sizes.items())))
+
+
+@pytest.mark.parametrize("seed", seeds(*range(100, 112)))
+def test_listing_agrees_with_brute_force(seed, monkeypatch):
+    case, rng = Case.of(seed), np.random.default_rng(seed)
+    if seed % 2:  # as if the job were large
+        for name, value in (
+            ("LISTED_AT_ONCE", 1),
+            ("EDGE_LIST_TERMS", 0),
+            ("EDGE_LIST_GROWTH", 10**9),
+            ("MATRIX_AXIS", 10**9),
+        ):
+            monkeypatch.setattr(thresholds, name, value)
+    for draw in DRAWS:
+        assert_right(case, random_sizes(rng, *draw), rng, way="listed")
+
+
+@pytest.mark.parametrize("seed", seeds(*range(200, 206)))
+def test_interpreted_loops_stay_in_their_memory(seed, monkeypatch):
+    case, rng = Case.of(seed), np.random.default_rng(seed)
+    interpret_loops(monkeypatch)
+    for draw in DRAWS[:2]:
+        assert_right(case, random_sizes(rng, *draw), rng, way="loops", schedule=case.schedule)
+
+
+@pytest.mark.parametrize("seed", seeds(*range(300, 308)))
+def test_dual_numbers_agree_with_listing(seed):
+    """A Hessian-vector product and a tangent."""
+    case, rng = Case.of(seed), np.random.default_rng(seed)
+    semiring, write, read = SEMIRINGS[seed % 8]
+    weights = [name for name in case.program.shapes if name[0] == "w" and name not in case.program.tables]
+    schedule = random_schedule(random.Random(seed), case.program, semiring, torch.float64)
+    case = Case(case.program, semiring, write, read, torch.float64, math.nan, None, schedule, weights)
+    for draw in DRAWS[1], DRAWS[4]:
+        tensors, found = case.tensors(case.program.inputs(sizes := random_sizes(rng, *draw), rng)), []
+        leaves = [tensors[name] for name in weights]
+        directions = [torch.tensor(rng.normal(size=x.shape)) for x in leaves]
+        for options in {"way": "loops", "schedule": schedule}, {"way": "listed"}:
+            z = case.module(sizes, **options)(**tensors)
+            seed = torch.ones_like(z, requires_grad=True)
+            gradients = torch.autograd.grad(z, leaves, seed, create_graph=True)
+            found.append(
+                [gradients, torch.autograd.grad(gradients, [*leaves, seed], directions, materialize_grads=True)]
+            )
+        torch.testing.assert_close(*found, rtol=1e-9, atol=1e-11)

@@ -46,8 +46,8 @@ def start(script, *arguments, **environment):
 
 def test_explain_shows_ways_loops_and_cost():
     shown = str(pt.explain(pt.parse_fgg(ALIGN, **sequences(200, 300)), semiring=LOG))
-    assert "D: loops, at most " in shown
-    assert "D[@1,j+1] += D[@1-1,j] * swap[x[@1-1],y[j]] for j" in shown and "m+1 = 301" in shown
+    assert "D, Z: loops, at most " in shown and "cells of a diagonal at a time, in float64" in shown
+    assert "D[i-1,@1-i-1] * swap′[x[i-1],y[@1-i-1]] for i in lanes" in shown and "m+1 = 301" in shown
     assert "too small" in str(pt.explain(pt.parse_fgg(ALIGN, **sequences(2, 3)), semiring=LOG))
 
 
@@ -91,7 +91,7 @@ def test_new_lengths_and_tables_compile_nothing(tmp_path, monkeypatch):
 
 
 def test_without_gradients_only_the_last_rows_are_kept(monkeypatch):
-    monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.01")
+    monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.003")
     module, tensors = pt.GrammarModule(ALIGN, semiring=pt.MinPlusSemiring()), sequences(2000, 2500)
     tensors["gap"] += 1
     assert module(**tensors).item() == 500

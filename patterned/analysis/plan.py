@@ -1,0 +1,117 @@
+"""The passes from rules to a loop program. None of them knows a length or a table's entries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import NamedTuple
+
+from ..rules import RuleSet, lookups_in
+from .examples import with_examples
+from .expose import Outline, expose
+from .factor import PARTIAL_MARK, factor, partial_array
+from .order import Unordered, order
+from .program import Array, Piece, Program, pieces_in
+from .regions import cut
+from .statements import Access, Statement, statement_of
+from .streams import with_readers_in_loops
+from .support import Supports, find_supports, with_total_sizes, within_supports
+from .tabulate import tabulate
+
+
+class Variant(NamedTuple):
+    """All that a program depends on besides the rules."""
+
+    #: The nonterminals to compute, and those of them that are wanted whole.
+    charts: tuple[str, ...]
+    outputs: tuple[str, ...]
+    #: The inputs that have structure.
+    outlines: tuple[tuple[str, Outline], ...] = ()
+    #: The least entry, 0 or 1, of tables that must be known to have one, such as the weights of a knapsack.
+    least_entries: tuple[tuple[str, int], ...] = ()
+    #: Whether examples share their loops. Otherwise the tables can give each an order of its own.
+    has_examples: bool = True
+    #: Whether each sum that is a matrix product gets an array to itself.
+    for_matrices: bool = False
+    by_wavefronts: bool = False
+
+    def output(self, chart: str) -> str:
+        """The name of the array in which a chart is given to the caller."""
+        return f"{chart} (result)"
+
+
+def plan_program(rules: RuleSet, variant: Variant) -> Program:
+    """Raises `Unordered` if no loops can run the rules."""
+    rules = expose(rules, dict(variant.outlines))
+    known = dict(variant.least_entries)
+    statements = [statement_of(rule, rules, known) for chart in variant.charts for rule in rules.of(chart)]
+    supports = find_supports(statements, {chart: len(rules.shapes[chart]) for chart in variant.charts})
+    try:
+        return _program(rules, statements, supports, variant)
+    except Unordered:
+        if (tighter := with_total_sizes(statements, supports)) == supports:
+            raise
+    return _program(rules, statements, tighter, variant)
+
+
+def _program(rules: RuleSet, statements: Sequence[Statement], supports: Supports, variant: Variant) -> Program:
+    names = (name for number in count(1) if (name := f"{PARTIAL_MARK}{number}>") not in rules.shapes)
+    statements = [x for statement in statements if (x := within_supports(statement, supports)) is not None]
+    plain = _unordered(rules, statements, supports, variant)
+    with suppress(Unordered):  # a partial product can lack the axis that orders its rule
+        return _ordered(_with_partials(plain, variant.for_matrices, names), variant, names)
+    return _ordered(plain, variant, names)
+
+
+def _unordered(rules: RuleSet, statements: Sequence[Statement], supports: Supports, variant: Variant) -> Program:
+    """A piece for each chart that can be non-zero, and one that copies each output."""
+    arrays, by_chart = dict[str, Array](), dict[str, list[Statement]]()
+    program = Program(arrays, pieces := list[Piece](), rules.formulas)
+    for statement in statements:
+        by_chart.setdefault(statement.out.array, []).append(statement)
+        for kind, accesses in (
+            ("input", statement.factors),
+            ("table", map(Access.of, lookups_in(statement.expressions))),
+        ):
+            for name, _ in accesses:
+                holds = "weights" if kind == "input" else "integers"
+                arrays[name] = Array(kind, rules.shapes[name], program.box(rules.shapes[name]), holds=holds)
+    for chart in variant.charts:
+        sizes, support = rules.shapes[chart], supports[chart]
+        if support is not None:
+            arrays[chart] = Array("chart", sizes, (*program.box(sizes), *support))
+            pieces.append(Piece(chart, chart, by_chart.get(chart, [])))
+        if chart in variant.outputs:
+            arrays[name := variant.output(chart)] = Array("output", sizes, program.box(sizes), holds="weights")
+            copy = Statement.copying(chart, name, sizes, arrays[name].domain)
+            pieces.append(Piece(name, name, [] if support is None else [program.with_domains(copy)]))
+    return program
+
+
+def _with_partials(program: Program, for_matrices: bool, names: Iterator[str]) -> Program:
+    arrays, pieces = dict(program.arrays), list[Piece]()
+    program = program._replace(arrays=arrays)
+    for piece in pieces_in(program.steps):
+        own = []
+        for statement in piece.statements:
+            *partials, last = (y for x in factor(statement, names, for_matrices) for y in tabulate(x, program, names))
+            arrays |= {x.out.array: partial_array(x) for x in partials}
+            pieces += [Piece(x.out.array, x.out.array, [program.with_domains(x)]) for x in partials]
+            own.append(program.with_domains(last))
+        pieces.append(piece._replace(statements=own))
+    return program._replace(steps=pieces)
+
+
+def _ordered(program: Program, variant: Variant, names: Iterator[str]) -> Program:
+    if variant.has_examples and variant.outputs:
+        program = with_examples(program, [variant.output(chart) for chart in variant.outputs])
+    pieces = pieces_in(program.steps)
+    try:
+        steps = order(pieces, program.arrays, variant.by_wavefronts)
+    except Unordered:
+        if len(parts := [part for piece in pieces for part in cut(piece)]) == len(pieces):
+            raise
+        blanks = [Piece(name, name, []) for name in dict.fromkeys(x.array for x in parts if x.name != x.array)]
+        steps = [*blanks, *order(parts, program.arrays, variant.by_wavefronts)]
+    return with_readers_in_loops(program._replace(steps=steps), names)

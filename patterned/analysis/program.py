@@ -1,0 +1,128 @@
+"""A loop program: arrays, and the order in which their cells are computed. It says nothing yet of lanes or memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ..rules import Affine, lookups_in, show_index
+from .statements import Access, Statement, at
+
+
+class Coordinate(NamedTuple):
+    """One dimension of an array's memory: an expression over its axes, which lies between some bounds over sizes."""
+
+    position: Affine
+    #: Each is at least 0 when variable 0 is the position.
+    bounds: Sequence[Affine]
+    #: If the position is a diagonal, the axis that it replaces. It is taken modulo that axis's extent.
+    wraps_as: Coordinate | None = None
+
+
+class Array(NamedTuple):
+    #: An "input", a "table" or an "output" is the caller's, in C order. A "chart" is ours.
+    kind: str
+    #: The lengths of the axes. For a chart they are only estimates.
+    sizes: tuple[str, ...]
+    #: Expressions over the axes that are at least 0 on just the cells that exist. Each is written once, and all others
+    #: are zero.
+    domain: tuple[Affine, ...]
+    #: The axis of the examples, which do not depend on each other.
+    examples: int | None = None
+    #: "weights" as the caller has them, "numbers" as the code computes with them, or "integers".
+    holds: str = "numbers"
+
+    # The rest is for a schedule to fill in.
+
+    #: The array of which it is a copy.
+    source: str | None = None
+    #: The slowest first, without the examples.
+    coordinates: tuple[Coordinate, ...] = ()
+    #: For the first coordinates, how many of the latest positions are ever read. Each is a power of two.
+    window: tuple[int, ...] = ()
+    #: Whether the backward pass reads its values, which then have no window.
+    is_kept: bool = False
+    #: Whether each lane adds to a gradient of its own.
+    has_lane_gradients: bool = False
+
+
+class Piece(NamedTuple):
+    """The cells of an array within some `region`, with all the statements that add to them. Most arrays are one."""
+
+    name: str
+    array: str
+    statements: Sequence[Statement]
+    region: tuple[Affine, ...] = ()
+
+
+class Timed(NamedTuple):
+    """A loop. Each cell of a piece is computed at the time that an expression over its axes gives."""
+
+    times: Mapping[str, Affine]
+    body: Sequence[Step]
+
+
+class Tabled(NamedTuple):
+    """A loop over *places*, which are a piece with positions on its `axes`, in an order that the tables give.
+
+    Each of the `needs` is a statement and one of its factors, whose place must come before that of the left side.
+    """
+
+    axes: Mapping[str, tuple[int, ...]]
+    body: Sequence[Piece]
+    needs: Sequence[tuple[Statement, Access]]
+
+
+Step: TypeAlias = "Piece | Timed | Tabled"
+
+
+class Program(NamedTuple):
+    arrays: Mapping[str, Array]
+    steps: Sequence[Step]
+    #: The lengths that are sums of other sizes.
+    formulas: Mapping[str, Affine]
+    #: The number of examples, by the name of that size.
+    examples: str | None = None
+
+    def __str__(self) -> str:
+        return "\n".join(_lines(self.steps, ""))
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [statement for piece in pieces_in(self.steps) for statement in piece.statements]
+
+    def box(self, sizes: Sequence[str]) -> tuple[Affine, ...]:
+        """The domain of all the cells of some lengths."""
+        lengths = [self.formulas.get(size, Affine.of(size)) for size in sizes]
+        return tuple(
+            x for axis, n in enumerate(lengths) for x in (Affine.of(axis), n.plus(Affine.of(axis), -1).plus(-1))
+        )
+
+    def with_domains(self, statement: Statement) -> Statement:
+        """With bounds that keep each factor and each look-up on cells that exist."""
+        indices = [index for access in (statement.out, *statement.factors) for index in access.indices]
+        accesses = [*statement.factors, *map(Access.of, lookups_in([*indices, *statement.constraints]))]
+        return statement.bounded(at(bound, x.indices) for x in accesses for bound in self.arrays[x.array].domain)
+
+    def example_of(self, statement: Statement) -> Affine | None:
+        axis = self.arrays[statement.out.array].examples
+        return None if axis is None else statement.out.indices[axis]
+
+
+def steps_in(steps: Sequence[Step]) -> list[Step]:
+    return [inner for step in steps for inner in (step, *([] if isinstance(step, Piece) else steps_in(step.body)))]
+
+
+def pieces_in(steps: Sequence[Step]) -> list[Piece]:
+    return [step for step in steps_in(steps) if isinstance(step, Piece)]
+
+
+def _lines(steps: Sequence[Step], indent: str) -> Iterator[str]:
+    for step in steps:
+        if isinstance(step, Piece):
+            yield from (f"{indent}{statement}" for statement in step.statements)
+            continue
+        axes = [f"axis{n}" for n in range(64)]
+        times = step.times.items() if isinstance(step, Timed) else ()
+        yield f"{indent}by {', '.join(f'{name}: {show_index(time, axes)}' for name, time in times) or 'the tables'}:"
+        yield from _lines(step.body, indent + "  ")

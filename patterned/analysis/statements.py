@@ -1,0 +1,185 @@
+"""Rules with every constraint spelt out, which is how the passes of this package hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from ..rules import (
+    Affine,
+    Condition,
+    Index,
+    Lookup,
+    Rule,
+    RuleSet,
+    as_affine,
+    lookups_in,
+    on_axis,
+    show_index,
+    solve_for,
+    variables_in,
+)
+from .polyhedra import Polyhedron, has_lookup
+
+#: The deepest nest that can be shown. The variable of the loop at depth d is −1 − d.
+_LOOP_NAMES = [f"@{depth}" for depth in reversed(range(32))]
+
+
+class Access(NamedTuple):
+    array: str
+    indices: tuple[Affine, ...]
+
+    @staticmethod
+    def of(lookup: Lookup) -> Access:
+        return Access(lookup.table, tuple(map(as_affine, lookup.indices)))
+
+    @property
+    def variables(self) -> tuple[int, ...]:
+        return variables_in(self.indices)
+
+
+class Statement(NamedTuple):
+    """out ⊕= the product of `factors`, for each value of the `free` variables that passes the bounds and tests.
+
+    Any other variable is that of an enclosing loop.
+    """
+
+    out: Access
+    factors: tuple[Access, ...]
+    free: tuple[int, ...]
+    #: Expressions that are at least 0. They keep every index of every array and table on its axis.
+    bounds: tuple[Affine, ...]
+    tests: tuple[Condition, ...]
+    #: For each variable of the rule, its name and the size that it stays below.
+    names: tuple[str, ...]
+    sizes: tuple[str, ...]
+    #: The sizes of the variables that it runs over in all, those that loops have taken over included.
+    space: tuple[str, ...] = ()
+    #: If it is a matrix product, each factor's variables that run over whole axes.
+    blocks: tuple[tuple[int, ...], ...] = ()
+
+    @staticmethod
+    def copying(source: str, target: str, sizes: tuple[str, ...], domain: Iterable[Affine]) -> Statement:
+        free = tuple(range(len(sizes)))
+        cell, names = tuple(map(Affine.of, free)), tuple(f"a{axis}" for axis in free)
+        return Statement(Access(target, cell), (Access(source, cell),), free, (), (), names, sizes, sizes).bounded(
+            domain
+        )
+
+    @property
+    def summed(self) -> list[int]:
+        return [variable for variable in self.free if variable not in self.out.variables]
+
+    @property
+    def constraints(self) -> list[Affine]:
+        return [*self.bounds, *(test.difference for test in self.tests)]
+
+    @property
+    def expressions(self) -> list[Affine]:
+        return [*(index for access in (self.out, *self.factors) for index in access.indices), *self.constraints]
+
+    def shadow(self, indices: Sequence[Affine]) -> list[Affine]:
+        """Bounds that the values of some indices obey, over axes that stand for them."""
+        first = len(self.names)
+        ties = [x for axis, index in enumerate(indices) for x in both_ways(index.plus(Affine.of(first + axis), -1))]
+        cells = Polyhedron.of([*self.bounds, *ties]).projected(
+            lambda x: isinstance(x, str) or (isinstance(x, int) and x >= first)
+        )
+        return [over_axes(bound, range(first, first + len(indices))) for bound in cells]
+
+    def show(self, expression: Affine) -> str:
+        return show_index(expression, [*self.names, *_LOOP_NAMES])
+
+    def __str__(self) -> str:
+        def shown(access: Access) -> str:
+            return access.array + (f"[{','.join(map(self.show, access.indices))}]" if access.indices else "")
+
+        over = f" for {', '.join(self.names[variable] for variable in self.free)}" if self.free else ""
+        tests = " and ".join(test.show([*self.names, *_LOOP_NAMES]) for test in self.tests)
+        product = " * ".join(map(shown, self.factors)) or "one"
+        return f"{shown(self.out)} += {product}{over}{' if ' if tests else ''}{tests}"
+
+    def changed(self, replace: Callable[[int | str], Index]) -> Statement:
+        """With each variable and size replaced."""
+
+        def access(old: Access) -> Access:
+            return Access(old.array, tuple(canonical(index.substituted(replace)) for index in old.indices))
+
+        return self._replace(
+            out=access(self.out),
+            factors=tuple(map(access, self.factors)),
+            bounds=tuple(dict.fromkeys(canonical(bound.substituted(replace)) for bound in self.bounds)),
+            tests=tuple(Condition(difference.substituted(replace), relation) for difference, relation in self.tests),
+        )
+
+    def fixing(self, variable: int, value: Affine) -> Statement:
+        fixed = self.changed(lambda atom: value if atom == variable else Affine.of(atom))
+        return fixed._replace(free=tuple(other for other in self.free if other != variable))
+
+    def where_zero(self, difference: Affine) -> Statement:
+        """The terms in which an expression is 0. If it can be solved for a free variable, that variable goes."""
+        if (solved := solve_for(difference, self.free)) is not None:
+            return self.fixing(*solved)
+        if has_lookup(difference):
+            return self._replace(tests=(*self.tests, Condition(difference, "==")))
+        return self.bounded(both_ways(difference))
+
+    def bounded(self, bounds: Iterable[Affine]) -> Statement:
+        return self._replace(bounds=tuple(dict.fromkeys([*self.bounds, *map(canonical, bounds)])))
+
+
+def canonical(expression: Affine) -> Affine:
+    """With its terms in one order, so that equal expressions are equal values."""
+    return Affine(expression.offset, tuple(sorted(expression.terms, key=_rank)))
+
+
+def _rank(term: tuple[int | str | Lookup, int]) -> tuple[int, int | str]:
+    atom = term[0]
+    return (0, atom) if isinstance(atom, int) else (1, atom) if isinstance(atom, str) else (2, repr(atom))
+
+
+def both_ways(difference: Affine) -> tuple[Affine, Affine]:
+    """The bounds that make an expression 0."""
+    return difference, Affine().plus(difference, -1)
+
+
+def over_axes(expression: Affine, variables: Sequence[int]) -> Affine:
+    """An expression over some variables, as one over the axes on which they stand."""
+    return expression.substituted(lambda atom: Affine.of(variables.index(atom) if isinstance(atom, int) else atom))
+
+
+def at(expression: Affine, indices: Sequence[Affine]) -> Affine:
+    """An expression over an array's axes, at one of its cells."""
+    return expression.substituted(lambda atom: indices[atom] if isinstance(atom, int) else Affine.of(atom))
+
+
+def statement_of(rule: Rule, rules: RuleSet, least_entries: Mapping[str, int]) -> Statement:
+    """A rule with its equalities solved, and sizes replaced by their formulas.
+
+    `least_entries` says what is known of some tables.
+    """
+    lookups = lookups_in(rule.indices)
+    bounds = [bound for variable, size in enumerate(rule.variables) for bound in on_axis(variable, size)]
+    bounds += rules.index_bounds(rule)
+    bounds += [Affine.of(x).plus(-least_entries[x.table]) for x in lookups if x.table in least_entries]
+    bounds += [difference for difference, relation in rule.conditions if relation == ">="]
+    out, *factors = (Access(name, tuple(map(as_affine, indices))) for name, indices in (rule.lhs, *rule.factors))
+    tests = tuple(condition for condition in rule.conditions if condition.relation != ">=")
+    free, names = tuple(range(len(rule.variables))), tuple(rule.shown_names)
+    statement = Statement(out, tuple(factors), free, tuple(bounds), tests, names, rule.variables)
+    statement = statement.changed(
+        lambda atom: rules.formulas.get(atom, Affine.of(atom)) if isinstance(atom, str) else Affine.of(atom)
+    )
+    for _ in tests:  # each goes to the back of the line, or is solved
+        test, *others = statement.tests
+        statement = statement._replace(tests=tuple(others))
+        if test.relation == "==":
+            statement = statement.where_zero(test.difference)
+        else:
+            statement = statement._replace(tests=(*others, test))
+    return statement._replace(space=tuple(rule.variables[variable] for variable in statement.free))
+
+
+def is_within(atom: int | str | Lookup, variables: Iterable[int]) -> bool:
+    """Whether an atom depends on no variable but some."""
+    return set(variables).issuperset(variables_in([Affine.of(atom)]))

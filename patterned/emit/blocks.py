@@ -1,0 +1,73 @@
+"""Functions on plain matrices: products and transposition. A *pitch* is the distance between rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..ir import ADDRESS, FLAG, INT, Buffer, Code, Type, Value
+
+#: A tile of a product is this many vectors wide, and pitches are multiples of that.
+TILE_VECTORS = 2
+
+
+def multiply(target: Buffer, a: Buffer, b: Buffer, lanes: int, sizes: Sequence[Value], adds: bool) -> None:
+    """target[m, n] = Σ a[m, k] · b[k, n], or += if it `adds`.
+
+    `sizes` are the lengths of m, k and n, the strides of `a` along m and k, and the pitch of the other two.
+    """
+    code = target.address.code
+    if "multiply" not in code.module.functions:
+        _write_multiply(
+            Code(code.module, "multiply", [Type(ADDRESS)] * 3 + [Type(FLAG)] + [Type(INT)] * 6), target.scalar, lanes
+        )
+    code.call(
+        code.module.functions["multiply"], target.address, a.address, b.address, code.constant(adds, FLAG), *sizes
+    )
+
+
+def transpose(target: Buffer, source: Buffer, lanes: int, sizes: Sequence[Value]) -> None:
+    """`sizes` are the source's rows, its columns and its pitch, and then the target's columns and its pitch.
+
+    The target may have more columns than the source has rows. Up to the end of a vector, they then repeat the last.
+    """
+    code, name = target.address.code, f"transpose_{target.scalar}"
+    if name not in code.module.functions:
+        _write_transpose(Code(code.module, name, [Type(ADDRESS)] * 2 + [Type(INT)] * 5), target.scalar, lanes)
+    code.call(code.module.functions[name], target.address, source.address, *sizes)
+
+
+def _write_multiply(code: Code, scalar: str, lanes: int) -> None:
+    target, a, b = (Buffer(address, scalar) for address in code.function.parameters[:3])
+    adds, rows, depth, columns, along_rows, along_depth, pitch = code.function.parameters[3:]
+    tallest = 8 if lanes * Type(scalar).itemsize == 64 else 6  # only such vectors have 32 registers
+    with code.count(0, columns - 1, TILE_VECTORS * lanes) as left:
+        first, starts = code.constant(0), [left + number * lanes for number in range(TILE_VECTORS)]
+        for tall in tallest, tallest // 2, 1:
+            with code.count(first, rows - tall, tall) as top:
+                cells = [(top + row) * pitch + start for row in range(tall) for start in starts]
+                sums = [code.local(code.constant(0, scalar, lanes)) for _ in cells]
+                with code.count(0, depth - 1) as k:
+                    across = [b.load(k * pitch + start, lanes) for start in starts]
+                    entries = (a.moved((top + row) * along_rows).load(k * along_depth) for row in range(tall))
+                    for total, (entry, other) in zip(sums, ((x, y) for x in entries for y in across), strict=True):
+                        total.set(entry.apply("fma", other, total.get()))
+                for cell, total in zip(cells, sums, strict=True):
+                    target.store(cell, total.get() + target.load(cell, lanes).where(adds, 0))
+            first = rows - (rows - first).apply("urem", tall)
+
+
+def _write_transpose(code: Code, scalar: str, lanes: int) -> None:
+    """Interleaving the two halves of a square, once for each bit of its side, transposes it."""
+    target, source = (Buffer(address, scalar) for address in code.function.parameters[:2])
+    (rows, columns, pitch, room, target_pitch), half = code.function.parameters[2:], lanes // 2
+    low = [lane // 2 + lane % 2 * lanes for lane in range(lanes)]
+    with code.count(0, rows - 1, lanes) as top, code.count(0, columns - 1, lanes) as left:
+        mask, target_mask = code.ramp(lanes) < columns - left, code.ramp(lanes) < room - top
+        square = [source.load((top + row).at_most(rows - 1) * pitch + left, lanes, mask) for row in range(lanes)]
+        for _ in range(half.bit_length()):
+            pairs = zip(square[:half], square[half:], strict=True)
+            square = [a.shuffled([pick + shift for pick in low], b) for a, b in pairs for shift in (0, half)]
+        with code.block() as stores:
+            for column, vector in enumerate(square):
+                code.leave(stores, left + column >= columns)
+                target.store((left + column) * target_pitch + top, vector, target_mask)

@@ -1,0 +1,120 @@
+"""The code for one cell: its value from its tree, and its gradient back down that tree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from ..ir import Value
+from ..schedule import Branch, Define
+from .memory import CellNotes, Memory
+from .numbers import LongSum, Number, TermFlow
+from .scope import Scope
+
+# Numbers are tidied at every so many levels of a tree, so that they stay far from overflow.
+_UNTIDY_LEVELS = 3
+
+
+class Cell:
+    def __init__(self, define: Define, memory: Memory) -> None:
+        self._define, self._memory, self._numbers, self._code = define, memory, memory.numbers, memory.code
+
+    def compute(self, scope: Scope) -> None:
+        value, array = self._define.value, self._memory.nest.arrays[self._define.cell.array]
+        reads = [read for branch in value.walk() for read in branch.reads]
+        if array.holds == "integers":
+            number = self._memory.read(reads[0], scope)
+        else:
+            number = self._value(value, scope, 1)
+            number = number if _is_one_long_sum(value) else self._numbers.tidy(number)
+        self._memory.write(self._define.cell, number, scope)
+
+    def differentiate(self, scope: Scope) -> None:
+        gradient = self._memory.read_gradient(self._define.cell, scope)
+        with self._code.when(gradient.apply("nonzero").any()):
+            self._memory.clear_gradient(self._define.cell, scope)
+            self.pull(gradient, scope)
+
+    def pull(self, gradient: Value, scope: Scope) -> None:
+        """Add to the gradients of all that the cell reads."""
+        self._pull(self._define.value, scope, gradient, [], None)
+
+    def notes(self, branch: Branch, scope: Scope) -> CellNotes:
+        return CellNotes(self._memory, self._define.cell, branch.key, scope)
+
+    def _value(self, branch: Branch, scope: Scope, level: int) -> Number:
+        numbers, code = self._numbers, self._code
+        if branch.loop is not None:
+            return numbers.long_sum(
+                self._long_sum(branch, scope), lambda take: self._terms(branch, scope, scope, [], take)
+            )
+        parts = [code.local(x) for x in numbers.zero(code, scope.lanes)]
+        with scope.where(branch.guards) as inner:
+            factors = [self._memory.read(x, inner) for x in branch.reads]
+            if branch.inner is not None:
+                terms = [self._value(x, inner, level + 1) for x in branch.inner] or [numbers.zero(code)]
+                factors.append(
+                    reduce(numbers.either, terms)
+                    if branch.is_exclusive
+                    else numbers.sum(terms, self.notes(branch, inner))
+                )
+            value = numbers.product(code, factors)
+            if level % _UNTIDY_LEVELS == 0 and any(x.inner for x in branch.inner or ()):
+                value = numbers.tidy(value)
+            for part, own in zip(parts, self._within(value, inner, scope), strict=True):
+                part.set(own)
+        return tuple(part.get() for part in parts)
+
+    def _terms(
+        self, branch: Branch, scope: Scope, top: Scope, outer: Sequence[Number], take: Callable[[Number], None]
+    ) -> None:
+        assert branch.loop is not None
+        with scope.loop(branch.loop, is_sum=True) as inner:
+            factors = [*outer, *(self._memory.read(x, inner) for x in branch.reads)]
+            if branch.inner is None:
+                take(self._within(self._numbers.product(self._code, factors), inner, top))
+            else:
+                self._terms(branch.inner[0], inner, top, factors, take)
+
+    def _within(self, number: Number, inner: Scope, outer: Scope) -> Number:
+        return number if inner.mask is None or inner.mask is outer.mask else self._numbers.masked(number, inner.mask)
+
+    def _long_sum(self, branch: Branch, scope: Scope) -> LongSum:
+        in_lanes = any(x.loop is not None and x.loop.in_lanes for x in branch.walk())
+        return LongSum(
+            self._code, scope.schedule.width if in_lanes else scope.lanes, scope.lanes, self.notes(branch, scope)
+        )
+
+    def _pull(
+        self, branch: Branch, scope: Scope, flow: Value, outer: Sequence[Number], term_flow: TermFlow | None
+    ) -> Value:
+        numbers, code, loop = self._numbers, self._code, branch.loop
+        if loop is not None and term_flow is None:
+            term_flow = numbers.term_flow(self._long_sum(branch, scope), flow)
+        result = code.local(
+            code.constant(0, numbers.scalar, scope.schedule.width if loop and loop.in_lanes else scope.lanes)
+        )
+        with scope.where(branch.guards) if loop is None else scope.loop(loop, is_sum=True) as inner:
+            factors = [self._memory.read(x, inner) for x in branch.reads if numbers.reads_again(loop is not None)]
+            path = [*outer, *factors]
+            if branch.inner is None:
+                below = numbers.leaf(flow) if term_flow is None else term_flow(path)
+            else:
+                count = len(branch.inner)
+                flows = [flow] * count if branch.is_exclusive else numbers.split(flow, count, self.notes(branch, inner))
+                given = [self._pull(x, inner, own, path, term_flow) for x, own in zip(branch.inner, flows, strict=True)]
+                below = reduce(Value.__add__, given) if given else code.constant(0, numbers.scalar)
+            gradient, upward = numbers.pulled(flow, outer, factors, below)
+            for number, read in enumerate(branch.reads):
+                if read.array in (self._memory.nest.flowing or ()):
+                    self._memory.add_gradient(read, gradient(number), inner)
+            upward = upward if inner.mask is None or inner.mask is scope.mask else upward.where(inner.mask, 0)
+            result.set(upward if loop is None else result.get() + upward)
+        return result.get().folded(Value.__add__, scope.lanes)
+
+
+def _is_one_long_sum(branch: Branch) -> bool:
+    """Then it is tidy already."""
+    return branch.loop is not None or (
+        not branch.reads and len(branch.inner or ()) == 1 and _is_one_long_sum(branch.inner[0])
+    )  # type: ignore[index]

@@ -1,0 +1,97 @@
+"""Where each cell of an array lies. All of it is worked out from the sizes, when a function starts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..analysis import Array, Coordinate, at
+from ..ir import Value
+from ..rules import Affine
+from .positions import Position
+from .scope import Scope
+
+
+class Dimension(NamedTuple):
+    #: Over the array's axes.
+    position: Affine
+    least: Value
+    extent: Value
+    #: "plain", "examples" of the group at hand, or positions that come round again in a "window" or a "wrap".
+    kind: str = "plain"
+
+
+class Layout(NamedTuple):
+    #: The slowest first.
+    dimensions: Sequence[Dimension]
+    strides: Sequence[Value]
+    #: Where the cell with all positions 0 would lie.
+    origin: Value
+    elements: Value
+
+    def position(self, indices: Sequence[Affine], scope: Scope) -> Position:
+        total = Position.of(self.origin)
+        for (position, least, extent, kind), stride in zip(self.dimensions, self.strides, strict=True):
+            own = scope.value(at(position, indices))
+            if kind == "examples" and scope.group is not None:
+                own = own.plus(Position.of(scope.group[0]), -1)
+            elif kind == "window":
+                own = own.mapped(lambda x: x & (extent - 1), scope.lanes)  # noqa: B023
+            elif kind == "wrap":
+                own = own.mapped(lambda x: (x - least).apply("urem", extent.at_least(1)), scope.lanes)  # noqa: B023
+            total = total.plus(own, stride)
+        return total
+
+
+def group_size(scope: Scope) -> Value:
+    """How many examples go through the loops together."""
+    if scope.schedule.lanes == "examples":
+        return scope.code.constant(scope.schedule.width)
+    return scope.code.argument("group") if scope.schedule.matrices else scope.code.constant(1)
+
+
+def rounded_up(count: Value, multiple: int) -> Value:
+    return (count + (multiple - 1)) & -multiple
+
+
+def layout_of(array: Array, is_whole: bool, scope: Scope) -> Layout:
+    """Unless it `is_whole`, an array of ours has only its window."""
+    code, zero = scope.code, scope.code.constant(0)
+    with code.at_entry():
+        if array.kind == "chart":
+            dimensions = _own_dimensions(array, () if is_whole else array.window, scope)
+        else:
+            dimensions = [Dimension(Affine.of(axis), zero, scope.size(size)) for axis, size in enumerate(array.sizes)]
+        strides, origin, elements = list[Value](), zero, code.constant(1)
+        for dimension in reversed(dimensions):
+            strides.insert(0, elements)
+            origin -= dimension.least * elements if dimension.kind == "plain" else 0
+            elements *= dimension.extent
+    return Layout(dimensions, strides, origin, elements)
+
+
+def _own_dimensions(array: Array, window: Sequence[int], scope: Scope) -> list[Dimension]:
+    code, width = scope.code, scope.schedule.width
+    in_lanes = array.examples is not None and scope.schedule.lanes == "examples"
+    dimensions = [
+        Dimension(x.position, code.constant(0), code.constant(rows), "window")
+        for x, rows in zip(array.coordinates, window, strict=False)
+    ]
+    dimensions += [_dimension(x, scope) for x in array.coordinates[len(window) :]]
+    if len(dimensions) > 1 and (last := dimensions[-1]).kind == "plain":
+        # Rows of an odd number of vectors spread a column over the cache. Rows of whole vectors are aligned.
+        padded = (
+            last.extent | 1 if in_lanes else rounded_up(last.extent, width).where(last.extent > width // 2, last.extent)
+        )
+        dimensions[-1] = last._replace(extent=padded)
+    if array.examples is not None:
+        examples = Dimension(Affine.of(array.examples), code.constant(0), group_size(scope), "examples")
+        dimensions.insert(len(dimensions) if in_lanes else 0, examples)
+    return dimensions
+
+
+def _dimension(coordinate: Coordinate, scope: Scope) -> Dimension:
+    least, greatest = scope.limits(coordinate.bounds, 0)
+    if coordinate.wraps_as is not None:
+        return Dimension(coordinate.position, least, _dimension(coordinate.wraps_as, scope).extent, "wrap")
+    return Dimension(coordinate.position, least, (greatest - least + 1).at_least(0))

@@ -1,0 +1,250 @@
+"""A sum of products as a product of plain matrices, and its gradients as two more.
+
+In the log semiring each row, each column and each step of the depth gives up an exponent, so that no entry is above 2.
+What then underflows can matter only to a very small sum. A vector with such a sum is computed again term by term.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+from typing import NamedTuple
+
+from .. import tolerances
+from ..analysis import Access, at
+from ..ir import FLAG, INT, Buffer, Value
+from ..rules import coefficient
+from ..schedule import EXAMPLE, Define
+from .blocks import TILE_VECTORS, multiply, transpose
+from .cells import Cell
+from .extended import INVERSE, Extended
+from .layout import group_size, rounded_up
+from .memory import BACKWARD, CLEARED, Memory
+from .positions import Position
+from .scope import Scope
+
+ROWS, DEPTH, COLUMNS = "rows", "depth", "columns"
+
+
+class _Matrix(NamedTuple):
+    """Its entries along `minor` are consecutive."""
+
+    name: str
+    major: str
+    minor: str
+    is_fixed: bool = False
+
+    def turned(self) -> _Matrix:
+        return self._replace(major=self.minor, minor=self.major)
+
+
+class MatrixProduct:
+    def __init__(self, define: Define, memory: Memory) -> None:
+        assert define.product is not None
+        self._define, self._product, self._memory, self._code = define, (product := define.product), memory, memory.code
+        self._cell, self._sum = Cell(define, memory), next(x for x in define.value.walk() if x.loop is not None)
+        self._extended = memory.numbers if isinstance(memory.numbers, Extended) else None
+        depth = sorted(product.depth, key=lambda loop: self._is_fastest(product.left, loop.variable))
+        self._loops = {ROWS: product.rows, DEPTH: depth, COLUMNS: product.columns}
+        self._left, self._result = self._operand("left", product.left, ROWS, DEPTH), _Matrix("result", ROWS, COLUMNS)
+        self._right = self._operand("right", product.right, DEPTH, COLUMNS)._replace(is_fixed=product.is_fixed)
+
+    def prepare(self, scope: Scope) -> None:
+        self._pack_right(scope)
+        self._transpose(self._right, scope)
+
+    def compute(self, outside: Scope) -> None:
+        memory, code = self._memory, self._code
+        with outside.loops(self._product.outer) as scope:
+            is_faint = self._pack(scope)
+            self._multiply(self._result, self._left, self._right, scope)
+            with self._entries(self._result, scope) as (inner, places):
+                total = self._entry(self._result, places).load(self._plane(self._result), inner.lanes, inner.mask)
+                if self._extended is None:
+                    memory.write(self._define.cell, (total,), inner)
+                    return
+                is_small = total < 4.0 ** tolerances.FAINT_EXPONENT[total.type.scalar]
+                node = code.branch(is_faint & (is_small if inner.mask is None else is_small & inner.mask).any())
+                with code.inside(node.then):
+                    self._cell.compute(inner)
+                with code.inside(node.otherwise):
+                    exponent = self._scale(ROWS, places, inner) + self._scale(COLUMNS, places, inner)
+                    memory.write(self._define.cell, self._extended.tidy((total, exponent)), inner)
+                    # The sign tells the backward pass which way the cell was computed.
+                    self._cell.notes(self._sum, inner).store(
+                        INVERSE, -(code.constant(1, total.type.scalar) / total.where(total > 0, 1))
+                    )
+
+    def pull(self, outside: Scope) -> None:
+        memory, flowing = self._memory, self._memory.nest.flowing or ()
+        with outside.loops(self._product.outer) as scope:
+            with self._entries(self._result, scope) as (inner, places):
+                flow = memory.read_gradient(self._define.cell, inner)
+                memory.clear_gradient(self._define.cell, inner)
+                if self._extended is not None:
+                    inverse = self._cell.notes(self._sum, inner).load(INVERSE, flow.type.scalar)
+                    with self._code.when((inverse > 0).any()):
+                        self._cell.pull(flow, inner)
+                    flow *= (-inverse).at_least(0)
+                self._entry(self._result, places).store(self._plane(self._result), flow, inner.mask)
+            self._pack(scope)
+            if self._product.left.array in flowing:
+                self._multiply(_flows(self._left), self._result, self._right, scope)
+                self._hand_on(self._left, self._product.left, scope)
+            if self._product.right.array in flowing:
+                self._multiply(_flows(self._right), self._result, self._left, scope, adds=self._right.is_fixed)
+                if not self._right.is_fixed:
+                    self.finish(scope)
+
+    def finish(self, scope: Scope) -> None:
+        """Hand on the gradient of the right matrix."""
+        if self._product.right.array in (self._memory.nest.flowing or ()):
+            self._hand_on(self._right, self._product.right, scope)
+
+    def _hand_on(self, matrix: _Matrix, access: Access, scope: Scope) -> None:
+        with self._entries(matrix, scope) as (inner, places):
+            planes = [self._plane(_flows(matrix)), *[self._plane(matrix)] * (self._extended is not None)]
+            parts = [self._entry(matrix, places).load(plane, inner.lanes, inner.mask) for plane in planes]
+            self._memory.add_gradient(access, reduce(Value.__mul__, parts), inner)
+
+    # Packing
+
+    def _pack(self, scope: Scope) -> Value:
+        """Returns whether some entry is so small that a product of two may underflow."""
+        if not self._right.is_fixed:
+            self._pack_right(scope)
+        self._find_scales(self._left, self._product.left, ROWS, 1, scope)
+        return self._fill(self._left, self._product.left, ROWS, 1, scope) | self._faintness().load(0).ne(0)
+
+    def _pack_right(self, scope: Scope) -> None:
+        self._find_scales(self._right, self._product.right, DEPTH, 0, scope)
+        self._find_scales(self._right, self._product.right, COLUMNS, -1, scope)
+        self._faintness().store(0, self._fill(self._right, self._product.right, COLUMNS, -1, scope).to(INT))
+
+    def _find_scales(self, matrix: _Matrix, access: Access, role: str, sign: int, scope: Scope) -> None:
+        """The greatest exponent for each place in a role, after the depth's has been added with some sign."""
+        if self._extended is None:
+            return
+        floor = self._code.constant(self._extended.floor / 4, self._extended.scalar, scope.schedule.width)
+        scales, other = self._scales(role), matrix.minor if role == matrix.major else matrix.major
+        with self._along(role, scope, role == matrix.minor) as (middle, place):
+            peak = self._code.local(floor)
+            with self._along(other, middle, other == matrix.minor) as (inner, other_place):
+                exponent = self._exponent(access, sign, {role: place, other: other_place}, inner)
+                peak.set(exponent.at_least(old := peak.get()).where(inner.mask, old))  # type: ignore[arg-type]
+            place.store(scales, peak.get().folded(Value.at_least, middle.lanes), middle.mask)
+
+    def _fill(self, matrix: _Matrix, access: Access, role: str, sign: int, scope: Scope) -> Value:
+        is_faint = self._code.local(self._code.constant(False, FLAG, scope.schedule.width))
+        with self._entries(matrix, scope) as (inner, places):
+            entry = self._memory.read(access, inner)[0]
+            if self._extended is not None:
+                gap = self._exponent(access, sign, places, inner) - self._scale(role, places, inner)
+                entry, faint = entry.apply("scale", gap), tolerances.FAINT_EXPONENT[entry.type.scalar]
+                is_faint.set(is_faint.get() | ((gap < faint) & (gap > -math.inf) & inner.mask))  # type: ignore[operator]
+            self._entry(matrix, places).store(self._plane(matrix), entry.widened(inner.lanes), inner.mask)
+        return is_faint.get().any()
+
+    def _exponent(self, access: Access, sign: int, places: dict[str, Position], scope: Scope) -> Value:
+        exponent = self._memory.read(access, scope)[1]
+        return exponent.apply("add" if sign > 0 else "sub", self._scale(DEPTH, places, scope)) if sign else exponent
+
+    def _scale(self, role: str, places: dict[str, Position], scope: Scope) -> Value:
+        return places[role].load(self._scales(role), scope.lanes, scope.mask)
+
+    # Plain matrices
+
+    def _multiply(self, target: _Matrix, x: _Matrix, y: _Matrix, scope: Scope, adds: bool = False) -> None:
+        a, b = (x, y) if target.minor in y[1:3] else (y, x)
+        if b.minor != target.minor:
+            b = b.turned() if b.is_fixed else self._transpose(b, scope)
+        strides = {a.major: self._pitch(a.minor, scope), a.minor: self._code.constant(1)}
+        counts = [self._count(role, scope) for role in (target.major, b.major, target.minor)]
+        sizes = [*counts, strides[target.major], strides[b.major], self._pitch(target.minor, scope)]
+        multiply(*map(self._plane, (target, a, b)), scope.schedule.width, sizes, adds)  # type: ignore[call-arg, arg-type]
+
+    def _transpose(self, matrix: _Matrix, scope: Scope) -> _Matrix:
+        rows, columns = self._count(matrix.major, scope), self._count(matrix.minor, scope)
+        sizes = [rows, columns, self._pitch(matrix.minor, scope), rows, self._pitch(matrix.major, scope)]
+        transpose(self._plane(matrix.turned()), self._plane(matrix), scope.schedule.width, sizes)
+        return matrix.turned()
+
+    def _operand(self, name: str, access: Access, *roles: str) -> _Matrix:
+        """It is packed in the order in which it lies."""
+        minors = [role for role in roles if any(self._is_fastest(access, x.variable) for x in self._loops[role][-1:])]
+        return _Matrix(name, *(roles[::-1] if minors == [roles[0]] else roles))  # type: ignore[arg-type]
+
+    def _is_fastest(self, access: Access, variable: int) -> bool:
+        position = self._memory.layout(access.array, True).dimensions[-1].position
+        return coefficient(at(position, access.indices), variable) == 1
+
+    @contextmanager
+    def _entries(self, matrix: _Matrix, scope: Scope) -> Iterator[tuple[Scope, dict[str, Position]]]:
+        with (
+            self._along(matrix.major, scope, False) as (middle, row),
+            self._along(matrix.minor, middle, True) as (inner, column),
+        ):
+            yield inner, {matrix.major: row, matrix.minor: column}
+
+    @contextmanager
+    def _along(self, role: str, scope: Scope, in_lanes: bool) -> Iterator[tuple[Scope, Position]]:
+        """The loops of a role, with the number of each of their turns."""
+        place, ends = (
+            Position.of(self._code.constant(0)),
+            [scope.limits(x.bounds, x.variable) for x in self._loops[role]],
+        )
+        with ExitStack() as stack:
+            for loop, (first, last) in zip(self._loops[role], ends, strict=True):
+                scope = stack.enter_context(
+                    scope.loop(loop._replace(in_lanes=in_lanes and loop is self._loops[role][-1]))
+                )
+                place = Position.of(-first).plus(place, last - first + 1).plus(scope.variables[loop.variable])
+            yield scope, place
+
+    def _entry(self, matrix: _Matrix, places: dict[str, Position]) -> Position:
+        return places[matrix.minor].plus(places[matrix.major], self._pitch(matrix.minor, self._memory.root))
+
+    def _count(self, role: str, scope: Scope) -> Value:
+        ends = (scope.limits(x.bounds, x.variable) for x in self._loops[role])
+        return reduce(Value.__mul__, [(last - first + 1).at_least(0) for first, last in ends], self._code.constant(1))
+
+    def _room(self, role: str, scope: Scope) -> list[Value]:
+        sizes = self._product.sizes
+        return [
+            group_size(scope) if x.variable == EXAMPLE else scope.size(sizes[x.variable]) for x in self._loops[role]
+        ]
+
+    def _pitch(self, role: str, scope: Scope) -> Value:
+        """An odd number of lines spreads a column over the cache."""
+        with scope.code.at_entry():
+            width, count = scope.schedule.width, reduce(Value.__mul__, self._room(role, scope), scope.code.constant(1))
+            return rounded_up(count, TILE_VECTORS * width) + width
+
+    def _plane(self, matrix: _Matrix) -> Buffer:
+        def extents(scope: Scope) -> Sequence[Value]:
+            return [*self._room(matrix.major, scope), self._pitch(matrix.minor, scope)]
+
+        pool = self._pool(matrix.is_fixed)
+        return self._memory.plane(
+            (self._sum.key, pool, *matrix[:2]), self._memory.numbers.scalar, pool, extents
+        )._replace(region=None)
+
+    def _scales(self, role: str) -> Buffer:
+        pool = self._pool(role != ROWS and self._right.is_fixed)
+        return self._memory.plane(
+            (self._sum.key, pool, role), self._memory.numbers.scalar, pool, lambda scope: self._room(role, scope)
+        )
+
+    def _faintness(self) -> Buffer:
+        pool = self._pool(self._right.is_fixed)
+        return self._memory.plane((self._sum.key, pool), INT, pool, lambda _: ())
+
+    def _pool(self, is_fixed: bool) -> str:
+        """Rows are padded, and the padding takes part in products, so it must hold numbers."""
+        return CLEARED if is_fixed or self._memory.nest.flowing is None else BACKWARD
+
+
+def _flows(matrix: _Matrix) -> _Matrix:
+    return _Matrix(f"gradient of {matrix.name}", matrix.major, matrix.minor)

@@ -1,0 +1,188 @@
+"""Where in a nest code is being written: the variables' values, and the lanes that count.
+
+Code is entered only if some lane counts. So whatever is the same in all lanes is valid there, and needs no mask.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+from .. import thresholds
+from ..analysis import has_lookup
+from ..ir import ADDRESS, FLAG, FLOAT32, INT, INT32, Block, Code, Type, Value
+from ..rules import Affine, Condition, Lookup, coefficient, variables_in
+from ..schedule import EXAMPLE, Range, Schedule, opposite
+from .positions import Position
+
+#: Beyond any index.
+FAR = 2**62
+# Beyond any multiple of a lane's number that an index can have.
+_FAR_IN_LANES = 2**30
+# Loops up to this depth look for an interrupt.
+_POLLED_DEPTH = 3
+_RELATIONS = {">=": "ge", "==": "eq", "!=": "ne"}
+
+
+@dataclass(frozen=True)
+class Scope:
+    code: Code
+    schedule: Schedule
+    look_up: Callable[[Lookup, Scope], Value]
+    #: The block that an interrupt leaves.
+    whole: Block | None = None
+    #: The first and the last example of the group at hand.
+    group: tuple[Value, Value] | None = None
+    variables: Mapping[int, Position] = field(default_factory=dict)
+    lanes: int = 1
+    #: The lanes that have an example. The others may compute as they like in arrays of ours.
+    present: Value | None = None
+    #: Those that count, if a guard or the end of a loop may have left some out.
+    mask: Value | None = None
+    #: Look-ups that are read as soon as their variables are bound, so that branches and inner loops share them.
+    waiting: Sequence[Lookup] = ()
+    #: Expressions that are known to be at least 0 in all lanes.
+    settled: Collection[Affine] = ()
+    depth: int = 0
+
+    @property
+    def active(self) -> Value | None:
+        return self.present if self.mask is None else self.mask
+
+    def size(self, name: str) -> Value:
+        known = dict(self.schedule.constants).get(name, int(name) if name.isdecimal() else None)
+        return self.code.argument(("size", name)) if known is None else self.code.constant(known)
+
+    def value(self, expression: Affine) -> Position:
+        """Outer variables are added first, so that their part leaves the inner loops."""
+        total, order = Position.of(self.code.constant(0)), {x: n for n, x in enumerate(self.variables, 1)}
+        for atom, times in sorted(expression.terms, key=lambda term: order.get(term[0], 0)):  # type: ignore[arg-type]
+            if isinstance(atom, int):
+                total = total.plus(self.variables[atom], times)
+            else:
+                total = total.plus(
+                    Position.of(self.size(atom) if isinstance(atom, str) else self.look_up(atom, self)), times
+                )
+        return total._replace(start=total.start + expression.offset)
+
+    def bound(self, variable: int, position: Position) -> Scope:
+        return replace(self, variables={**self.variables, variable: position}).expecting(self.waiting)
+
+    def expecting(self, lookups: Sequence[Lookup]) -> Scope:
+        ready = [x for x in lookups if self.variables.keys() >= set(variables_in([Affine.of(x)]))]
+        for lookup in ready:
+            self.look_up(lookup, self)
+        return replace(self, waiting=[x for x in lookups if x not in ready])
+
+    @contextmanager
+    def where(self, guards: Sequence[Condition]) -> Iterator[Scope]:
+        """The cheaper guards are asked first."""
+        with ExitStack() as stack:
+            scope = self
+            for looks_up in False, True:
+                flags = [scope._holds(x) for x in guards if has_lookup(x.difference) == looks_up]
+                for own in [x for x in flags if x.lanes == 1], [x for x in flags if x.lanes > 1]:
+                    scope = stack.enter_context(scope._only(reduce(Value.__and__, own))) if own else scope
+            yield scope
+
+    def limits(self, bounds: Sequence[Affine], variable: int) -> tuple[Value, Value]:
+        """The least and the greatest value of a variable. Bounds that leave a side open contradict each other."""
+        lows, highs = ([end] for end in self.group) if variable == EXAMPLE and self.group else ([], [])
+        for bound in bounds:
+            times = coefficient(bound, variable)
+            rest = self.value(bound.plus(Affine.of(variable), -times)).spelled(self.lanes)
+            quotient = rest if abs(times) == 1 else rest.where(rest >= 0, rest - (abs(times) - 1)) / abs(times)
+            (lows if times > 0 else highs).append(-quotient if times > 0 else quotient)
+        if not (lows and highs):
+            return self.code.constant(0), self.code.constant(-1)
+        return reduce(Value.at_least, lows), reduce(Value.at_most, highs)
+
+    @contextmanager
+    def count(self, first: Value, last: Value, step: int = 1) -> Iterator[tuple[Scope, Value]]:
+        is_short = None not in (first.known, last.known) and abs(last.known - first.known) < thresholds.SHORT_AXIS
+        with self.code.count(first, last, step, unrolls=is_short) as value:
+            if self.whole is not None and self.depth < _POLLED_DEPTH and abs(step) == 1 and not is_short:
+                flag = self.code.effect("poll", Type(INT), self.code.argument("interrupt", ADDRESS))
+                self.code.leave(self.whole, flag.ne(0))
+            yield replace(self, depth=self.depth + 1), value
+
+    @contextmanager
+    def loop(self, loop: Range, is_sum: bool = False) -> Iterator[Scope]:
+        first, last = self.limits(loop.bounds, loop.variable)
+        # Lanes that sum over runs of a table each start at their own. Otherwise they share the variable.
+        is_apart = (
+            is_sum and first.lanes > 1 and any(has_lookup(x) for x in loop.bounds if coefficient(x, loop.variable) > 0)
+        )
+        turns = self._in_lanes(first, last) if loop.in_lanes else self._one_by_one(first, last, is_apart)
+        with turns as (scope, position), scope.bound(loop.variable, position).where(loop.guards) as inner:
+            yield inner
+
+    @contextmanager
+    def loops(self, loops: Sequence[Range]) -> Iterator[Scope]:
+        with ExitStack() as stack:
+            yield reduce(lambda scope, loop: stack.enter_context(scope.loop(loop)), loops, self)
+
+    def split(self, loop: Range, interior: Sequence[Affine], write: Callable[[Scope], None]) -> None:
+        """A loop in lanes with two bodies: one for the whole vectors within some bounds, and one for the rest."""
+        code, width, (first, last) = self.code, self.schedule.width, self.limits(loop.bounds, loop.variable)
+        moving = [bound for bound in interior if coefficient(bound, loop.variable)]
+        low, high = self.limits([*loop.bounds, *moving], loop.variable)
+        for bound in (x for x in interior if x not in moving):
+            low = low.where(self.value(bound).start >= 0, FAR)
+        place = code.local(first)
+        with code.block(repeats=True) as edges:
+            with code.when(place.get() >= low), code.count(place.get(), high - (width - 1), width) as value:
+                write(replace(self, lanes=width, settled=interior).bound(loop.variable, Position.of(value, 1)))
+                place.set(value + width)
+            code.leave(edges, (value := place.get()) > last)
+            write(self._up_to(last, value).bound(loop.variable, Position.of(value, 1)))
+            place.set(value + width)
+
+    @contextmanager
+    def _in_lanes(self, first: Value, last: Value) -> Iterator[tuple[Scope, Position]]:
+        with self.count(first, last, self.schedule.width) as (scope, value):
+            yield scope._up_to(last, value), Position.of(value, 1)
+
+    def _up_to(self, last: Value, value: Value) -> Scope:
+        scope = replace(self, lanes=self.schedule.width)
+        return replace(scope, mask=scope.compared(Position.of(last - value, -1), "ge"))
+
+    @contextmanager
+    def _one_by_one(self, first: Value, last: Value, is_apart: bool) -> Iterator[tuple[Scope, Position]]:
+        if first.lanes == last.lanes == 1:
+            with self.count(first, last) as (scope, value):
+                yield scope, Position.of(value)
+            return
+        own, (first, last) = (first, (self.code.constant(0), last - first)) if is_apart else (None, (first, last))
+        with self._only(first <= last) as alive:
+            assert alive.mask is not None
+            least = first.where(alive.mask, FAR).folded(Value.at_most) if first.lanes > 1 else first
+            greatest = last.where(alive.mask, -FAR).folded(Value.at_least) if last.lanes > 1 else last
+            with (
+                alive.count(least, greatest) as (scope, value),
+                scope._only((first <= value) & (value <= last)) as inner,
+            ):
+                yield inner, Position.of(value)._replace(own=own)
+
+    @contextmanager
+    def _only(self, flags: Value) -> Iterator[Scope]:
+        if flags.lanes > 1 and self.active is not None:
+            flags &= self.active
+        with self.code.when(flags.any()):
+            yield self if flags.lanes == 1 else replace(self, mask=flags)
+
+    def _holds(self, guard: Condition) -> Value:
+        if guard.relation == ">=" and {guard.difference, opposite(guard.difference)}.intersection(self.settled):
+            return self.code.constant(guard.difference in self.settled, FLAG)
+        return self.compared(self.value(guard.difference), _RELATIONS[guard.relation])
+
+    def compared(self, position: Position, relation: str) -> Value:
+        """With 0. The lanes are compared in integers as wide as the floats, which fill one register."""
+        if not position.run:
+            return position.spelled(self.lanes).apply(relation, 0)
+        threshold = -position.start
+        if self.schedule.scalar == FLOAT32:
+            threshold = threshold.at_least(-_FAR_IN_LANES).at_most(_FAR_IN_LANES).to(INT32)
+        return self.code.ramp(self.lanes, position.run, threshold.type.scalar).apply(relation, threshold)

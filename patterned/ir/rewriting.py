@@ -1,0 +1,61 @@
+"""The frame of a pass from one module to another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .code import Code, Local
+from .nodes import Block, Function, If, Leave, Module, Node, Op, Type
+from .values import Value
+
+
+class Rewriter:
+    """Copies a function, node by node. A pass is a subclass that overrides `rewrite`, and is run by `of`."""
+
+    def __init__(self, function: Function, module: Module) -> None:
+        self.code = code = Code(module, function.name, self.parameter_types(function))
+        new = code.function
+        new.is_public, new.is_inlined, new.flushes = function.is_public, function.is_inlined, function.flushes
+        self.locals = [code.unset_local(kind) for kind in function.locals]
+        self._values = dict(zip(function.parameters, new.parameters, strict=False))
+        self._blocks: dict[Block, Block] = {}
+
+    @classmethod
+    def of(cls, module: Module, *options: Any) -> Module:
+        changed = Module(keys=module.keys)
+        for function in module.functions.values():
+            rewriter = cls(function, changed, *options)
+            rewriter.copy(function.body)
+            rewriter.code.function.result = None if function.result is None else rewriter.new(function.result)
+        return changed
+
+    def parameter_types(self, function: Function) -> list[Type]:
+        return [x.type for x in function.parameters]
+
+    def rewrite(self, op: Op, operands: Sequence[Value]) -> Any:
+        """Write what takes the place of an operation, given its new operands. Returns its result, if it has one."""
+        if op.name in ("get", "set"):
+            return getattr(Local, op.name)(self.locals[op.detail], *operands)
+        if op.name == "argument" and op.result is not None:
+            return self.code.argument(op.detail, op.result.type.scalar)
+        return self.code.effect(op.name, None if op.result is None else op.result.type, *operands, detail=op.detail)
+
+    def new(self, value: Value) -> Value:
+        return self._values[value] if value.known is None else self.code.constant(value.known, *value.type)
+
+    def copy(self, body: Sequence[Node]) -> None:
+        for node in body:
+            if isinstance(node, Block):
+                with self.code.block(node.repeats, node.unrolls) as self._blocks[node]:
+                    self.copy(node.body)
+            elif isinstance(node, Leave):
+                self.code.leave(self._blocks[node.block])
+            elif isinstance(node, If):
+                for old, new in zip(node[1:], self.code.branch(self.new(node.condition))[1:], strict=True):
+                    with self.code.inside(new):
+                        self.copy(old)
+            elif (
+                result := self.rewrite(node, list(map(self.new, node.operands)))
+            ) is not None and node.result is not None:
+                self._values[node.result] = result

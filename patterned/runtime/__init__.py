@@ -1,0 +1,11 @@
+"""Running compiled loops: choosing the code for a call, its memory and its threads.
+
+Importing this package loads isl and LLVM, so only a job that wants loops does.
+"""
+
+from ..analysis import Unordered
+from .plan import Request, plan_loops
+from .repeat import Repeat
+from .stage import Loops
+
+__all__ = ["Loops", "Repeat", "Request", "Unordered", "plan_loops"]

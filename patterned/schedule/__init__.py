@@ -1,0 +1,38 @@
+"""How a loop program runs: what is copied, what goes into lanes, what is fused, and what is stored."""
+
+from ..analysis import Program
+from .choice import Traits, choose
+from .copies import turned, with_copies
+from .interior import opposite
+from .inverses import Inverse
+from .nest import (
+    EXAMPLE,
+    Branch,
+    Define,
+    Loop,
+    Nest,
+    Node,
+    Prepare,
+    Product,
+    Range,
+    Tasks,
+    defines_in,
+    examples_at_once,
+)
+from .nesting import nest_of
+from .schedule import LANES, Schedule
+from .windows import with_windows
+
+__all__ = [
+    "EXAMPLE", "LANES", "Branch", "Define", "Inverse", "Loop", "Nest", "Node", "Prepare", "Product", "Range", "Schedule",
+    "Tasks", "Traits", "choose", "defines_in", "examples_at_once", "opposite", "scheduled", "turned",
+]  # fmt: skip
+
+#: Each is a function from a program and a schedule to a program with the same results.
+PASSES = with_copies, with_windows
+
+
+def scheduled(program: Program, schedule: Schedule) -> Nest:
+    for step in PASSES:
+        program = step(program, schedule)
+    return nest_of(program, schedule)

@@ -1,0 +1,90 @@
+"""A rough count of the cycles that a program takes under a schedule. It only has to rank a few of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+
+from ..analysis import Access, Piece, Program, Statement, Step, Timed
+from ..rules import Affine, looked_up_with, variables_in
+from .lanes import gathers, lane_axis
+from .schedule import Schedule
+
+# The cycles for a vector of terms, for each of its factors, and for each lane of a factor that is gathered.
+_TERM, _FACTOR, _GATHERED = 3, 2, 3
+# Those for a vector of terms in a matrix product, for one of its operands' entries, and for a sum across the lanes.
+_MULTIPLY_ADD, _PACKED, _FOLD = 0.4, 12, 30
+
+
+def terms_of(statement: Statement, sizes: Mapping[str, int]) -> int:
+    return prod(sizes[size] for size in statement.space)
+
+
+def cells_of(access: Access, statement: Statement, sizes: Mapping[str, int]) -> int:
+    """At most how many cells a statement touches in one array."""
+    return prod(sizes[statement.sizes[x]] for x in access.variables)
+
+
+def estimate(program: Program, schedule: Schedule, sizes: Mapping[str, int]) -> float:
+    return sum(
+        _cycles(statement, piece, times, program, schedule, sizes)
+        for piece, times in timed_pieces(program.steps, {})
+        for statement in piece.statements
+    )
+
+
+def timed_pieces(steps: Sequence[Step], times: Mapping[str, list[Affine]]) -> Iterator[tuple[Piece, list[Affine]]]:
+    """Each piece, with the expressions over its axes that enclosing loops fix."""
+    for step in steps:
+        if isinstance(step, Piece):
+            yield step, times.get(step.name, [])
+            continue
+        own = (
+            {x: [time] for x, time in step.times.items()}
+            if isinstance(step, Timed)
+            else {x: list(map(Affine.of, axes)) for x, axes in step.axes.items()}
+        )
+        yield from timed_pieces(step.body, {name: [*times.get(name, ()), *more] for name, more in own.items()})
+
+
+def _cycles(
+    statement: Statement,
+    piece: Piece,
+    times: Sequence[Affine],
+    program: Program,
+    schedule: Schedule,
+    sizes: Mapping[str, int],
+) -> float:
+    array, terms, width = program.arrays[piece.array], terms_of(statement, sizes), schedule.width
+    if piece.array in schedule.matrices:
+        entries = sum(cells_of(x, statement, sizes) for x in (statement.out, *statement.factors))
+        return (_MULTIPLY_ADD * terms + _PACKED * min(entries, terms / 4)) / width
+    diagonals = [axes for time in times if len(axes := variables_in([time])) == 2]
+    fixed = {array.examples, *(max(variables_in([time]), default=None) for time in times)}
+    lane = lane_axis(
+        piece,
+        array,
+        [x for x in range(len(array.sizes)) if x not in fixed],
+        {x for x, n in schedule.constants if 2 * n <= width},
+    )
+    if schedule.lanes == "examples" and array.examples is not None:
+        length, gathered, extra = float(sizes[array.sizes[array.examples]]), gathers(statement, [array.examples]), 0.0
+    elif lane is not None:
+        axes = next((own for own in diagonals if lane in own), (lane,))
+        length, extra = min(sizes[array.sizes[axis]] for axis in axes) / len(axes), 0
+        gathered = gathers(statement, axes) + _strided(statement, axes, program, sizes)
+    elif statement.summed:
+        length, extra = sizes[statement.sizes[statement.summed[-1]]], _FOLD * cells_of(statement.out, statement, sizes)
+        gathered = max(len(statement.factors) - 1, bool(looked_up_with(statement.expressions)))
+    else:
+        length, gathered, extra = 1, 0, 0
+    vectors = terms / max(length, 1) * -(-length // width)
+    return vectors * (_TERM + _FACTOR * len(statement.factors) + _GATHERED * width * gathered) + extra
+
+
+def _strided(statement: Statement, axes: Sequence[int], program: Program, sizes: Mapping[str, int]) -> float:
+    """Inputs that are read across their rows, and too seldom to be copied. A weight is half of what a number can be."""
+    moving = set(variables_in(statement.out.indices[axis] for axis in axes))
+    given = [x for x in statement.factors if program.arrays[x.array].kind == "input"]
+    once = [x for x in given if 2 * cells_of(x, statement, sizes) > terms_of(statement, sizes)]
+    return sum(not moving.isdisjoint(variables_in(x.indices[:-1])) for x in once) / 2

@@ -1,0 +1,46 @@
+"""The part of a loop in lanes that is away from every edge, where guards need not be asked and no lane is masked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ..analysis import Polyhedron
+from ..rules import Affine, looked_up_with
+from .nest import Branch, Range
+
+# A guard that cannot hold with this much to spare holds only along an edge, as that of a base case does.
+_MARGIN = 4
+
+
+def interior_of(value: Branch, loop: Range, context: Sequence[Affine]) -> tuple[Affine, ...]:
+    """Bounds that settle as many guards as they can, each in the way that it goes for most cells.
+
+    It has none if the cell has a long sum, beside which guards cost nothing.
+    """
+    if any(branch.loop is not None for branch in value.walk()):
+        return ()
+    found: list[Affine] = []
+
+    def has_room(*bounds: Affine) -> bool:
+        return not Polyhedron.of([*context, *(bound.plus(-_MARGIN) for bound in (*found, *bounds))]).is_empty
+
+    def settled(branch: Branch) -> Iterator[Affine]:
+        guards = [
+            x.difference
+            for x in branch.guards
+            if x.relation == ">=" and loop.variable not in looked_up_with([x.difference])
+        ]
+        if has_room(*guards):
+            yield from guards
+            for inner in branch.inner or ():
+                yield from settled(inner)
+        else:
+            yield from [opposite(x) for x in guards if not has_room(x) and has_room(opposite(x))][:1]
+
+    for bound in settled(value):
+        found.append(bound)
+    return tuple(dict.fromkeys(found)) or (Affine(),)
+
+
+def opposite(bound: Affine) -> Affine:
+    return Affine(-1).plus(bound, -1)

@@ -1,0 +1,41 @@
+"""The decisions that change a program's speed, as one value."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+#: What fills the lanes of a vector: examples, the cells along one axis, or those along a diagonal.
+LANES = "examples", "axis", "wavefront"
+
+
+class Schedule(NamedTuple):
+    lanes: str
+    width: int
+    #: The type of the floats that it computes with.
+    scalar: str
+    #: The inputs and tables whose examples are moved into lanes beforehand, and not gathered as they are read.
+    turned: frozenset[str] = frozenset()
+    #: The inputs that are read so often that they are first converted, in the order that suits the lanes.
+    copied: frozenset[str] = frozenset()
+    #: The small arrays to whose gradients so much is added that each lane has its own.
+    spread: frozenset[str] = frozenset()
+    #: The partial products that are computed as matrix products.
+    matrices: frozenset[str] = frozenset()
+    #: The sizes that are compiled in.
+    constants: tuple[tuple[str, int], ...] = ()
+    #: Whether an array keeps only the rows that will be read again.
+    has_windows: bool = True
+    #: Whether loops in lanes have a quicker body for the cells that are away from all edges.
+    has_interiors: bool = True
+
+    def __str__(self) -> str:
+        filling = {"examples": "examples", "axis": "cells of an axis", "wavefront": "cells of a diagonal"}[self.lanes]
+        lists = {
+            "turned": self.turned,
+            "copied": self.copied,
+            "matrix products": self.matrices,
+            "compiled in": [f"{x} = {n}" for x, n in self.constants],
+        }
+        parts = [f"{self.width} {filling} at a time, in {self.scalar}"]
+        parts += [f"{heading}: {', '.join(sorted(names))}" for heading, names in lists.items() if names]
+        return "; ".join(parts)
