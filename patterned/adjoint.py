@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from .schedule import Branch, Define, Loop, Nest, Node, Tasks, defines_in
+from .schedule import Again, Branch, Define, Loop, Nest, Node, Prepare, Tasks, defines_in
 
 
 def keeping(nest: Nest, reads_again: Callable[[bool], bool]) -> Nest:
@@ -14,18 +15,20 @@ def keeping(nest: Nest, reads_again: Callable[[bool], bool]) -> Nest:
     """
 
     def needed(branch: Branch, has_company: bool) -> Iterator[str]:
-        has_company = (
-            has_company
-            or branch.loop is not None
-            or sum(len(x.reads) for x in branch.walk()) > 1
-            and bool(branch.reads)
-        )
+        has_company |= branch.loop is not None or (bool(branch.reads) and len(branch.all_reads) > 1)
         yield from (x.array for x in branch.reads if has_company and reads_again(branch.loop is not None))
         for inner in branch.inner or ():
             yield from needed(inner, has_company)
 
-    kept = {name for define in defines_in([*nest.shared, *nest.body]) for name in needed(define.value, False)}
-    arrays = {name: x._replace(is_kept=name in kept or x.holds == "integers") for name, x in nest.arrays.items()}
+    defines, levels = defines_in([*nest.shared, *nest.body]), _recomputed(nest)
+    kept = {name for define in defines for name in needed(define.value, False)}
+    # What is computed again needs all that it reads, but for what is computed again with it.
+    reads = ((x.cell.array, read.array) for x in defines if x.cell.array in levels for read in x.value.all_reads)
+    kept |= {read for reader, read in reads if not levels[reader] == levels.get(read) == 0}
+    arrays = {
+        name: x._replace(is_kept=name in kept or x.holds == "integers", again=levels.get(name))
+        for name, x in nest.arrays.items()
+    }
     return nest._replace(arrays=arrays, keeps_notes=True)
 
 
@@ -33,24 +36,36 @@ def adjoint(nest: Nest, wanted: Collection[str]) -> Nest:
     """The same loops backwards, over just the arrays that depend on some `wanted` inputs."""
     readers: dict[str, list[str]] = {}
     for define in defines_in([*nest.shared, *nest.body]):
-        for read in (read for branch in define.value.walk() for read in branch.reads):
+        for read in define.value.all_reads:
             readers.setdefault(read.array, []).append(define.cell.array)
     flowing, waiting = set(wanted), list(wanted)
     while waiting:
         waiting += (found := set(readers.get(waiting.pop(), ())) - flowing)
         flowing |= found
-    return nest._replace(
-        shared=_reversed(nest.shared, flowing), body=_reversed(nest.body, flowing), flowing=frozenset(flowing)
-    )
+
+    def again(body: Sequence[Node], level: int) -> list[Node]:
+        own = [x for x in body if any(nest.arrays[y.cell.array].again == level for y in defines_in([x]))]
+        return [Again(own)] if own else []
+
+    def backwards(body: Sequence[Node]) -> Iterator[Node]:
+        for node in reversed(body):
+            if isinstance(node, Loop):
+                yield from [node._replace(body=[*again(node.body, 1), *own])] if (own := list(backwards(node.body))) else ()
+            elif isinstance(node, Tasks):
+                yield node._replace(body={number: x for number, x in node.body.items() if x.cell.array in flowing})
+            elif isinstance(node, Define | Prepare) and node.cell.array in flowing:
+                yield node
+
+    body = [*again(nest.body, 0), *backwards(nest.body)]
+    return nest._replace(shared=list(backwards(nest.shared)), body=body, flowing=frozenset(flowing))
 
 
-def _reversed(body: Sequence[Node], flowing: Collection[str]) -> list[Node]:
-    found: list[Node] = []
-    for node in reversed(body):
-        if isinstance(node, Loop):
-            found += [node._replace(body=own)] if (own := _reversed(node.body, flowing)) else []
-        elif isinstance(node, Tasks):
-            found.append(node._replace(body={n: x for n, x in node.body.items() if x.cell.array in flowing}))
-        elif (node if isinstance(node, Define) else node.define).cell.array in flowing:
-            found.append(node)
-    return found
+def _recomputed(nest: Nest) -> dict[str, int]:
+    """The arrays that the backward pass computes again, each with the number of loops around the place of that."""
+    defines = defines_in(nest.body)
+    if nest.schedule.recomputes_groups and nest.examples is not None:
+        return {x.cell.array: 0 for x in defines if nest.arrays[x.cell.array].kind == "chart"}
+    pieces = Counter(x.cell.array for x in defines)
+    in_loops = [x.cell.array for loop in nest.body if isinstance(loop, Loop) for x in loop.body if isinstance(x, Define)]
+    passing = (name for name in in_loops if pieces[name] == 1 and nest.arrays[name].window[:1] == (1,))
+    return {name: 1 for name in passing if name in nest.schedule.recomputed}

@@ -40,11 +40,15 @@ def cache_limit() -> float:
     return min(MAX_CACHE_BYTES, memory_limit() / 2)
 
 
+def fits_in_memory(nbytes: float) -> bool:
+    return not (nbytes > _ALWAYS_FITS and nbytes > memory_limit())
+
+
 def check_memory(nbytes: float, what: str) -> None:
     """Refuse `what` if it needs more than the limit."""
-    if nbytes > _ALWAYS_FITS and nbytes > (limit := memory_limit()):
+    if not fits_in_memory(nbytes):
         raise LimitError(
-            f"{what} needs {format_bytes(nbytes)} of memory, and the limit is {format_bytes(limit)} "
+            f"{what} needs {format_bytes(nbytes)} of memory, and the limit is {format_bytes(memory_limit())} "
             f"(set {MEMORY_VARIABLE} to change it)"
         )
 

@@ -87,10 +87,12 @@ SCHEDULED_TERMS = 2**17
 SPECIALIZED_TERMS, SHORT_AXIS = 2**21, 8
 #: Lanes have gradients of their own only for an array of up to this many cells, so that those stay in the cache.
 SPREAD_CELLS = 2**12
+#: What a backward pass needs of this many cells stays in the processor's cache.
+CACHED_CELLS = 2**19
 #: A matrix with fewer entries than this does not repay packing, and is multiplied term by term.
 LOOP_MATRIX_ENTRIES = 128
 #: Examples go through a matrix product together, until it has about this many rows.
-LOOP_MATRIX_ROWS = 48
+LOOP_MATRIX_ROWS = 24
 #: Starting a thread costs about as much as this many terms of a loop.
 LOOP_TERMS_PER_THREAD = 2**17
 #: A run with more terms than this could take a good part of a second, so it runs where Ctrl-C can end it.

@@ -13,36 +13,22 @@ def without_avx512(monkeypatch):
 
 def interpret_loops(monkeypatch):
     """Loops that are compiled from now on are checked, and may touch only the memory that they are given."""
-    spans, run = [], passes._run
+    spans, point, fill = [(passes._NO_INTERRUPT.buffer_info()[0], 8)], passes._point, passes._fill
 
     class Interpreted:
         def __init__(self, module):
             ir.check(module)
-            self.keys, self.function = module.keys, lambda name: lambda table: ir.interpret(module, name, table, spans)
+            self.keys, self.function = dict(module.keys), lambda name: lambda table: ir.interpret(module, name, table, spans)
 
-    def noting(function, tensors_of):
-        def call(*arguments):
-            found = function(*arguments)
-            spans.extend((x.data_ptr(), x.nbytes) for x in tensors_of(found, *arguments))
-            return found
+    def noting_tensors(kernel, table, kind, parts):
+        spans.extend((x.data_ptr(), x.nbytes) for own in parts for x in own.values())
+        point(kernel, table, kind, parts)
 
-        return call
-
-    def run_once(kernel, shares, setting):
-        spans.extend((x.ctypes.data, x.nbytes) for x in setting.tables)
-        return run(kernel, shares, setting)
-
-    def watched(function, table):
-        return function(table), False
-
-    def alone(work, shares, threads, is_long):
-        flag = passes.torch.zeros(1, dtype=passes.torch.int64)
-        spans.append((flag.data_ptr(), 8))
-        for share in range(shares):
-            work(share, flag.data_ptr())
+    def noting_tables(kernel, table, setting, inputs):
+        spans.extend((x.ctypes.data, x.nbytes) for x in setting.tables.values())
+        fill(kernel, table, setting, inputs)
 
     monkeypatch.setattr(kernels, "Library", Interpreted)
-    monkeypatch.setattr(passes, "borrow", noting(passes.borrow, lambda block, _: [block]))
-    given = noting(passes._addresses, lambda _, kind, parts: [x for own in parts for x in own.values()])
-    for name, function in ("_addresses", given), ("_run", run_once), ("watched", watched), ("side_by_side", alone):
-        monkeypatch.setattr(passes, name, function)
+    monkeypatch.setattr(passes, "_point", noting_tensors)
+    monkeypatch.setattr(passes, "_fill", noting_tables)
+    monkeypatch.setattr(passes, "watched", lambda function, table: (function(table), False))  # NumPy clears the flags

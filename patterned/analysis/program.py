@@ -42,6 +42,8 @@ class Array(NamedTuple):
     window: tuple[int, ...] = ()
     #: Whether the backward pass reads its values, which then have no window.
     is_kept: bool = False
+    #: If that pass computes it again, the number of loops around the place where it does.
+    again: int | None = None
     #: Whether each lane adds to a gradient of its own.
     has_lane_gradients: bool = False
 

@@ -1,8 +1,8 @@
 """A scheduled program as a module of the IR, in one of the formats of `Numbers`."""
 
 from .extended import Extended
-from .memory import BACKWARD, CLEARED, GROUP, THREAD
 from .nests import write
 from .numbers import Numbers, Reals, Scores
+from .planes import BACKWARD_POOLS, FORWARD_POOLS
 
-__all__ = ["BACKWARD", "CLEARED", "GROUP", "THREAD", "Extended", "Numbers", "Reals", "Scores", "write"]
+__all__ = ["BACKWARD_POOLS", "FORWARD_POOLS", "Extended", "Numbers", "Reals", "Scores", "write"]

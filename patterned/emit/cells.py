@@ -7,6 +7,7 @@ from functools import reduce
 
 from ..ir import Value
 from ..schedule import Branch, Define
+from .gradients import Gradients
 from .memory import CellNotes, Memory
 from .numbers import LongSum, Number, TermFlow
 from .scope import Scope
@@ -16,31 +17,31 @@ _UNTIDY_LEVELS = 3
 
 
 class Cell:
-    def __init__(self, define: Define, memory: Memory) -> None:
-        self._define, self._memory, self._numbers, self._code = define, memory, memory.numbers, memory.code
+    def __init__(self, define: Define, memory: Memory, gradients: Gradients) -> None:
+        self.define, self.memory, self.gradients = define, memory, gradients
+        self._numbers, self._code = memory.numbers, memory.code
 
     def compute(self, scope: Scope) -> None:
-        value, array = self._define.value, self._memory.nest.arrays[self._define.cell.array]
-        reads = [read for branch in value.walk() for read in branch.reads]
+        value, array = self.define.value, self.memory.nest.arrays[self.define.cell.array]
         if array.holds == "integers":
-            number = self._memory.read(reads[0], scope)
+            number = self.memory.read(value.all_reads[0], scope)
         else:
             number = self._value(value, scope, 1)
             number = number if _is_one_long_sum(value) else self._numbers.tidy(number)
-        self._memory.write(self._define.cell, number, scope)
+        self.memory.write(self.define.cell, number, scope)
 
     def differentiate(self, scope: Scope) -> None:
-        gradient = self._memory.read_gradient(self._define.cell, scope)
+        gradient = self.gradients.read(self.define.cell, scope)
         with self._code.when(gradient.apply("nonzero").any()):
-            self._memory.clear_gradient(self._define.cell, scope)
+            self.gradients.clear(self.define.cell, scope)
             self.pull(gradient, scope)
 
     def pull(self, gradient: Value, scope: Scope) -> None:
         """Add to the gradients of all that the cell reads."""
-        self._pull(self._define.value, scope, gradient, [], None)
+        self._pull(self.define.value, scope, gradient, [], None)
 
     def notes(self, branch: Branch, scope: Scope) -> CellNotes:
-        return CellNotes(self._memory, self._define.cell, branch.key, scope)
+        return CellNotes(self.memory, self.define.cell, branch.key, scope)
 
     def _value(self, branch: Branch, scope: Scope, level: int) -> Number:
         numbers, code = self._numbers, self._code
@@ -50,7 +51,7 @@ class Cell:
             )
         parts = [code.local(x) for x in numbers.zero(code, scope.lanes)]
         with scope.where(branch.guards) as inner:
-            factors = [self._memory.read(x, inner) for x in branch.reads]
+            factors = [self.memory.read(x, inner) for x in branch.reads]
             if branch.inner is not None:
                 terms = [self._value(x, inner, level + 1) for x in branch.inner] or [numbers.zero(code)]
                 factors.append(
@@ -70,7 +71,7 @@ class Cell:
     ) -> None:
         assert branch.loop is not None
         with scope.loop(branch.loop, is_sum=True) as inner:
-            factors = [*outer, *(self._memory.read(x, inner) for x in branch.reads)]
+            factors = [*outer, *(self.memory.read(x, inner) for x in branch.reads)]
             if branch.inner is None:
                 take(self._within(self._numbers.product(self._code, factors), inner, top))
             else:
@@ -95,7 +96,7 @@ class Cell:
             code.constant(0, numbers.scalar, scope.schedule.width if loop and loop.in_lanes else scope.lanes)
         )
         with scope.where(branch.guards) if loop is None else scope.loop(loop, is_sum=True) as inner:
-            factors = [self._memory.read(x, inner) for x in branch.reads if numbers.reads_again(loop is not None)]
+            factors = [self.memory.read(x, inner) for x in branch.reads if numbers.reads_again(loop is not None)]
             path = [*outer, *factors]
             if branch.inner is None:
                 below = numbers.leaf(flow) if term_flow is None else term_flow(path)
@@ -106,8 +107,8 @@ class Cell:
                 below = reduce(Value.__add__, given) if given else code.constant(0, numbers.scalar)
             gradient, upward = numbers.pulled(flow, outer, factors, below)
             for number, read in enumerate(branch.reads):
-                if read.array in (self._memory.nest.flowing or ()):
-                    self._memory.add_gradient(read, gradient(number), inner)
+                if read.array in (self.memory.nest.flowing or ()):
+                    self.gradients.add(read, gradient(number), inner)
             upward = upward if inner.mask is None or inner.mask is scope.mask else upward.where(inner.mask, 0)
             result.set(upward if loop is None else result.get() + upward)
         return result.get().folded(Value.__add__, scope.lanes)

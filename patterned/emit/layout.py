@@ -29,6 +29,10 @@ class Layout(NamedTuple):
     origin: Value
     elements: Value
 
+    @property
+    def extents(self) -> list[Value]:
+        return [dimension.extent for dimension in self.dimensions]
+
     def position(self, indices: Sequence[Affine], scope: Scope) -> Position:
         total = Position.of(self.origin)
         for (position, least, extent, kind), stride in zip(self.dimensions, self.strides, strict=True):
@@ -54,12 +58,12 @@ def rounded_up(count: Value, multiple: int) -> Value:
     return (count + (multiple - 1)) & -multiple
 
 
-def layout_of(array: Array, is_whole: bool, scope: Scope) -> Layout:
-    """Unless it `is_whole`, an array of ours has only its window."""
+def layout_of(array: Array, windows: int, scope: Scope) -> Layout:
+    """An array of ours has only the windows of its first few coordinates."""
     code, zero = scope.code, scope.code.constant(0)
     with code.at_entry():
         if array.kind == "chart":
-            dimensions = _own_dimensions(array, () if is_whole else array.window, scope)
+            dimensions = _own_dimensions(array, array.window[:windows], scope)
         else:
             dimensions = [Dimension(Affine.of(axis), zero, scope.size(size)) for axis, size in enumerate(array.sizes)]
         strides, origin, elements = list[Value](), zero, code.constant(1)
@@ -86,7 +90,7 @@ def _own_dimensions(array: Array, window: Sequence[int], scope: Scope) -> list[D
         dimensions[-1] = last._replace(extent=padded)
     if array.examples is not None:
         examples = Dimension(Affine.of(array.examples), code.constant(0), group_size(scope), "examples")
-        dimensions.insert(len(dimensions) if in_lanes else 0, examples)
+        dimensions.insert(len(dimensions) if in_lanes else int(len(dimensions) > 1), examples)  # after the time
     return dimensions
 
 

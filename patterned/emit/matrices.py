@@ -16,12 +16,12 @@ from .. import tolerances
 from ..analysis import Access, at
 from ..ir import FLAG, INT, Buffer, Value
 from ..rules import coefficient
-from ..schedule import EXAMPLE, Define
+from ..schedule import EXAMPLE
 from .blocks import TILE_VECTORS, multiply, transpose
 from .cells import Cell
 from .extended import INVERSE, Extended
 from .layout import group_size, rounded_up
-from .memory import BACKWARD, CLEARED, Memory
+from .planes import CLEARED, GRADIENTS
 from .positions import Position
 from .scope import Scope
 
@@ -41,10 +41,11 @@ class _Matrix(NamedTuple):
 
 
 class MatrixProduct:
-    def __init__(self, define: Define, memory: Memory) -> None:
-        assert define.product is not None
-        self._define, self._product, self._memory, self._code = define, (product := define.product), memory, memory.code
-        self._cell, self._sum = Cell(define, memory), next(x for x in define.value.walk() if x.loop is not None)
+    def __init__(self, cell: Cell) -> None:
+        define, memory, product = cell.define, cell.memory, cell.define.product
+        assert product is not None
+        self._cell, self._define, self._product, self._memory, self._code = cell, define, product, memory, memory.code
+        self._sum = next(x for x in define.value.walk() if x.loop is not None)
         self._extended = memory.numbers if isinstance(memory.numbers, Extended) else None
         depth = sorted(product.depth, key=lambda loop: self._is_fastest(product.left, loop.variable))
         self._loops = {ROWS: product.rows, DEPTH: depth, COLUMNS: product.columns}
@@ -78,11 +79,11 @@ class MatrixProduct:
                     )
 
     def pull(self, outside: Scope) -> None:
-        memory, flowing = self._memory, self._memory.nest.flowing or ()
+        flowing = self._memory.nest.flowing or ()
         with outside.loops(self._product.outer) as scope:
             with self._entries(self._result, scope) as (inner, places):
-                flow = memory.read_gradient(self._define.cell, inner)
-                memory.clear_gradient(self._define.cell, inner)
+                flow = self._cell.gradients.read(self._define.cell, inner)
+                self._cell.gradients.clear(self._define.cell, inner)
                 if self._extended is not None:
                     inverse = self._cell.notes(self._sum, inner).load(INVERSE, flow.type.scalar)
                     with self._code.when((inverse > 0).any()):
@@ -107,7 +108,7 @@ class MatrixProduct:
         with self._entries(matrix, scope) as (inner, places):
             planes = [self._plane(_flows(matrix)), *[self._plane(matrix)] * (self._extended is not None)]
             parts = [self._entry(matrix, places).load(plane, inner.lanes, inner.mask) for plane in planes]
-            self._memory.add_gradient(access, reduce(Value.__mul__, parts), inner)
+            self._cell.gradients.add(access, reduce(Value.__mul__, parts), inner)
 
     # Packing
 
@@ -177,7 +178,7 @@ class MatrixProduct:
         return _Matrix(name, *(roles[::-1] if minors == [roles[0]] else roles))  # type: ignore[arg-type]
 
     def _is_fastest(self, access: Access, variable: int) -> bool:
-        position = self._memory.layout(access.array, True).dimensions[-1].position
+        position = self._memory.layout(access.array, 0).dimensions[-1].position
         return coefficient(at(position, access.indices), variable) == 1
 
     @contextmanager
@@ -227,23 +228,23 @@ class MatrixProduct:
             return [*self._room(matrix.major, scope), self._pitch(matrix.minor, scope)]
 
         pool = self._pool(matrix.is_fixed)
-        return self._memory.plane(
+        return self._memory.planes.get(
             (self._sum.key, pool, *matrix[:2]), self._memory.numbers.scalar, pool, extents
         )._replace(region=None)
 
     def _scales(self, role: str) -> Buffer:
         pool = self._pool(role != ROWS and self._right.is_fixed)
-        return self._memory.plane(
+        return self._memory.planes.get(
             (self._sum.key, pool, role), self._memory.numbers.scalar, pool, lambda scope: self._room(role, scope)
         )
 
     def _faintness(self) -> Buffer:
         pool = self._pool(self._right.is_fixed)
-        return self._memory.plane((self._sum.key, pool), INT, pool, lambda _: ())
+        return self._memory.planes.get((self._sum.key, pool), INT, pool, lambda _: ())
 
     def _pool(self, is_fixed: bool) -> str:
         """Rows are padded, and the padding takes part in products, so it must hold numbers."""
-        return CLEARED if is_fixed or self._memory.nest.flowing is None else BACKWARD
+        return GRADIENTS if self._memory.is_backward and not is_fixed else CLEARED
 
 
 def _flows(matrix: _Matrix) -> _Matrix:

@@ -1,49 +1,44 @@
-"""Reading and writing the arrays of a nest, and setting room aside for those that are ours.
-
-Each part of a number has a *plane* of its own. Planes lie in *pools*, which the caller allocates after it has run the
-function `measure`. A backward pass only reads what the forward pass left, so it can be run again.
-"""
+"""Reading and writing the values of a nest's arrays, and watching whether the format can be trusted with them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Hashable, Mapping
 from functools import cache, reduce
+from typing import NamedTuple
 
 from ..analysis import Access
-from ..ir import ADDRESS, BYTE, FLAG, FLOAT64, INT, Buffer, Code, Module, Type, Value
+from ..ir import FLAG, FLOAT64, INT, Buffer, Code, Value
 from ..rules import Lookup
 from ..schedule import Nest, turned
-from .layout import Layout, layout_of, rounded_up
+from .layout import Layout, layout_of
 from .numbers import Number, Numbers
+from .planes import GROUP, SCRATCH, THREAD, Planes
 from .positions import Position
 from .scope import FAR, Scope
 
-#: The pools of the forward pass: one for each thread, another that starts as zeros, and one for each group of
-#: examples. The one pool of the backward pass starts as zeros.
-THREAD, CLEARED, GROUP, BACKWARD = "thread", "cleared", "group", "backward"
-#: Gives some numbers whose product is that of a plane's elements.
-Extents = Callable[[Scope], Sequence[Value]]
+# How far ahead of its use the caller's memory is asked for, where the processor would not foresee that.
+_AHEAD_BYTES = 128
 
-_LINE_BYTES = 64
+
+class Plane(NamedTuple):
+    buffer: Buffer
+    #: How many of the array's first coordinates have only their windows.
+    windows: int
 
 
 class Memory:
     def __init__(self, code: Code, nest: Nest, numbers: Numbers, scalars: Mapping[str, str]) -> None:
-        """`scalars` has the type of each input."""
+        """`scalars` has the type of each input and output."""
         self.code, self.nest, self.numbers, self._scalars = code, nest, numbers, scalars
-        self.root = Scope(code, nest.schedule, self._look_up)
-        #: Where the pool of the group at hand starts.
-        self.group_pool: Value | None = None
-        self._planes: dict[Hashable, tuple[str, str, Extents]] = {}
+        self.root, self.is_backward = Scope(code, nest.schedule, self._look_up), nest.flowing is not None
+        self.planes, self.layout = Planes(self.root), cache(self._layout)
         self._trust = {n: code.local(code.constant(True, FLAG, n)) for n in (1, nest.schedule.width)}
         self._largest = {n: code.local(code.constant(0, FLOAT64, n)) for n in self._trust}
-        self.layout = cache(self._layout)
 
     def read(self, access: Access, scope: Scope) -> Number:
-        array = self.nest.arrays[access.array]
-        parts = tuple(self._load(plane, access, array.is_kept, scope) for plane in self.planes(access.array))
-        if array.holds != "weights":
+        parts = tuple(self.load(plane, access, scope) for plane in self.values(access.array))
+        if self.nest.arrays[access.array].holds != "weights":
             return parts
         self._require(self.numbers.is_sound(parts[0]), scope)
         return self.numbers.read(parts[0])
@@ -52,149 +47,108 @@ class Memory:
         """The number must be tidy."""
         array = self.nest.arrays[cell.array]
         if array.kind == "output":
-            number = (weight := self.numbers.written(number),)
+            weight = self.numbers.written(number)
             self._require(weight.eq(weight), scope)
             size, largest = weight.apply("abs").widened(scope.lanes), self._largest[scope.lanes]
-            counts = size < float("inf") if scope.active is None else (size < float("inf")) & scope.active
+            counts = size < math.inf if scope.active is None else (size < math.inf) & scope.active
             largest.set(size.where(counts, 0).at_least(largest.get()))
+            self.numbers.note_result(weight, CellNotes(self, cell, cell.array, scope))
+            number = (weight.to(self.scalar(cell.array)),)
         elif array.holds == "numbers":
             self._require(self.numbers.is_exact(number), scope)
-        for plane, part in zip(self.planes(cell.array), number, strict=True):
-            self._store(plane, cell, array.is_kept, part, scope)
-
-    def read_gradient(self, cell: Access, scope: Scope) -> Value:
-        array, plane = self.nest.arrays[cell.array], self.gradient(cell.array)
-        if array.kind == "output":
-            return self.numbers.seeded(*(self._load(x, cell, True, scope) for x in (plane, *self.planes(cell.array))))
-        if array.has_lane_gradients:
-            start = self.position(cell, False, scope).start * self.nest.schedule.width
-            return plane.load(start, self.nest.schedule.width).folded(Value.__add__)
-        return self._load(plane, cell, False, scope)
-
-    def clear_gradient(self, cell: Access, scope: Scope) -> None:
-        """For the row, the piece or the group that next has its place."""
-        array, plane = self.nest.arrays[cell.array], self.gradient(cell.array)
-        if array.kind == "chart" and not array.has_lane_gradients:
-            self._store(plane, cell, False, self.code.constant(0, plane.scalar), scope)
-
-    def add_gradient(self, access: Access, flow: Value, scope: Scope) -> None:
-        plane, position = self.gradient(access.array), self.position(access, False, scope)
-        flow = (flow if scope.mask is None else flow.where(scope.mask, 0)).widened(scope.lanes).to(plane.scalar)
-        if self.nest.arrays[access.array].has_lane_gradients:
-            position = Position.of(self.code.constant(0), int(scope.lanes > 1)).plus(position, self.nest.schedule.width)
-        position.add(
-            plane,
-            flow,
-            None
-            if position.run == 1 and self.nest.arrays[access.array].has_lane_gradients
-            else self._mask(access, scope),
-        )
-
-    def position(self, access: Access, is_whole: bool, scope: Scope) -> Position:
-        return self.layout(access.array, is_whole).position(access.indices, scope)
-
-    def planes(self, name: str) -> list[Buffer]:
-        array = self.nest.arrays[name]
-        scalars = (
-            [self.numbers.scalar] * len(self.numbers.units[0]) if array.holds == "numbers" else [self._scalar(name)]
-        )
-        if array.kind != "chart":
-            return [self.code.buffer(("values", name), scalars[0])]
-        return [self._like(name, ("values", name, n), x, array.is_kept) for n, x in enumerate(scalars)]
-
-    def gradient(self, name: str) -> Buffer:
-        array, key = self.nest.arrays[name], ("gradient", name)
-        if array.kind != "chart":
-            return self.code.buffer(key, self._scalar(name))
-        lanes = self.nest.schedule.width if array.has_lane_gradients else 1
-        return self.plane(
-            key, self._scalar(name), BACKWARD, lambda x: [x.code.constant(lanes), *self._extents(name, False, x)]
-        )
-
-    def plane(self, key: Hashable, scalar: str, pool: str, extents: Extents) -> Buffer:
-        self._planes[key] = pool, scalar, extents
-        start = self.group_pool if pool == GROUP else self.code.argument(("pool", pool), ADDRESS)
-        assert start is not None
-        return Buffer(Buffer(start, BYTE).moved(self.code.argument(("start", key))).address, scalar, key)
+        for plane, part in zip(self.values(cell.array), number, strict=True):
+            self.store(plane, cell, part, scope)
 
     def report(self) -> None:
-        """Answer whether every weight and number could be trusted, and the greatest size of a finite result."""
+        """Answer whether any weight or number was beyond the format, and the greatest size of a finite result."""
         self.code.answer("is_doubtful", reduce(Value.__or__, [(~x.get()).any() for x in self._trust.values()]).to(INT))
         largest = reduce(Value.at_least, [x.get().folded(Value.at_least) for x in self._largest.values()])
         self.code.answer("largest", largest.at_most(FAR).apply("fixed").to(INT))
 
-    def write_measure(self, module: Module, pools: Sequence[str]) -> None:
-        """It answers where each plane starts, and the bytes of each pool. Floats tell if those have overflowed."""
-        scope = replace(self.root, code=(code := Code(module, "measure")))
-        for pool in pools:
-            start, estimate = code.constant(0), code.constant(0, FLOAT64)
-            for key, (_, scalar, extents) in (item for item in self._planes.items() if item[1][0] == pool):
-                code.answer(("start", key), start)
-                factors = [code.constant(Type(scalar).itemsize), *extents(scope)]
-                # One line more keeps planes of like size from meeting in the cache.
-                start += rounded_up(reduce(Value.__mul__, factors), _LINE_BYTES) + _LINE_BYTES
-                estimate += reduce(Value.__mul__, [x.to(FLOAT64) for x in factors])
-            code.answer(("bytes", pool), start.where(estimate < FAR, FAR))
+    def values(self, name: str) -> list[Plane]:
+        array, scalar = self.nest.arrays[name], self.scalar(name)
+        if array.kind != "chart":
+            return [Plane(self.code.buffer(("values", name), scalar), 0)]
+        parts = range(len(self.numbers.units[0]) if array.holds == "numbers" else 1)
+        return [self.own_plane(name, ("values", name, part), scalar, array.is_kept) for part in parts]
 
-    def _scalar(self, name: str) -> str:
+    def own_plane(self, name: str, key: Hashable, scalar: str, is_kept: bool) -> Plane:
+        """One that is laid out as an array is. What is computed again is kept only from then on."""
+        array = self.nest.arrays[name]
+        if array.again is not None:
+            pool, is_kept = (SCRATCH, is_kept) if self.is_backward else (THREAD, False)
+        else:
+            pool = GROUP if is_kept and array.kind == "chart" and array.examples is not None else THREAD
+        windows = array.again or 0 if is_kept else len(array.window)
+        return Plane(self.planes.get(key, scalar, pool, lambda x: layout_of(array, windows, x).extents), windows)
+
+    def scalar(self, name: str) -> str:
         array = self.nest.arrays[name]
         if array.holds == "weights":
-            return FLOAT64 if array.kind == "output" else self._scalars[array.source or name]
+            return self._scalars[array.source or name]
         return INT if array.holds == "integers" else self.numbers.scalar
 
-    def _layout(self, name: str, is_whole: bool) -> Layout:
-        return layout_of(self.nest.arrays[name], is_whole, self.root)
+    def position(self, plane: Plane, access: Access, scope: Scope) -> Position:
+        return self.layout(access.array, plane.windows).position(access.indices, scope)
 
-    def _extents(self, name: str, is_whole: bool, scope: Scope) -> list[Value]:
-        return [x.extent for x in layout_of(self.nest.arrays[name], is_whole, scope).dimensions]
-
-    def _like(self, name: str, key: Hashable, scalar: str, is_kept: bool) -> Buffer:
-        pool = GROUP if is_kept and self.nest.arrays[name].examples is not None else THREAD
-        return self.plane(key, scalar, pool, lambda scope: self._extents(name, is_kept, scope))
-
-    def _mask(self, access: Access, scope: Scope) -> Value | None:
+    def mask(self, access: Access, scope: Scope) -> Value | None:
         array = self.nest.arrays[access.array]
         return scope.mask if array.kind == "chart" and array.examples is not None else scope.active
 
-    def _load(self, plane: Buffer, access: Access, is_whole: bool, scope: Scope) -> Value:
-        return self.position(access, is_whole, scope).load(plane, scope.lanes, self._mask(access, scope))
+    def load(self, plane: Plane, access: Access, scope: Scope) -> Value:
+        self.fetch_ahead(plane.buffer, access, position := self.position(plane, access, scope), scope)
+        return position.load(plane.buffer, scope.lanes, self.mask(access, scope))
 
-    def _store(self, plane: Buffer, cell: Access, is_whole: bool, value: Value, scope: Scope) -> None:
-        self.position(cell, is_whole, scope).store(plane, value.widened(scope.lanes), self._mask(cell, scope))
+    def store(self, plane: Plane, cell: Access, value: Value, scope: Scope) -> None:
+        self.position(plane, cell, scope).store(plane.buffer, value.widened(scope.lanes), self.mask(cell, scope))
+
+    def fetch_ahead(self, buffer: Buffer, access: Access, position: Position, scope: Scope) -> None:
+        """For the next groups, if the examples are consecutive. If lanes are in different rows, for one of them."""
+        array, ahead = self.nest.arrays[access.array], _AHEAD_BYTES // buffer.itemsize
+        if array.kind == "chart" or position.own is not None:
+            return
+        if position.run == 1 and scope.present is not None:
+            buffer.prefetch(position.start + ahead)
+        elif position.run is None and (column := scope.value(access.indices[-1])).own is None:
+            lane, is_falling = column.start & (scope.lanes - 1), self.is_backward and column.run != 0
+            buffer.prefetch(position.start + position.step * lane + (-ahead if is_falling else ahead))
+
+    def _layout(self, name: str, windows: int) -> Layout:
+        return layout_of(self.nest.arrays[name], windows, self.root)
 
     def _require(self, flags: Value | None, scope: Scope) -> None:
-        if flags is not None and self.nest.flowing is None:
+        if flags is not None and not self.is_backward:
             flags = flags | ~scope.active if flags.lanes > 1 and scope.active is not None else flags
             self._trust[flags.lanes].set(self._trust[flags.lanes].get() & flags)
 
     def _look_up(self, lookup: Lookup, scope: Scope) -> Value:
         """It stays inside the table's memory whatever its indices are, so it may be read before their guards."""
         name = turned(lookup.table) if turned(lookup.table) in self.nest.arrays else lookup.table
-        table, layout = self.planes(name)[0]._replace(is_constant=True), self.layout(name, True)
-        position = layout.position(Access.of(lookup).indices, scope)
-        is_inside = (index := position.spelled(scope.lanes)).apply("below", layout.elements)
-        if position.is_uniform:
-            return table.load(index.where(is_inside, 0))
-        if name != lookup.table and position.run == 1:  # all lanes are inside, or none
-            return table.load(position.start.where(position.start.apply("below", layout.elements), 0), scope.lanes)
-        return position.load(table, scope.lanes, is_inside)
+        (plane,), access = self.values(name), Access.of(lookup)._replace(array=name)
+        table, entries = plane.buffer._replace(is_constant=True), self.layout(name, 0).elements
+        position = self.position(plane, access, scope)
+        if position.is_uniform or (name != lookup.table and position.run == 1):  # all lanes are inside, or none
+            start = position.start.where(position.start.apply("below", entries), 0)
+            return position._replace(start=start).load(table, scope.lanes, None)
+        self.fetch_ahead(table, access, position, scope)
+        return position.load(table, scope.lanes, position.spelled(scope.lanes).apply("below", entries))
 
 
-@dataclass(frozen=True)
-class CellNotes:
-    """Those of one sum in the tree of a cell. They are dropped if no backward pass can follow."""
+class CellNotes(NamedTuple):
+    """Those of one sum in the tree of a cell. They are dropped if no backward pass will read them."""
 
     memory: Memory
     cell: Access
-    key: int
+    key: Hashable
     scope: Scope
 
     def store(self, slot: int, value: Value) -> None:
-        if self.memory.nest.keeps_notes:
-            self.memory._store(self._plane(slot, value.type.scalar), self.cell, True, value, self.scope)
+        memory = self.memory
+        if memory.nest.keeps_notes and (memory.is_backward or memory.nest.arrays[self.cell.array].again is None):
+            memory.store(self._plane(slot, value.type.scalar), self.cell, value, self.scope)
 
     def load(self, slot: int, scalar: str) -> Value:
-        return self.memory._load(self._plane(slot, scalar), self.cell, True, self.scope)
+        return self.memory.load(self._plane(slot, scalar), self.cell, self.scope)
 
-    def _plane(self, slot: int, scalar: str) -> Buffer:
-        return self.memory._like(self.cell.array, ("notes", self.key, slot), scalar, True)
+    def _plane(self, slot: int, scalar: str) -> Plane:
+        return self.memory.own_plane(self.cell.array, ("notes", self.key, slot), scalar, True)

@@ -96,9 +96,12 @@ class Numbers(ABC):
         """Whether it needs a factor's value."""
         return False
 
-    def seeded(self, seed: Value, result: Value) -> Value:
+    def note_result(self, weight: Value, notes: Notes) -> None:
+        notes.store(0, weight.ne(self.units[0][-1]).to(BYTE))
+
+    def seeded(self, seed: Value, notes: Notes) -> Value:
         """The gradient of a result as that of its cell. Zero has no terms to share it among."""
-        return seed.where(result.ne(self.units[0][-1]), 0).to(self.scalar)
+        return seed.where(notes.load(0, BYTE).ne(0), 0)
 
     @abstractmethod
     def split(self, flow: Value, count: int, notes: Notes) -> list[Value]:
@@ -146,7 +149,10 @@ class Reals(Numbers):
     def reads_again(self, in_long_sum: bool) -> bool:
         return True
 
-    def seeded(self, seed: Value, result: Value) -> Value:
+    def note_result(self, weight: Value, notes: Notes) -> None:
+        pass
+
+    def seeded(self, seed: Value, notes: Notes) -> Value:
         return seed
 
     def split(self, flow: Value, count: int, notes: Notes) -> list[Value]:

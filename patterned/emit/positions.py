@@ -50,6 +50,11 @@ class Position(NamedTuple):
             return buffer.load(self.start, lanes, mask)
         if self.run == -1:
             return buffer.load(self.start - (lanes - 1), lanes, None if mask is None else mask.reversed()).reversed()
+        if self.own is None and mask is None:  # single loads beat a gather
+            parts = [buffer.load(self.start + self.step * lane) for lane in range(lanes)]
+            while len(parts) > 1:
+                parts = [a.shuffled(range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+            return parts[0]
         return buffer.moved(self.start).load(self._distances(lanes), lanes, mask)
 
     def store(self, buffer: Buffer, value: Value, mask: Value | None) -> None:

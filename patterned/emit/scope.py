@@ -109,8 +109,8 @@ class Scope:
             yield replace(self, depth=self.depth + 1), value
 
     @contextmanager
-    def loop(self, loop: Range, is_sum: bool = False) -> Iterator[Scope]:
-        first, last = self.limits(loop.bounds, loop.variable)
+    def loop(self, loop: Range, is_sum: bool = False, ends: tuple[Value, Value] | None = None) -> Iterator[Scope]:
+        first, last = ends or self.limits(loop.bounds, loop.variable)
         # Lanes that sum over runs of a table each start at their own. Otherwise they share the variable.
         is_apart = (
             is_sum and first.lanes > 1 and any(has_lookup(x) for x in loop.bounds if coefficient(x, loop.variable) > 0)
@@ -146,8 +146,8 @@ class Scope:
             yield scope._up_to(last, value), Position.of(value, 1)
 
     def _up_to(self, last: Value, value: Value) -> Scope:
-        scope = replace(self, lanes=self.schedule.width)
-        return replace(scope, mask=scope.compared(Position.of(last - value, -1), "ge"))
+        width, scalar = self.schedule.width, INT32 if self.schedule.scalar == FLOAT32 else INT
+        return replace(self, lanes=width, mask=self.code.ramp(width, 1, scalar) <= (last - value).at_most(width).to(scalar))
 
     @contextmanager
     def _one_by_one(self, first: Value, last: Value, is_apart: bool) -> Iterator[tuple[Scope, Position]]:

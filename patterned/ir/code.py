@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any, NamedTuple
 
-from .nodes import ADDRESS, BITS, COMPARISONS, FLAG, INT, Block, Function, If, Leave, Module, Node, Op, Type
+from .nodes import ADDRESS, COMPARISONS, FLAG, INT, Block, Function, If, Leave, Module, Node, Op, Type
 from .values import Number, Value
 
 _FOLDED = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "eq", "ne", "lt", "le", "gt", "ge")}
@@ -161,9 +161,15 @@ class Buffer(NamedTuple):
     #: Whether nothing writes to it from here on, so that a load need not be repeated.
     is_constant: bool = False
 
+    @property
+    def itemsize(self) -> int:
+        return Type(self.scalar).itemsize
+
+    def prefetch(self, index: Value) -> None:
+        self.address.code.effect("prefetch", None, self.moved(index).address)
+
     def moved(self, elements: Number) -> Buffer:
-        code = self.address.code
-        distance = self._index(elements) * (BITS[self.scalar] // 8)
+        code, distance = self.address.code, self._index(elements) * self.itemsize
         return self._replace(address=code.compute("offset", Type(ADDRESS), self.address, distance))
 
     def load(self, index: Number, lanes: int = 1, mask: Value | None = None) -> Value:

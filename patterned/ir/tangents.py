@@ -24,8 +24,8 @@ _SLOPES: dict[str, Sequence[Callable[..., Value] | None]] = {
 }
 
 
-def tangent_key(key: Hashable) -> Hashable:
-    return "tangent", key
+def tangent_key(key: Hashable) -> tuple[Hashable, ...]:
+    return ("tangent", *key) if isinstance(key, tuple) else ("tangent", key)
 
 
 def with_tangents(module: Module) -> Module:

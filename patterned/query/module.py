@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import nn
 
 from ..errors import PatternedError, brief
-from ..grammar import FGG, Bound, as_weights, bound_rules, is_index_factor, with_factors
+from ..grammar import FGG, as_weights, bound_rules, is_index_factor, with_factors
 from ..notation import bind, resolve_for, tensor_names, text_as_fgg
 from ..pattern import Pattern, check_copy
 from ..semiring import RealSemiring, Semiring, checked, is_native
@@ -18,8 +19,7 @@ from ..tensor import Nonphysical, PatternedTensor, as_patterned
 from ..tensor.typed import copy_digits, has_digits, lend_digits
 from ..util import CACHE, uncompiled
 from .distribution import Distribution
-from .evaluation import Evaluation
-from .shortcut import Shortcut, signature
+from .shortcut import Shortcut, has_shortcut, signature
 from .sum_product import prepare_with
 
 _REAL = RealSemiring()
@@ -101,32 +101,26 @@ class GrammarModule(nn.Module):
         """The start symbol's tensor."""
         if isinstance(self._rules, str):
             return self._solve_text(self._rules, weights)
-        (z,) = self._prepared(bound_rules(self._with_weights(self._rules, weights, own_rules=False))).run()
+        bound = bound_rules(self._with_weights(self._rules, weights, own_rules=False))
+        (z,) = prepare_with(bound, semiring=self.semiring, **self.options).run()
         return z.to_dense() if self.dense else z
 
-    def _solve_text(self, text: str, weights: Mapping[str, Any]) -> Any:
+    def _solve_text(self, text: str, weights: dict[str, Any]) -> Any:
         """A call like an earlier one takes the shortcut that that one left, if any."""
-        given = {name: x.physical if x.pattern.is_dense else x for name, x in self.weights().items()} | dict(weights)
-        like = signature(given) if is_native(self.semiring or _REAL) and "schedule" not in self.options else None
-        key = text, like, self.semiring, *self.sizes.items(), *self.options.items()
+        held, semiring = self.weights(), self.semiring or _REAL
+        given = {name: x.physical if x.pattern.is_dense else x for name, x in held.items()} | weights
+        like = signature(given) if is_native(semiring) and "schedule" not in self.options else None
+        key = text, like, semiring, tuple(self.sizes.items()), *self.options.items()
         shortcuts: list[Shortcut] = [] if like is None else CACHE.get(key, list)
-        for shortcut in shortcuts:
-            if (
-                found := shortcut(given, self.sizes, lambda own: self._prepared(bind(text, own, self.sizes)))
-            ) is not None:
-                return (
-                    found
-                    if self.dense
-                    else PatternedTensor.of(found, Pattern.dense(found.shape), (self.semiring or _REAL).zero)
-                )
-        evaluation = self._prepared(bound := bind(text, self.weights() | weights, self.sizes))
-        if like is not None and not shortcuts:
-            shortcuts[:] = filter(None, [Shortcut.of(resolve_for(text, given, self.sizes), bound, evaluation, given)])
+        if shortcuts and (found := shortcuts[0](given, self.sizes)) is not None:
+            return found if self.dense else PatternedTensor.of(found, Pattern.dense(found.shape), semiring.zero)
+        prepare, sizes = partial(prepare_with, semiring=self.semiring, **self.options), dict(self.sizes)
+        evaluation = prepare(bound := bind(text, held | weights, sizes))
+        if like is not None and not shortcuts and has_shortcut(evaluation, bound, given):
+            resolved = resolve_for(text, given, sizes)
+            shortcuts.append(Shortcut(evaluation, bound, given, resolved, lambda own: prepare(bind(text, own, sizes))))
         (z,) = evaluation.run()
         return z.to_dense() if self.dense else z
-
-    def _prepared(self, bound: Bound) -> Evaluation:
-        return prepare_with(bound, semiring=self.semiring, **self.options)
 
     def _with_weights(self, rules: FGG, given: Mapping[str, Any], own_rules: bool) -> FGG:
         self._check_names(list(given))

@@ -14,25 +14,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .call import ForwardPass
+
 
 class _Stub(np.ndarray[Any, Any]):
     """The storage of a ticket, which holds its number."""
 
-    solved: Any
+    solved: ForwardPass
 
 
 _NUMBERS = count()
 _STUBS: WeakValueDictionary[int, _Stub] = WeakValueDictionary()
 
 
-def ticket_for(solved: Any) -> Tensor:
+def ticket_for(solved: ForwardPass) -> Tensor:
     number = next(_NUMBERS)
     _STUBS[number] = stub = np.array(number).view(_Stub)
     stub.solved = solved
     return torch.from_numpy(stub)
 
 
-def redeem(ticket: Tensor) -> Any:
+def redeem(ticket: Tensor) -> ForwardPass | None:
     """None if only a copy of the ticket is left, as after offloading or `vmap`."""
     stub = _STUBS.get(int(ticket))
     return None if stub is None else stub.solved

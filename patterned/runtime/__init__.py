@@ -4,8 +4,9 @@ Importing this package loads isl and LLVM, so only a job that wants loops does.
 """
 
 from ..analysis import Unordered
+from .passes import Pass
 from .plan import Request, plan_loops
 from .repeat import Repeat
 from .stage import Loops
 
-__all__ = ["Loops", "Repeat", "Request", "Unordered", "plan_loops"]
+__all__ = ["Loops", "Pass", "Repeat", "Request", "Unordered", "plan_loops"]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from array import array
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..adjoint import adjoint, keeping
 from ..analysis import Program
@@ -12,8 +13,6 @@ from ..emit import Numbers, write
 from ..ir import with_tangents
 from ..schedule import Nest, Schedule, scheduled
 from ..targets.machine import Library
-
-Arguments = Mapping[Hashable, int]
 
 # About what a nest and its machine code take for each statement.
 _STATEMENT_BYTES = 2**17
@@ -24,7 +23,7 @@ class Form(NamedTuple):
 
     schedule: Schedule
     numbers: Numbers
-    #: The type of each input.
+    #: The type of each input and output.
     scalars: tuple[tuple[str, str], ...]
     #: Whether a backward pass may follow.
     keeps: bool
@@ -32,23 +31,26 @@ class Form(NamedTuple):
 
 
 class Kernel:
-    """One pass through a nest. Its functions each take the address of a table of arguments."""
+    """One pass through a nest. `measure` and `run` each take the address of a table of arguments."""
 
     def __init__(self, nest: Nest, form: Form, first_keys: Mapping[Hashable, int]) -> None:
         module = write(nest, form.numbers, dict(form.scalars), first_keys)
         self.nest, self.form, self._library = nest, form, Library(with_tangents(module) if form.is_dual else module)
-        self.keys, self.measure, self.run = self._library.keys, *map(self._library.function, ["measure", "run"])
-        self._blank, self._adjoints = array("q", bytes(8 * len(self.keys))), dict[frozenset[str], Kernel]()
-
-    def table(self, arguments: Arguments, earlier: array[int] | None = None) -> array[int]:
-        """It starts with the `earlier` one, that of the forward pass. Arguments that no code reads are passed over."""
-        table, keys = self._blank[:] if earlier is None else earlier + self._blank[len(earlier) :], self.keys
-        for key, value in arguments.items():
-            if key in keys:
-                table[keys[key]] = value
-        return table
+        self.measure, self.run = self._library.function("measure"), self._library.function("run")
+        self.keys = keys = self._library.keys
+        for key in "first", "stop", "group", "interrupt":
+            keys.setdefault(key, len(keys))
+        #: The part of a table that follows the first keys.
+        self.blank = array("q", bytes(8 * (len(keys) - len(first_keys))))
+        #: For each kind of key that is a pair, the place of each name.
+        self.places: dict[Hashable, dict[Any, int]] = defaultdict(dict)
+        for key, place in keys.items():
+            if isinstance(key, tuple):
+                self.places[key[:-1] if len(key) > 2 else key[0]][key[-1]] = place
+        self._adjoints: dict[frozenset[str], Kernel] = {}
 
     def adjoint(self, wanted: frozenset[str]) -> Kernel:
+        """Its table starts with that of this pass."""
         if wanted not in self._adjoints:
             self._adjoints[wanted] = Kernel(adjoint(self.nest, wanted), self.form, self.keys)
         return self._adjoints[wanted]
@@ -69,7 +71,6 @@ class Compiled:
     def kernel(self, form: Form) -> Kernel:
         if (kernel := self._kernels.get(form)) is None:
             nest = self.nest(form.schedule)
-            kernel = self._kernels[form] = Kernel(
-                keeping(nest, form.numbers.reads_again) if form.keeps else nest, form, {}
-            )
+            nest = keeping(nest, form.numbers.reads_again) if form.keeps else nest
+            kernel = self._kernels[form] = Kernel(nest, form, {})
         return kernel

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +10,13 @@ import numpy as np
 from .. import thresholds
 from ..analysis import Program, Tabled, Unordered, Variant, exposed_values, order_tasks, outline, plan_program, steps_in
 from ..engine import TensorStage
-from ..pattern import Indices, Pattern
+from ..pattern import Pattern
 from ..rules import RuleSet, Tables, count_terms
-from ..schedule import Nest, Schedule, Traits, choose
+from ..schedule import Nest, Schedule, Traits, choose, examples_at_once, tasks_name
 from ..targets import host
 from ..util import CACHE
 from .kernels import Compiled
-from .passes import Setting
+from .passes import Setting, Work
 from .stage import Loops
 
 # Code may read the first entry of any table.
@@ -59,7 +59,7 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
         traits = Traits(host.host().vector_bytes, request.has_matrices, request.is_narrow)
         schedule = request.schedule or choose_for(rules, variant, sizes, traits)
         compiled = program_for(rules, variant, schedule)
-        setting = setting_for(compiled, compiled.nest(schedule), sizes, tables)
+        setting = setting_for(nest := compiled.nest(schedule), sizes, tables, work_of(compiled, nest, sizes))
         patterns = {
             name: Pattern.dense(tuple([sizes[size] for size in rules.shapes[name]])) for name in request.outputs
         }
@@ -93,19 +93,21 @@ def program_for(rules: RuleSet, variant: Variant, schedule: Schedule) -> Compile
     )
 
 
-def setting_for(compiled: Compiled, nest: Nest, sizes: Mapping[str, int], tables: Tables) -> Setting:
-    arguments: dict[Hashable, int] = {}
-    held: dict[Hashable, Indices] = {("values", name): table for name, table in tables.items()}
+def work_of(compiled: Compiled, nest: Nest, sizes: Mapping[str, int]) -> Work:
+    rough = dict(zip(sizes, rough_sizes(sizes), strict=True))
+    return Work(count_terms(compiled.spaces, rough), examples_at_once(nest, rough))
+
+
+def setting_for(nest: Nest, sizes: Mapping[str, int], tables: Tables, work: Work) -> Setting:
+    """With what must be worked out from the tables."""
+    all_sizes, all_tables = dict(sizes), dict(tables)
     for inverse in nest.inverses:
         more_sizes, more_tables = inverse.values(sizes, tables)
-        sizes, held = {**sizes, **more_sizes}, held | {("values", name): table for name, table in more_tables.items()}
+        all_sizes, all_tables = all_sizes | more_sizes, all_tables | more_tables
     for number, loop in enumerate(nest.tasks):
-        held["tasks", number] = rows = order_tasks(loop, nest.arrays, sizes, tables)
-        arguments["tasks", number, "count"] = len(rows)
-    arguments |= {("size", name): size for name, size in sizes.items()}
-    held = {key: table if table.size else _NO_ENTRIES for key, table in held.items()}
-    arguments |= {key: table.__array_interface__["data"][0] for key, table in held.items()}
-    return Setting(sizes, arguments, list(held.values()), count_terms(compiled.spaces, sizes))
+        all_tables[name := tasks_name(number)] = rows = order_tasks(loop, nest.arrays, sizes, tables)
+        all_sizes[name] = len(rows)
+    return Setting(all_sizes, {name: x if x.size else _NO_ENTRIES for name, x in all_tables.items()}, work)
 
 
 def _informed(request: Request, variant: Variant) -> Variant:

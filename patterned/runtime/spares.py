@@ -11,11 +11,12 @@ from torch import Tensor
 
 from .. import thresholds
 from ..limits import cache_limit
+from ..pattern import Indices
 from ..solve import Array
 from ..util import remembered
 
-# The elements in a line of the cache.
-_LINE = 8
+# The bytes in a line of the cache.
+_LINE = 64
 
 
 class _Spares:
@@ -25,13 +26,13 @@ class _Spares:
         self.nbytes = min(thresholds.SPARE_BYTES, cache_limit() // 4)
         self._blocks: deque[Array] = deque()
 
-    def take(self, elements: int) -> Array:
+    def take(self, nbytes: int) -> Array:
         with suppress(IndexError):
             for _ in range(len(self._blocks)):
-                if elements <= len(block := self._blocks.popleft()) <= 4 * elements:
+                if nbytes <= len(block := self._blocks.popleft()) <= 4 * nbytes:
                     return block
                 self._blocks.append(block)
-        return np.empty(elements + elements // 2)  # the next batch may be larger, and untouched pages cost nothing
+        return np.empty(nbytes + nbytes // 2, np.uint8)  # the next batch may be larger, and untouched pages cost nothing
 
     def give_back(self, block: Array) -> None:
         if block.nbytes <= self.nbytes:
@@ -44,10 +45,10 @@ class _Spares:
 class _Lease:
     """What the tensors in a block keep alive."""
 
-    def __init__(self, spares: _Spares, block: Array, elements: int) -> None:
+    def __init__(self, spares: _Spares, block: Array, nbytes: int) -> None:
         self._spares, self._block = spares, block
-        start = -(-block.__array_interface__["data"][0] // (8 * _LINE)) * 8 * _LINE
-        self.__array_interface__ = {"data": (start, False), "shape": (elements,), "typestr": "f8", "version": 3}
+        start = -(-block.__array_interface__["data"][0] // _LINE) * _LINE
+        self.__array_interface__ = {"data": (start, False), "shape": (nbytes,), "typestr": "u1", "version": 3}
 
     def __del__(self) -> None:
         self._spares.give_back(self._block)
@@ -59,8 +60,16 @@ def _spares() -> _Spares:
 
 
 def borrow(nbytes: int) -> Tensor:
-    """A block that starts at a line of the cache, and has some to spare. It is used again once it is freed."""
-    elements = nbytes // 8 + 2 * _LINE
-    if nbytes < thresholds.LEAST_SPARE_BYTES:
-        return torch.empty(elements, dtype=torch.float64, device="cpu")
-    return torch.from_numpy(np.asarray(_Lease(spares := _spares(), spares.take(elements + _LINE), elements)))
+    """Bytes that start at a line of the cache, with some to spare. They are used again once they are freed."""
+    if (nbytes := nbytes + 2 * _LINE) < thresholds.LEAST_SPARE_BYTES:
+        return torch.empty(nbytes, dtype=torch.uint8, device="cpu")
+    return torch.from_numpy(np.asarray(_Lease(spares := _spares(), spares.take(nbytes + _LINE), nbytes)))
+
+
+def own_copy(table: Indices) -> Indices:
+    """In C order."""
+    if table.nbytes < thresholds.LEAST_SPARE_BYTES:
+        return table.copy()
+    copy = borrow(table.nbytes).numpy().view(np.int64)[: table.size].reshape(table.shape)
+    copy[...] = table
+    return copy

@@ -22,9 +22,13 @@ from ..rules import RuleSet, count_terms, terms_formula
 from ..schedule import Schedule, Traits
 from ..semiring import BuiltinSemiring
 from .kernels import Compiled, Form
-from .passes import Parts, Pass, Setting, backward, forward
+from .passes import DTYPES, Parts, Pass, Setting, backward, forward
 
-SCALARS = {torch.float32: FLOAT32, torch.float64: FLOAT64}
+_SCALARS = {dtype: scalar for scalar, dtype in DTYPES.items()}
+
+
+def scalars_of(inputs: Mapping[str, Tensor], outputs: Sequence[str], dtype: torch.dtype) -> tuple[tuple[str, str], ...]:
+    return (*((name, _SCALARS[x.dtype]) for name, x in inputs.items()), *((x, _SCALARS[dtype]) for x in outputs))
 
 
 def numbers_for(semiring: BuiltinSemiring, scalar: str) -> Numbers:
@@ -68,7 +72,8 @@ class Loops(TensorStage):
         cells = count_terms(
             [x.sizes for x in self.compiled.program.arrays.values() if x.kind == "chart"], self.setting.sizes
         )
-        return Cost(operations=self.setting.terms, elements=cells, cells=cells, products=self.setting.terms)
+        terms = count_terms(self.compiled.spaces, self.setting.sizes)
+        return Cost(operations=terms, elements=cells, cells=cells, products=terms)
 
     def forward(self, values: Tensors, run: Run) -> Pass:
         return self._solve([values], run)
@@ -102,7 +107,7 @@ class Loops(TensorStage):
 
     def _solve(self, parts: Sequence[Tensors], run: Run) -> Pass:
         inputs, semiring = self._inputs(parts, run), run.native
-        scalars = tuple([(name, SCALARS[x.dtype]) for name, x in inputs[0].items()])
+        scalars = scalars_of(inputs[0], [self.variant.output(name) for name in self.patterns], torch.float64)
         form = Form(
             self.schedule, numbers_for(semiring, self.schedule.scalar), scalars, self.for_gradients, len(parts) > 1
         )

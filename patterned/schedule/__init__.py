@@ -7,6 +7,7 @@ from .interior import opposite
 from .inverses import Inverse
 from .nest import (
     EXAMPLE,
+    Again,
     Branch,
     Define,
     Loop,
@@ -18,14 +19,15 @@ from .nest import (
     Tasks,
     defines_in,
     examples_at_once,
+    tasks_name,
 )
 from .nesting import nest_of
 from .schedule import LANES, Schedule
 from .windows import with_windows
 
 __all__ = [
-    "EXAMPLE", "LANES", "Branch", "Define", "Inverse", "Loop", "Nest", "Node", "Prepare", "Product", "Range", "Schedule",
-    "Tasks", "Traits", "choose", "defines_in", "examples_at_once", "opposite", "scheduled", "turned",
+    "EXAMPLE", "LANES", "Again", "Branch", "Define", "Inverse", "Loop", "Nest", "Node", "Prepare", "Product", "Range", "Schedule",
+    "Tasks", "Traits", "choose", "defines_in", "examples_at_once", "opposite", "scheduled", "tasks_name", "turned",
 ]  # fmt: skip
 
 #: Each is a function from a program and a schedule to a program with the same results.

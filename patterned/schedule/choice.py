@@ -24,6 +24,8 @@ _TURNING = 0.25
 _READS_OF_A_COPY = 2
 # Lanes get gradients of their own if this many vectors are added to each element.
 _ADDITIONS_TO_SPREAD = 4
+# The cycles that it takes to keep a vector of cells in memory and fetch it back.
+_FETCHED = 60
 # A wavefront gives matrix products more rows, so it wins a near tie.
 _WAVEFRONT_ROWS = 0.75
 
@@ -64,7 +66,22 @@ def choose(plan: Planner, sizes: Mapping[str, int], traits: Traits) -> Schedule:
         found += costed("axis", True)
     if _may_have_wavefronts(plain):
         found += costed("wavefront", bool(min(found)[1].matrices))
-    return min(found)[1]
+    cycles, best = min(found)
+    program = plan(bool(best.matrices), best.lanes == "wavefront")
+    return _with_recomputing(best, cycles, program, sizes) if program and traits.has_matrices else best
+
+
+def _with_recomputing(schedule: Schedule, cycles: float, program: Program, sizes: Mapping[str, int]) -> Schedule:
+    """Where what a backward pass needs would leave the cache, and computing it again is quicker than fetching it."""
+    charts = {name: _elements(program, name, sizes) for name, x in program.arrays.items() if x.kind == "chart"}
+    if (cells := sum(charts.values())) < thresholds.CACHED_CELLS:
+        return schedule
+    groups = sizes[program.examples] / schedule.width if program.examples and schedule.lanes == "examples" else 1
+    if cells / groups < thresholds.CACHED_CELLS / 4 and cycles < _FETCHED * cells / schedule.width:
+        return schedule._replace(recomputes_groups=True)
+    large = [x for x in program.statements if x.out.array in schedule.matrices]
+    outer_products = (x.out.array for x in large if all(charts[x.out.array] > 8 * _elements(program, y.array, sizes) for y in x.factors))
+    return schedule._replace(recomputed=frozenset(outer_products))
 
 
 def _may_have_wavefronts(program: Program) -> bool:

@@ -38,6 +38,10 @@ class Branch(NamedTuple):
     #: Tells what it keeps for the backward pass from what others do.
     key: int = 0
 
+    @property
+    def all_reads(self) -> list[Access]:
+        return [read for branch in self.walk() for read in branch.reads]
+
     def walk(self) -> Iterator[Branch]:
         yield self
         for branch in self.inner or ():
@@ -78,7 +82,7 @@ class Define(NamedTuple):
         branches = list(self.value.walk())
         loops = [*self.loops, *(x.loop for x in branches if x.loop is not None)]
         guards = [guard.difference for x in (self, *branches, *loops) for guard in x.guards]
-        indices = [index for x in branches for read in x.reads for index in read.indices]
+        indices = [index for read in self.value.all_reads for index in read.indices]
         return [*self.cell.indices, *indices, *guards, *(bound for x in loops for bound in x.bounds)]
 
 
@@ -97,14 +101,33 @@ class Tasks(NamedTuple):
     first: int
     body: Mapping[int, Define]
 
+    @property
+    def name(self) -> str:
+        return tasks_name(self.number)
+
+
+def tasks_name(number: int) -> str:
+    """That of the table of rows, and of its length."""
+    return f"tasks {number}"
+
 
 class Prepare(NamedTuple):
     """Packs the fixed matrix of a product. In a backward pass, it hands on that matrix's gradient."""
 
     define: Define
 
+    @property
+    def cell(self) -> Access:
+        return self.define.cell
 
-Node: TypeAlias = "Define | Loop | Tasks | Prepare"
+
+class Again(NamedTuple):
+    """A part of the forward pass that a backward pass runs again."""
+
+    body: Sequence[Node]
+
+
+Node: TypeAlias = "Define | Loop | Tasks | Prepare | Again"
 
 
 class Nest(NamedTuple):
@@ -145,7 +168,7 @@ class Nest(NamedTuple):
             elif isinstance(node, Define):
                 branches = list(node.value.walk())
                 loops = [*node.loops, *(x.loop for x in branches if x.loop is not None)]
-                accesses = [node.cell, *(read for x in branches for read in x.reads)]
+                accesses = [node.cell, *node.value.all_reads]
                 assert set(variables_in(node.expressions)) <= {*bound, *(x.variable for x in loops)}, node
                 assert sum(x.in_lanes for x in node.loops) + any(x.in_lanes for x in loops[len(node.loops) :]) <= 1, (
                     node
@@ -178,6 +201,8 @@ def _lines(body: Sequence[Node], indent: str) -> Iterator[str]:
                 f"for @{-1 - node.variable}:" if isinstance(node, Loop) else "in the order that the tables give:"
             )
             yield from _lines(_inside(node), indent + "  ")
+        elif isinstance(node, Again):
+            yield from _lines(node.body, indent + "again: ")
         elif isinstance(node, Define):
             names = [*node.names, *(f"@{depth}" for depth in reversed(range(64)))]
             loops = ", ".join(_variable(x, names) for x in node.loops if x.variable != EXAMPLE)

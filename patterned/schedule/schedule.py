@@ -27,6 +27,10 @@ class Schedule(NamedTuple):
     has_windows: bool = True
     #: Whether loops in lanes have a quicker body for the cells that are away from all edges.
     has_interiors: bool = True
+    #: The arrays that the backward pass computes again, a row at a time, where that saves keeping them.
+    recomputed: frozenset[str] = frozenset()
+    #: Whether it does so with all arrays, a group of examples at a time.
+    recomputes_groups: bool = False
 
     def __str__(self) -> str:
         filling = {"examples": "examples", "axis": "cells of an axis", "wavefront": "cells of a diagonal"}[self.lanes]
@@ -34,6 +38,7 @@ class Schedule(NamedTuple):
             "turned": self.turned,
             "copied": self.copied,
             "matrix products": self.matrices,
+            "recomputed": ["all"] if self.recomputes_groups else self.recomputed,
             "compiled in": [f"{x} = {n}" for x, n in self.constants],
         }
         parts = [f"{self.width} {filling} at a time, in {self.scalar}"]

@@ -91,6 +91,8 @@ def random_schedule(draw, program, semiring, dtype):
         matrices=some(partials * (not semiring.selective)),
         has_windows=draw.random() < 0.8,
         has_interiors=draw.random() < 0.6,
+        recomputed=some([*program.shapes, *partials]),
+        recomputes_groups=draw.random() < 0.25,
     )
 
 

@@ -1,0 +1,95 @@
+"""Reading and adding to the gradients of a nest's arrays.
+
+A best derivation reaches few cells. So in a selective semiring each row of a chart has a *mark*: how many flows have
+reached it, and the sum of their positions. A row with none is passed over, and one with one is read only there.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ..analysis import Access
+from ..ir import FLOAT64, INT, Buffer, Value
+from ..schedule import Define, defines_in
+from .layout import layout_of
+from .memory import CellNotes, Memory, Plane
+from .numbers import Scores
+from .planes import GRADIENTS
+from .positions import Position
+from .scope import FAR, Scope
+
+
+class Gradients:
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self._code, self._arrays = memory, memory.code, memory.nest.arrays
+        defines = defines_in(memory.nest.body) if isinstance(memory.numbers, Scores) else []
+        pieces = Counter(x.cell.array for x in defines)
+        self.marked = {x.cell.array for x in defines if x.interior and pieces[x.cell.array] == 1}
+
+    def plane(self, name: str) -> Plane:
+        array, key, scalar = self._arrays[name], ("gradient", name), self._memory.scalar(name)
+        if array.kind != "chart":
+            return Plane(self._code.buffer(key, scalar), 0)
+        lanes, windows = self._memory.nest.schedule.width if array.has_lane_gradients else 1, len(array.window)
+
+        def extents(scope: Scope) -> list[Value]:
+            return [scope.code.constant(lanes), *layout_of(array, windows, scope).extents]
+
+        return Plane(self._memory.planes.get(key, scalar, GRADIENTS, extents), windows)
+
+    def read(self, cell: Access, scope: Scope) -> Value:
+        memory, array, plane = self._memory, self._arrays[cell.array], self.plane(cell.array)
+        if array.has_lane_gradients:
+            width = scope.schedule.width
+            return plane.buffer.load(memory.position(plane, cell, scope).start * width, width).folded(Value.__add__)
+        gradient = memory.load(plane, cell, scope)
+        if array.kind != "output":
+            return gradient
+        return memory.numbers.seeded(gradient.to(memory.numbers.scalar), CellNotes(memory, cell, cell.array, scope))
+
+    def clear(self, cell: Access, scope: Scope) -> None:
+        """For the row, the piece or the group that next has its place."""
+        array, plane = self._arrays[cell.array], self.plane(cell.array)
+        if array.kind == "chart" and not array.has_lane_gradients:
+            self._memory.store(plane, cell, self._code.constant(0, plane.buffer.scalar), scope)
+
+    def add(self, access: Access, flow: Value, scope: Scope) -> None:
+        memory, plane = self._memory, self.plane(access.array)
+        position, mask = memory.position(plane, access, scope), memory.mask(access, scope)
+        flow = (flow if scope.mask is None else flow.where(scope.mask, 0)).widened(scope.lanes).to(plane.buffer.scalar)
+        if self._arrays[access.array].has_lane_gradients:
+            mask = None if position.is_uniform else mask
+            position = Position.of(self._code.constant(0), int(scope.lanes > 1)).plus(position, scope.schedule.width)
+        memory.fetch_ahead(plane.buffer, access, position, scope)
+        position.add(plane.buffer, flow, mask)
+        if access.array in self.marked:
+            with self._code.when((reaches := flow.ne(0)).any()):
+                rows, counts = position.mapped(lambda x: self._row(access.array, x), scope.lanes), reaches.to(FLOAT64)
+                rows.add(self._marks(access.array), counts, reaches)
+                rows.add(self._marks(access.array).moved(1), counts * position.spelled(scope.lanes).to(FLOAT64), reaches)
+
+    def reached(self, define: Define, scope: Scope) -> tuple[Value, Value]:
+        """The least and the greatest value of a marked array's last loop at which there can be a gradient."""
+        name, loop, code = define.cell.array, define.loops[-1], self._code
+        first, last = scope.limits(loop.bounds, loop.variable)
+        start = self._memory.position(self.plane(name), define.cell, scope.bound(loop.variable, Position.of(first)))
+        ends = code.local(code.constant(FAR)), code.local(-code.constant(FAR))
+        with code.when(first <= last):
+            mark = self._marks(name).moved(self._row(name, start.start))
+            count, only = mark.load(0), first + mark.load(1).to(INT) - start.start
+            mark.store(0, code.constant(0, FLOAT64, 2))
+            ends[0].set(first.where(count > 1, only))
+            ends[1].set(last.where(count > 1, only.where(count > 0, -FAR)))
+        return ends[0].get(), ends[1].get()
+
+    def _row(self, name: str, position: Value) -> Value:
+        """Where its mark lies."""
+        layout = self._memory.layout(name, len(self._arrays[name].window))
+        return position.apply("udiv", layout.extents[-1].at_least(1)) * 2
+
+    def _marks(self, name: str) -> Buffer:
+        def extents(scope: Scope) -> list[Value]:
+            array = self._arrays[name]
+            return [scope.code.constant(2), *layout_of(array, len(array.window), scope).extents[:-1]]
+
+        return self._memory.planes.get(("marks", name), FLOAT64, GRADIENTS, extents)
