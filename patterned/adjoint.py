@@ -50,7 +50,9 @@ def adjoint(nest: Nest, wanted: Collection[str]) -> Nest:
     def backwards(body: Sequence[Node]) -> Iterator[Node]:
         for node in reversed(body):
             if isinstance(node, Loop):
-                yield from [node._replace(body=[*again(node.body, 1), *own])] if (own := list(backwards(node.body))) else ()
+                yield from (
+                    [node._replace(body=[*again(node.body, 1), *own])] if (own := list(backwards(node.body))) else ()
+                )
             elif isinstance(node, Tasks):
                 yield node._replace(body={number: x for number, x in node.body.items() if x.cell.array in flowing})
             elif isinstance(node, Define | Prepare) and node.cell.array in flowing:
@@ -66,6 +68,8 @@ def _recomputed(nest: Nest) -> dict[str, int]:
     if nest.schedule.recomputes_groups and nest.examples is not None:
         return {x.cell.array: 0 for x in defines if nest.arrays[x.cell.array].kind == "chart"}
     pieces = Counter(x.cell.array for x in defines)
-    in_loops = [x.cell.array for loop in nest.body if isinstance(loop, Loop) for x in loop.body if isinstance(x, Define)]
+    in_loops = [
+        x.cell.array for loop in nest.body if isinstance(loop, Loop) for x in loop.body if isinstance(x, Define)
+    ]
     passing = (name for name in in_loops if pieces[name] == 1 and nest.arrays[name].window[:1] == (1,))
     return {name: 1 for name in passing if name in nest.schedule.recomputed}

@@ -98,7 +98,7 @@ LOOP_TERMS_PER_THREAD = 2**17
 #: A run with more terms than this could take a good part of a second, so it runs where Ctrl-C can end it.
 INTERRUPTIBLE_TERMS = 2**25
 #: Blocks for charts are kept for later calls up to this total. Below the second size, malloc does that well enough.
-SPARE_BYTES, LEAST_SPARE_BYTES = 2**27, 2**16
+SPARE_BYTES, LEAST_SPARE_BYTES = 2**27, 2**20
 
 # Listed cells and blocks
 

@@ -1,7 +1,7 @@
 """An older processor in the place of this one, and the IR's interpreter in the place of any."""
 
 from patterned import ir
-from patterned.runtime import kernels, passes
+from patterned.runtime import kernels, passes, tasks
 from patterned.targets import host
 
 
@@ -13,22 +13,26 @@ def without_avx512(monkeypatch):
 
 def interpret_loops(monkeypatch):
     """Loops that are compiled from now on are checked, and may touch only the memory that they are given."""
-    spans, point, fill = [(passes._NO_INTERRUPT.buffer_info()[0], 8)], passes._point, passes._fill
+    spans, point, address_of = [(passes._NO_INTERRUPT.buffer_info()[0], 8)], passes._point, passes.address_of
 
-    class Interpreted:
+    class Interpreted(kernels.Library):
         def __init__(self, module):
             ir.check(module)
-            self.keys, self.function = dict(module.keys), lambda name: lambda table: ir.interpret(module, name, table, spans)
+            self.keys, self.function = (
+                dict(module.keys),
+                lambda name: lambda table: ir.interpret(module, name, table, spans),
+            )
 
-    def noting_tensors(kernel, table, kind, parts):
-        spans.extend((x.data_ptr(), x.nbytes) for own in parts for x in own.values())
-        point(kernel, table, kind, parts)
+    def noting_tensors(table, places, tensors):
+        spans.extend((x.data_ptr(), x.nbytes) for x in tensors)
+        point(table, places, tensors)
 
-    def noting_tables(kernel, table, setting, inputs):
-        spans.extend((x.ctypes.data, x.nbytes) for x in setting.tables.values())
-        fill(kernel, table, setting, inputs)
+    def noting_table(table):
+        spans.append((address := address_of(table), max(8, table.nbytes)))
+        return address
 
     monkeypatch.setattr(kernels, "Library", Interpreted)
     monkeypatch.setattr(passes, "_point", noting_tensors)
-    monkeypatch.setattr(passes, "_fill", noting_tables)
+    for module in passes, tasks:
+        monkeypatch.setattr(module, "address_of", noting_table)
     monkeypatch.setattr(passes, "watched", lambda function, table: (function(table), False))  # NumPy clears the flags

@@ -9,10 +9,9 @@ from .plan import Variant, plan_program
 from .polyhedra import Polyhedron, has_lookup, pruned
 from .program import Array, Coordinate, Piece, Program, Step, Tabled, Timed, pieces_in, steps_in
 from .statements import Access, Statement, at, both_ways, canonical
-from .tasks import order_tasks
 
 __all__ = [
     "Access", "Array", "Coordinate", "Piece", "Polyhedron", "Program", "Statement", "Step", "Tabled", "Timed",
-    "Unordered", "Variant", "at", "both_ways", "canonical", "exposed_values", "has_lookup", "order_tasks", "outline",
+    "Unordered", "Variant", "at", "both_ways", "canonical", "exposed_values", "has_lookup", "outline",
     "pieces_in", "plan_program", "pruned", "steps_in",
 ]  # fmt: skip

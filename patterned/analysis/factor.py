@@ -91,16 +91,12 @@ def split_off(
     statement: Statement, factors: Collection[int], kept: Sequence[int], name: str, summed: Sequence[int] | None = None
 ) -> tuple[Statement, Statement]:
     """The partial product of some factors over the `kept` variables, and what is left. By default it sums all others."""
-    names, sizes = statement.names, statement.sizes
     choice = _Elimination(
         list(factors), [x for x in statement.free if x not in kept] if summed is None else list(summed), list(kept)
     )
 
     def restricted(free: list[int], out: Access, factors: tuple[Access, ...]) -> Statement:
-        own = set(free).issuperset
-        bounds = tuple(bound for bound in statement.bounds if own(variables_in([bound])))
-        tests = tuple(test for test in statement.tests if own(variables_in([test.difference])))
-        return Statement(out, factors, tuple(free), bounds, tests, names, sizes, tuple(sizes[x] for x in free))
+        return statement.within(free)._replace(out=out, factors=factors)
 
     cell = Access(name, tuple(map(Affine.of, choice.kept)))
     inside = tuple(statement.factors[number] for number in choice.factors)

@@ -75,6 +75,10 @@ class Statement(NamedTuple):
         return [*self.bounds, *(test.difference for test in self.tests)]
 
     @property
+    def conditions(self) -> list[Condition]:
+        return [*(Condition(bound, ">=") for bound in self.bounds), *self.tests]
+
+    @property
     def expressions(self) -> list[Affine]:
         return [*(index for access in (self.out, *self.factors) for index in access.indices), *self.constraints]
 
@@ -123,6 +127,15 @@ class Statement(NamedTuple):
         if has_lookup(difference):
             return self._replace(tests=(*self.tests, Condition(difference, "==")))
         return self.bounded(both_ways(difference))
+
+    def within(self, variables: Sequence[int]) -> Statement:
+        """Over just some variables, and without the constraints that have others."""
+        own = set(variables).issuperset
+        bounds = tuple(bound for bound in self.bounds if own(variables_in([bound])))
+        tests = tuple(test for test in self.tests if own(variables_in([test.difference])))
+        return self._replace(
+            free=tuple(variables), bounds=bounds, tests=tests, space=tuple(self.sizes[x] for x in variables)
+        )
 
     def bounded(self, bounds: Iterable[Affine]) -> Statement:
         return self._replace(bounds=tuple(dict.fromkeys([*self.bounds, *map(canonical, bounds)])))

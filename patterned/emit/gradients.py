@@ -66,7 +66,9 @@ class Gradients:
             with self._code.when((reaches := flow.ne(0)).any()):
                 rows, counts = position.mapped(lambda x: self._row(access.array, x), scope.lanes), reaches.to(FLOAT64)
                 rows.add(self._marks(access.array), counts, reaches)
-                rows.add(self._marks(access.array).moved(1), counts * position.spelled(scope.lanes).to(FLOAT64), reaches)
+                rows.add(
+                    self._marks(access.array).moved(1), counts * position.spelled(scope.lanes).to(FLOAT64), reaches
+                )
 
     def reached(self, define: Define, scope: Scope) -> tuple[Value, Value]:
         """The least and the greatest value of a marked array's last loop at which there can be a gradient."""

@@ -130,8 +130,11 @@ class Memory:
         if position.is_uniform or (name != lookup.table and position.run == 1):  # all lanes are inside, or none
             start = position.start.where(position.start.apply("below", entries), 0)
             return position._replace(start=start).load(table, scope.lanes, None)
+        is_inside = position.spelled(scope.lanes).apply("below", entries)
+        if position.own is None:  # even a load of no lanes is slow where there is no memory
+            position = position._replace(start=position.start.where(is_inside.any(), 0))
         self.fetch_ahead(table, access, position, scope)
-        return position.load(table, scope.lanes, position.spelled(scope.lanes).apply("below", entries))
+        return position.load(table, scope.lanes, is_inside)
 
 
 class CellNotes(NamedTuple):

@@ -33,6 +33,8 @@ def write(nest: Nest, numbers: Numbers, scalars: Mapping[str, str], keys: Mappin
     code.function.flushes = isinstance(numbers, Extended)  # nothing that small can be seen in a result
     memory = Memory(code, nest, numbers, scalars)
     writer = _Writer(memory, Gradients(memory), memory.is_backward)
+    pools = BACKWARD_POOLS if memory.is_backward else FORWARD_POOLS
+    memory.planes.clear(pools[0])
     with code.block() as whole:
         scope = replace(memory.root, whole=whole)
         writer.nodes(() if memory.is_backward else nest.shared, scope)
@@ -40,7 +42,7 @@ def write(nest: Nest, numbers: Numbers, scalars: Mapping[str, str], keys: Mappin
             writer.nodes(nest.body, inner)
         writer.nodes(nest.shared if memory.is_backward else (), scope)
     memory.report()
-    memory.planes.write_measure(BACKWARD_POOLS if memory.is_backward else FORWARD_POOLS)
+    memory.planes.write_measure(pools)
     return module
 
 
@@ -126,10 +128,17 @@ class _Writer(NamedTuple):
         with outside.loops(outer) as scope:
             assert scope.group is not None
             (first, end), lanes = scope.limits(last.bounds, last.variable), code.constant(width)
-            row, examples, cells = scope.bound(last.variable, Position.of(first)), scope.group[1] - scope.group[0] + 1, end - first + 1
+            row, examples, cells = (
+                scope.bound(last.variable, Position.of(first)),
+                scope.group[1] - scope.group[0] + 1,
+                end - first + 1,
+            )
             names = define.cell.array, source
             planes = [self.gradients.plane(x) if self.is_backward else memory.values(x)[0] for x in names]
-            starts = [memory.position(plane, define.cell._replace(array=x), row) for plane, x in zip(planes, names, strict=True)]
+            starts = [
+                memory.position(plane, define.cell._replace(array=x), row)
+                for plane, x in zip(planes, names, strict=True)
+            ]
             ours, theirs = (plane.buffer.moved(at.start) for plane, at in zip(planes, starts, strict=True))
             if not self.is_backward:
                 transpose(ours, theirs, width, [examples, cells, starts[1].step, lanes, lanes])

@@ -36,6 +36,13 @@ class Planes:
         start = code.argument(("start", key)) + (self.group_offset if pool == GROUP else 0)
         return Buffer(block.moved(start).address, scalar, key)
 
+    def clear(self, pool: str) -> None:
+        """A block's first pool."""
+        code, lanes = self._root.code, _LINE_BYTES // 8
+        block = Buffer(code.argument(("block", pool in BACKWARD_POOLS), ADDRESS), FLOAT64)
+        with code.count(0, code.argument(("bytes", pool)) / block.itemsize - 1, lanes) as place:
+            block.store(place, code.constant(0, FLOAT64, lanes))
+
     def write_measure(self, pools: Sequence[str]) -> None:
         """It answers where each plane starts, and the bytes of each pool. Floats tell if those have overflowed."""
         scope = replace(self._root, code=(code := Code(self._root.code.module, "measure")))

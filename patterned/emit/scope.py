@@ -147,7 +147,9 @@ class Scope:
 
     def _up_to(self, last: Value, value: Value) -> Scope:
         width, scalar = self.schedule.width, INT32 if self.schedule.scalar == FLOAT32 else INT
-        return replace(self, lanes=width, mask=self.code.ramp(width, 1, scalar) <= (last - value).at_most(width).to(scalar))
+        return replace(
+            self, lanes=width, mask=self.code.ramp(width, 1, scalar) <= (last - value).at_most(width).to(scalar)
+        )
 
     @contextmanager
     def _one_by_one(self, first: Value, last: Value, is_apart: bool) -> Iterator[tuple[Scope, Position]]:

@@ -53,7 +53,7 @@ class Code:
                 return operands[1 - side if known[side] == neutral else side]
         return self.compute(name, result, *operands)
 
-    def compute(self, name: str, kind: Type, *operands: Value, detail: Hashable = None) -> Value:
+    def compute(self, name: str, kind: Type | None, *operands: Value, detail: Hashable = None) -> Value:
         """An operation whose result depends on nothing but its operands."""
         if (key := (name, kind, detail, *map(id, operands))) not in self._computed:
             self._computed[key] = self.effect(name, kind, *operands, detail=detail)
@@ -166,7 +166,7 @@ class Buffer(NamedTuple):
         return Type(self.scalar).itemsize
 
     def prefetch(self, index: Value) -> None:
-        self.address.code.effect("prefetch", None, self.moved(index).address)
+        self.address.code.compute("prefetch", None, self.moved(index).address)
 
     def moved(self, elements: Number) -> Buffer:
         code, distance = self.address.code, self._index(elements) * self.itemsize

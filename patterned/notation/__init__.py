@@ -5,8 +5,9 @@ makes the `RuleSet`. None of that looks at a tensor. `binding` then gives sizes 
 the result as an `FGG`.
 """
 
-from .binding import bind, fit, resolve_for, tensor_names
+from .binding import bind, resolve_for, tensor_names
 from .graphs import parse_fgg, text_as_fgg
 from .resolve import Resolved
+from .ruler import Ruler
 
-__all__ = ["Resolved", "bind", "fit", "parse_fgg", "resolve_for", "tensor_names", "text_as_fgg"]
+__all__ = ["Resolved", "Ruler", "bind", "parse_fgg", "resolve_for", "tensor_names", "text_as_fgg"]

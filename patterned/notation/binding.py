@@ -65,19 +65,12 @@ def bind(text: str, given: Mapping[str, Any], sizes: Mapping[str, int]) -> Bound
     resolved = resolve_for(text, given, sizes)
     rules, tensors = resolved.rules, _tensors(resolved, given)
     tables = {name: _table(resolved, name, tensors[name]) for name in rules.tables}
-    found = fit(resolved, {name: x.pattern.shape for name, x in tensors.items()}, sizes, tables)
-    weights = {name: x for name, x in tensors.items() if name in rules.terminals}
-    return Bound(rules, weights | _numbers(resolved, weights), *found)
-
-
-def fit(
-    resolved: Resolved, shapes: Mapping[str, tuple[int, ...]], sizes: Mapping[str, int], tables: Tables
-) -> tuple[dict[str, int], Tables]:
-    """The value of every size, and the tables as the rules can take them."""
-    found = measure(resolved, shapes, sizes, tables)
+    found = measure(resolved, {name: x.pattern.shape for name, x in tensors.items()}, sizes, tables)
     for position in resolved.positions:
         _check_position(position, found[resolved.lengths.axes[position.axis]], found, tables)
-    return found, {name: _within_range(resolved, name, table, found) for name, table in tables.items()}
+    weights = {name: x for name, x in tensors.items() if name in rules.terminals}
+    tables = {name: _within_range(resolved, name, table, found) for name, table in tables.items()}
+    return Bound(rules, weights | _numbers(resolved, weights), found, tables)
 
 
 def _tensors(resolved: Resolved, given: Mapping[str, Any]) -> dict[str, PatternedTensor]:

@@ -14,7 +14,7 @@ from ..errors import PatternedError, brief
 from ..grammar import FGG, as_weights, bound_rules, is_index_factor, with_factors
 from ..notation import bind, resolve_for, tensor_names, text_as_fgg
 from ..pattern import Pattern, check_copy
-from ..semiring import RealSemiring, Semiring, checked, is_native
+from ..semiring import RealSemiring, Semiring, checked
 from ..tensor import Nonphysical, PatternedTensor, as_patterned
 from ..tensor.typed import copy_digits, has_digits, lend_digits
 from ..util import CACHE, uncompiled
@@ -107,18 +107,22 @@ class GrammarModule(nn.Module):
 
     def _solve_text(self, text: str, weights: dict[str, Any]) -> Any:
         """A call like an earlier one takes the shortcut that that one left, if any."""
-        held, semiring = self.weights(), self.semiring or _REAL
-        given = {name: x.physical if x.pattern.is_dense else x for name, x in held.items()} | weights
-        like = signature(given) if is_native(semiring) and "schedule" not in self.options else None
-        key = text, like, semiring, tuple(self.sizes.items()), *self.options.items()
+        held, semiring, given = self.weights() if self._patterns else {}, self.semiring or _REAL, weights
+        if held:
+            given = {name: x.physical if x.pattern.is_dense else x for name, x in held.items()} | weights
+        like = None if "schedule" in self.options else signature(given)
+        key = text, like, id(semiring), tuple(self.sizes.items()), *self.options.items()
+        # A shortcut keeps its semiring alive, so no other can have that id.
         shortcuts: list[Shortcut] = [] if like is None else CACHE.get(key, list)
-        if shortcuts and (found := shortcuts[0](given, self.sizes)) is not None:
+        if shortcuts and (found := shortcuts[0](given)) is not None:
             return found if self.dense else PatternedTensor.of(found, Pattern.dense(found.shape), semiring.zero)
         prepare, sizes = partial(prepare_with, semiring=self.semiring, **self.options), dict(self.sizes)
         evaluation = prepare(bound := bind(text, held | weights, sizes))
-        if like is not None and not shortcuts and has_shortcut(evaluation, bound, given):
-            resolved = resolve_for(text, given, sizes)
-            shortcuts.append(Shortcut(evaluation, bound, given, resolved, lambda own: prepare(bind(text, own, sizes))))
+        if like is not None and not shortcuts:
+            call = evaluation, bound, given, resolve_for(text, given, sizes)
+            shortcuts += (
+                [Shortcut(*call, sizes, lambda own: prepare(bind(text, own, sizes)))] if has_shortcut(*call) else []
+            )
         (z,) = evaluation.run()
         return z.to_dense() if self.dense else z
 

@@ -7,6 +7,7 @@ from ..analysis import Unordered
 from .passes import Pass
 from .plan import Request, plan_loops
 from .repeat import Repeat
+from .spares import own_copy
 from .stage import Loops
 
-__all__ = ["Loops", "Pass", "Repeat", "Request", "Unordered", "plan_loops"]
+__all__ = ["Loops", "Pass", "Repeat", "Request", "Unordered", "own_copy", "plan_loops"]

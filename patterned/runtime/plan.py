@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import thresholds
-from ..analysis import Program, Tabled, Unordered, Variant, exposed_values, order_tasks, outline, plan_program, steps_in
+from ..analysis import Program, Tabled, Unordered, Variant, exposed_values, outline, plan_program, steps_in
 from ..engine import TensorStage
 from ..pattern import Pattern
 from ..rules import RuleSet, Tables, count_terms
@@ -18,9 +18,7 @@ from ..util import CACHE
 from .kernels import Compiled
 from .passes import Setting, Work
 from .stage import Loops
-
-# Code may read the first entry of any table.
-_NO_ENTRIES = np.zeros(1, np.int64)
+from .tasks import order_tasks
 
 
 class Request(NamedTuple):
@@ -49,7 +47,10 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
     structured = {name: request.patterns[name] for name in read if not request.patterns[name].is_dense}
     for name, pattern in structured.items():
         own_sizes, own_tables = exposed_values(name, pattern)
-        sizes, tables = sizes | own_sizes, tables | own_tables
+        sizes, tables = (
+            sizes | own_sizes,
+            tables | {x: np.require(own, np.int64, "CW") for x, own in own_tables.items()},
+        )
     outlines = tuple([(name, outline(pattern)) for name, pattern in structured.items()])
     variant = _informed(request, Variant(tuple(request.charts), tuple(request.outputs), outlines))
     if any(not _has_free_axes(x) for x in _tabled(_required(rules, variant).program)) and request.lists_quickly():
@@ -59,7 +60,7 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
         traits = Traits(host.host().vector_bytes, request.has_matrices, request.is_narrow)
         schedule = request.schedule or choose_for(rules, variant, sizes, traits)
         compiled = program_for(rules, variant, schedule)
-        setting = setting_for(nest := compiled.nest(schedule), sizes, tables, work_of(compiled, nest, sizes))
+        setting = setting_for(compiled, nest := compiled.nest(schedule), sizes, tables, work_of(compiled, nest, sizes))
         patterns = {
             name: Pattern.dense(tuple([sizes[size] for size in rules.shapes[name]])) for name in request.outputs
         }
@@ -98,16 +99,15 @@ def work_of(compiled: Compiled, nest: Nest, sizes: Mapping[str, int]) -> Work:
     return Work(count_terms(compiled.spaces, rough), examples_at_once(nest, rough))
 
 
-def setting_for(nest: Nest, sizes: Mapping[str, int], tables: Tables, work: Work) -> Setting:
+def setting_for(compiled: Compiled, nest: Nest, sizes: Mapping[str, int], tables: Tables, work: Work) -> Setting:
     """With what must be worked out from the tables."""
-    all_sizes, all_tables = dict(sizes), dict(tables)
     for inverse in nest.inverses:
         more_sizes, more_tables = inverse.values(sizes, tables)
-        all_sizes, all_tables = all_sizes | more_sizes, all_tables | more_tables
+        sizes, tables = {**sizes, **more_sizes}, {**tables, **more_tables}
     for number, loop in enumerate(nest.tasks):
-        all_tables[name := tasks_name(number)] = rows = order_tasks(loop, nest.arrays, sizes, tables)
-        all_sizes[name] = len(rows)
-    return Setting(all_sizes, {name: x if x.size else _NO_ENTRIES for name, x in all_tables.items()}, work)
+        rows = order_tasks(loop, compiled.needs(nest, number), nest.arrays, sizes, tables)
+        sizes, tables = {**sizes, tasks_name(number): len(rows)}, {**tables, tasks_name(number): rows}
+    return Setting(sizes, tables, work)
 
 
 def _informed(request: Request, variant: Variant) -> Variant:

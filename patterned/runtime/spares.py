@@ -14,6 +14,7 @@ from ..limits import cache_limit
 from ..pattern import Indices
 from ..solve import Array
 from ..util import remembered
+from ..util.devices import HOST
 
 # The bytes in a line of the cache.
 _LINE = 64
@@ -32,7 +33,9 @@ class _Spares:
                 if nbytes <= len(block := self._blocks.popleft()) <= 4 * nbytes:
                     return block
                 self._blocks.append(block)
-        return np.empty(nbytes + nbytes // 2, np.uint8)  # the next batch may be larger, and untouched pages cost nothing
+        return np.empty(
+            nbytes + nbytes // 2, np.uint8
+        )  # the next batch may be larger, and untouched pages cost nothing
 
     def give_back(self, block: Array) -> None:
         if block.nbytes <= self.nbytes:
@@ -62,14 +65,14 @@ def _spares() -> _Spares:
 def borrow(nbytes: int) -> Tensor:
     """Bytes that start at a line of the cache, with some to spare. They are used again once they are freed."""
     if (nbytes := nbytes + 2 * _LINE) < thresholds.LEAST_SPARE_BYTES:
-        return torch.empty(nbytes, dtype=torch.uint8, device="cpu")
+        return torch.empty(nbytes, dtype=torch.uint8, device=HOST)
     return torch.from_numpy(np.asarray(_Lease(spares := _spares(), spares.take(nbytes + _LINE), nbytes)))
 
 
-def own_copy(table: Indices) -> Indices:
-    """In C order."""
-    if table.nbytes < thresholds.LEAST_SPARE_BYTES:
-        return table.copy()
-    copy = borrow(table.nbytes).numpy().view(np.int64)[: table.size].reshape(table.shape)
+def own_copy(table: Array) -> Indices:
+    """In C order and int64."""
+    if 8 * table.size < thresholds.LEAST_SPARE_BYTES:
+        return table.astype(np.int64, "C")
+    copy = borrow(8 * table.size).numpy().view(np.int64)[: table.size].reshape(table.shape)
     copy[...] = table
     return copy

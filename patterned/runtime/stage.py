@@ -1,41 +1,27 @@
-"""The stage that runs compiled loops. It picks the narrowest format of numbers that proves to be enough."""
+"""The stage that runs compiled loops."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress, product
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import tolerances
 from ..analysis import Variant, pieces_in
-from ..emit import Extended, Numbers, Reals, Scores
+from ..emit import Extended, Reals
 from ..engine import Cost, Duals, Run, Tensors, TensorStage, refuse_bad_weights
-from ..errors import brief
 from ..ir import FLOAT32, FLOAT64
-from ..pattern import Pattern, check_copy
+from ..pattern import Pattern
 from ..rules import RuleSet, count_terms, terms_formula
 from ..schedule import Schedule, Traits
-from ..semiring import BuiltinSemiring
+from .formats import as_inputs, has_nan, is_enough, numbers_for, typed, wider
 from .kernels import Compiled, Form
-from .passes import DTYPES, Parts, Pass, Setting, backward, forward
-
-_SCALARS = {dtype: scalar for scalar, dtype in DTYPES.items()}
-
-
-def scalars_of(inputs: Mapping[str, Tensor], outputs: Sequence[str], dtype: torch.dtype) -> tuple[tuple[str, str], ...]:
-    return (*((name, _SCALARS[x.dtype]) for name, x in inputs.items()), *((x, _SCALARS[dtype]) for x in outputs))
-
-
-def numbers_for(semiring: BuiltinSemiring, scalar: str) -> Numbers:
-    """Booleans run as the scores 0 and −∞."""
-    if semiring.selective:
-        return Scores(scalar, semiring.sign)
-    return Extended(scalar) if semiring.logarithmic else Reals(scalar)
+from .passes import Pass, Setting, backward, forward
 
 
 @dataclass(frozen=True)
@@ -101,91 +87,57 @@ class Loops(TensorStage):
     def _is_unbounded(self, solved: Pass) -> bool:
         """Whether a sum of logarithms is +∞. The compiled code would give its terms no shares."""
         is_careful = solved.kernel.form.numbers == Extended(FLOAT64, is_careful=True)
-        return is_careful and any(x.isposinf().any() for x in solved.results[0].values())
+        return is_careful and any(x.isposinf().any() for x in solved.results)
 
     # From here on, `parts` are values or gradients, and then their tangents if the numbers are dual.
 
     def _solve(self, parts: Sequence[Tensors], run: Run) -> Pass:
-        inputs, semiring = self._inputs(parts, run), run.native
-        scalars = scalars_of(inputs[0], [self.variant.output(name) for name in self.patterns], torch.float64)
+        inputs, semiring, names = self._inputs(parts, run), run.native, self.compiled.inputs
+        given = typed(names, [x.dtype for x in inputs[: len(names)]])
+        outputs = tuple((self.variant.output(name), FLOAT64) for name in self.patterns)
         form = Form(
-            self.schedule, numbers_for(semiring, self.schedule.scalar), scalars, self.for_gradients, len(parts) > 1
+            self.schedule,
+            numbers_for(semiring, self.schedule.scalar),
+            given,
+            outputs,
+            self.for_gradients,
+            len(parts) > 1,
         )
-        if form.schedule.scalar == FLOAT32 and form.is_dual:
-            form = _wider(form)
-        solved = forward(self.compiled.kernel(form), self.setting, inputs)
+        solved = self._forward(wider(form) if form.is_dual and form.schedule.scalar == FLOAT32 else form, inputs)
         if solved.is_doubtful:
-            refuse_bad_weights(parts[0], self.compiled.inputs, math.nan, run)
+            refuse_bad_weights(parts[0], names, math.nan, run)
         while not is_enough(solved):
-            solved = forward(self.compiled.kernel(_wider(solved.kernel.form)), self.setting, inputs)
-        run.trip_if(solved.has_left_range and semiring.is_real)
-        for part, results in zip(parts, solved.results, strict=True):
-            for name in self.patterns:
-                result = results[self.variant.output(name)]
-                part[name] = (result if semiring.logarithmic or semiring.is_real else result == 0).to(run.device)
+            solved = self._forward(wider(solved.kernel.form), inputs)
+        run.trip_if(solved.has_left_range)
+        for (part, name), result in zip(product(parts, self.patterns), solved.results, strict=True):
+            result = result if semiring.logarithmic or semiring.is_real else result == 0
+            part[name] = result.view(self.patterns[name].physical_shape).to(run.device)
         return solved
 
     def _differentiate(self, parts: Sequence[Tensors], gradients: Sequence[Tensors], run: Run, solved: Pass) -> None:
-        values, inputs = parts[0], self._inputs(parts, run)
-        wanted = frozenset(
-            x for x in self.compiled.inputs if x not in gradients[0].unwanted and values[x].is_floating_point()
-        )
-        seeds = [
-            {
-                self.variant.output(x): _like(own.get(x), solved.results[0][self.variant.output(x)])
-                for x in self.patterns
-            }
-            for own in gradients
-        ]
-        found, form = backward(solved, inputs, seeds, wanted), solved.kernel.form
+        values, inputs, names = parts[0], self._inputs(parts, run), self.compiled.inputs
+        are_wanted = tuple(x not in gradients[0].unwanted and values[x].is_floating_point() for x in names)
+        seeds = [_like(own.get(name), values[name]) for own in gradients for name in self.patterns]
+        found, form = backward(solved, inputs, seeds, are_wanted), solved.kernel.form
         if form.numbers == Reals(FLOAT64) and has_nan(found):
-            found = backward(forward(self.compiled.kernel(_wider(form)), self.setting, inputs), inputs, seeds, wanted)
-        run.trip_if(found.has_left_range and run.semiring.is_real)
-        for total, own in zip(gradients, found.results, strict=True):
-            total.accumulate((name, x.view(values[name].shape).to(values[name])) for name, x in own.items())
+            found = backward(self._forward(wider(form), inputs), inputs, seeds, are_wanted)
+        run.trip_if(found.has_left_range)
+        for (total, name), x in zip(product(gradients, compress(names, are_wanted)), found.results, strict=True):
+            total.accumulate([(name, x.to(values[name]))])
 
-    def _inputs(self, parts: Sequence[Tensors], run: Run) -> Parts:
-        semiring, values = run.native, {}
-        for name in self.compiled.inputs:
-            x = parts[0][name].detach().cpu()
-            x = x if semiring.logarithmic or semiring.is_real else x.bool().float().log()
-            values[name] = as_input(x, name, semiring.is_real or len(parts) > 1)
-        return [values, *({name: _like(own.get(name), x) for name, x in values.items()} for own in parts[1:])]
+    def _forward(self, form: Form, inputs: Sequence[Tensor]) -> Pass:
+        return forward(self.compiled.kernel(form), self.setting, inputs)
 
-
-def as_input(x: Tensor, name: str, is_wide: bool) -> Tensor:
-    """Contiguous, in a type that the code reads. Its gradient gets that type, and real ones need a wide range."""
-    dtype = torch.float32 if not is_wide and x.itemsize < 8 and x.is_floating_point() else torch.float64
-    if x.dtype is dtype and x.is_contiguous():
-        return x
-    check_copy(x, f"a copy of {brief(name)}")
-    return x.detach().to(dtype).contiguous()
+    def _inputs(self, parts: Sequence[Tensors], run: Run) -> list[Tensor]:
+        semiring, names = run.native, self.compiled.inputs
+        weights = [parts[0][name].detach().cpu() for name in names]
+        weights = weights if semiring.logarithmic or semiring.is_real else [x.bool().float().log() for x in weights]
+        tangents = [_like(own.get(name), parts[0][name]) for own in parts[1:] for name in names]
+        return as_inputs(weights, semiring.is_real or len(parts) > 1) + tangents
 
 
 def _like(x: Tensor | None, like: Tensor) -> Tensor:
-    return torch.zeros_like(like) if x is None else x.detach().to(like).contiguous()
-
-
-def is_enough(solved: Pass) -> bool:
-    numbers = solved.kernel.form.numbers
-    if isinstance(numbers, Extended) and not numbers.is_careful:
-        return not solved.is_doubtful and solved.largest <= tolerances.TRUSTED_LOG[numbers.scalar]
-    is_hasty = numbers == Reals(FLOAT64) and (solved.is_doubtful or solved.kernel.form.is_dual)
-    return not (is_hasty and has_nan(solved))
-
-
-def has_nan(found: Pass) -> bool:
-    """Infinities of both signs count too."""
-    return any(math.isnan(x.sum()) for own in found.results for x in own.values())
-
-
-def _wider(form: Form) -> Form:
-    """The next format: float64 after float32, and then the careful one, which has no matrix products."""
-    schedule, numbers = form.schedule, form.numbers
-    if numbers.scalar == FLOAT32:
-        return form._replace(
-            schedule=schedule._replace(scalar=FLOAT64, width=schedule.width // 2),
-            numbers=replace(numbers, scalar=FLOAT64),
-        )
-    assert isinstance(numbers, Extended | Reals)
-    return form._replace(schedule=schedule._replace(matrices=frozenset()), numbers=replace(numbers, is_careful=True))
+    """Contiguous and in float64, with zeros for None."""
+    if x is None:
+        return torch.zeros(like.shape, dtype=torch.float64, device="cpu")
+    return x.detach().to("cpu", torch.float64).contiguous()

@@ -80,7 +80,11 @@ def _with_recomputing(schedule: Schedule, cycles: float, program: Program, sizes
     if cells / groups < thresholds.CACHED_CELLS / 4 and cycles < _FETCHED * cells / schedule.width:
         return schedule._replace(recomputes_groups=True)
     large = [x for x in program.statements if x.out.array in schedule.matrices]
-    outer_products = (x.out.array for x in large if all(charts[x.out.array] > 8 * _elements(program, y.array, sizes) for y in x.factors))
+    outer_products = (
+        x.out.array
+        for x in large
+        if all(charts[x.out.array] > 8 * _elements(program, y.array, sizes) for y in x.factors)
+    )
     return schedule._replace(recomputed=frozenset(outer_products))
 
 

@@ -33,8 +33,7 @@ class Term(NamedTuple):
     @property
     def guards(self) -> list[Condition]:
         """Those that have no summed variable."""
-        conditions = [*(Condition(bound, ">=") for bound in self.statement.bounds), *self.statement.tests]
-        return [x for x in conditions if set(self.summed).isdisjoint(variables_in([x.difference]))]
+        return [x for x in self.statement.conditions if set(self.summed).isdisjoint(variables_in([x.difference]))]
 
 
 def fuse(terms: Sequence[Term], context: Sequence[Affine], keys: Iterator[int]) -> Branch:

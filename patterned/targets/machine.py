@@ -32,7 +32,7 @@ class Library:
 
     def __init__(self, source: Module | str, write: Callable[[], Module] | None = None) -> None:
         """`source` is a module with its vectors spelled out, or else all that decides the plain one of `write`."""
-        machine = host.host()
+        machine, self._functions = host.host(), dict[str, Callable[[int], None]]()
         self.keys = {} if isinstance(source, str) else dict(source.keys)
         text = source if isinstance(source, str) else _text(source, machine)
         name = hashlib.sha256("\n".join([llvmlite.__version__, *machine, text]).encode()).hexdigest()
@@ -49,12 +49,16 @@ class Library:
 
     def function(self, name: str) -> Callable[[int], None]:
         """It is valid for as long as the library is alive."""
-        with _LOCK:
-            return _SIGNATURE(self._engine.get_function_address(name))
+        if name not in self._functions:
+            with _LOCK:
+                self._functions[name] = _SIGNATURE(self._engine.get_function_address(name))
+        return self._functions[name]
 
-    def call(self, name: str, arguments: Mapping[Hashable, int]) -> None:
+    def call(self, name: str, arguments: Mapping[Hashable, int]) -> dict[Hashable, int]:
+        """Returns the table, with any answers."""
         table = array("q", map(arguments.__getitem__, self.keys))
         self.function(name)(table.buffer_info()[0])
+        return dict(zip(self.keys, table, strict=True))
 
 
 def _text(module: Module, machine: host.Host) -> str:

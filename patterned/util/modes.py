@@ -27,11 +27,6 @@ def autocast_is_on() -> bool:
     return True in map(torch.is_autocast_enabled, _DEVICE_TYPES)
 
 
-def in_any_mode() -> bool:
-    """Whether autocast is on, or a mode such as another default device."""
-    return bool(torch._C._len_torch_function_stack()) or autocast_is_on()
-
-
 def under_autocast() -> bool:
     """Whether the user has it on, though `without_autocast` may have turned it off since."""
     return autocast_is_on() or _IS_SUSPENDED.get()

@@ -1,0 +1,59 @@
+"""The sizes of a text from the shapes of its tensors, by a recipe that is worked out once. It names no mistake."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from operator import itemgetter, mul
+
+from ..limits import MAX_TABLE_ENTRY
+from ..rules import Lookup, Tables
+from .lengths import Axis
+from .resolve import Resolved
+
+
+class Ruler:
+    """It has a list of *numbers*: the lengths of all given axes, then the given sizes, and then the formulas."""
+
+    def __init__(self, resolved: Resolved, tensors: Sequence[str], given: Mapping[str, int]) -> None:
+        """The text must have no free variable, and `bind` must have taken these names."""
+        lengths, formulas = resolved.lengths, resolved.rules.formulas
+        names = [lengths.axes[Axis(x, dim)] for x in tensors for dim in range(len(resolved.tensors[x].indices))]
+        named = [*((name, name) for name in resolved.sizes), *((x.name, size) for x, size in lengths.variables.items())]
+        self._given = tuple(int(given[name]) for name, _ in named if name in given)
+        names += [size for name, size in named if name in given]
+        computed = [size for size in dict.fromkeys(lengths.axes.values()) if size in formulas]
+        self._formulas = [
+            (x.offset, [atom for atom, _ in x.terms], [n for _, n in x.terms])
+            for x in map(formulas.__getitem__, computed)
+        ]
+        self._names, self._computed = names, computed
+        pairs = [(number, (names + computed).index(name)) for number, name in enumerate(names + computed)]
+        pairs += [
+            ((names + computed).index(size), (names + computed).index(lengths.axes[other]))
+            for _, size, other, _ in lengths.ties
+        ]
+        self._sides = [itemgetter(*side) for side in zip(*pairs, strict=True)] if pairs else [len, len]
+        #: Each is a size, a number that it must exceed, and a table whose greatest entry is added to that, if any.
+        self._limits: list[tuple[str, int, str | None]] = []
+        for _, axis, index, written in resolved.positions:
+            lookup = None if written.is_literal else index.terms[0][0]
+            least = max(written.offset, -written.offset - 1) if lookup is None else index.offset
+            self._limits.append((lengths.axes[axis], least, lookup.table if isinstance(lookup, Lookup) else None))
+
+    def sizes(self, lengths: Sequence[int], tables: Tables) -> dict[str, int] | None:
+        """None if `bind` might refuse the tensors, or change a table."""
+        sizes = dict(zip(self._names, numbers := [*lengths, *self._given], strict=True))
+        for offset, atoms, factors in self._formulas:
+            numbers.append(max(0, offset + sum(map(mul, map(sizes.__getitem__, atoms), factors))))  # type: ignore[arg-type]
+        sizes.update(zip(self._computed, numbers[len(self._names) :], strict=True))
+        if self._sides[0](numbers) != self._sides[1](numbers) or max(numbers, default=0) > MAX_TABLE_ENTRY:
+            return None
+        greatest: dict[str | None, int] = {None: 0}
+        for name, table in tables.items():
+            greatest[name] = int(table.max(initial=-1))
+            if greatest[name] > MAX_TABLE_ENTRY or table.min(initial=0) < -MAX_TABLE_ENTRY:
+                return None
+        for size, least, table_name in self._limits:
+            if sizes[size] <= least + greatest[table_name]:
+                return None
+        return sizes
