@@ -1,5 +1,6 @@
 """The benchmarks' rivals compute what the rules do, and their page reads back. Nothing is timed."""
 
+import importlib
 import sys
 
 import numpy as np
@@ -39,6 +40,20 @@ def test_scipy_agrees_on_graphs(job, solve):
     system = job(36, np.random.default_rng(0))
     found, expected = system.solve(), solve(system)
     assert_agree(found[: len(expected)], expected)
+
+
+@pytest.mark.parametrize(
+    "name, peer, tiny",
+    [
+        ("low_rank", "torch", {"batch": 2, "length": 5, "symbols": 7, "rank": 3, "vocabulary": 4}),
+        ("plan7", "pyhmmer", {"batch": 5, "longest": 30, "nodes": 13}),
+        ("mccaskill", "RNA", {"bases": 45}),
+    ],
+    ids=["low_rank", "plan7", "mccaskill"],
+)
+def test_the_code_of_a_field_agrees_with_the_rules(name, peer, tiny):
+    pytest.importorskip(peer)
+    importlib.import_module(f"benchmarks.field_programs.{name}").contest(**tiny).check(np.random.default_rng(0))
 
 
 def test_the_plot_reads_what_the_tables_say():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGES = ["torch", "numpy", "scipy", "numba", "ase", "biopython", "hmmlearn", "pgmpy", "pyagrum", "python-graphblas"]
-PACKAGES += ["pytorch-crf", "stormpy", "torch-semiring-einsum", "torch-struct", "tropical-gemm"]
+PACKAGES += ["pyhmmer", "pytorch-crf", "stormpy", "torch-semiring-einsum", "torch-struct", "tropical-gemm", "ViennaRNA"]
 
 
 def version(package):
