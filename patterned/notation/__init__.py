@@ -6,8 +6,8 @@ the result as an `FGG`.
 """
 
 from .binding import bind, resolve_for, tensor_names
-from .graphs import parse_fgg, text_as_fgg
+from .graphs import BoundText, parse_fgg
 from .resolve import Resolved
 from .ruler import Ruler
 
-__all__ = ["Resolved", "Ruler", "bind", "parse_fgg", "resolve_for", "tensor_names", "text_as_fgg"]
+__all__ = ["BoundText", "Resolved", "Ruler", "bind", "parse_fgg", "resolve_for", "tensor_names"]

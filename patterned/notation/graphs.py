@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..errors import FormatError
-from ..grammar import FGG, Graph, IndexFactor, Node, RangeDomain, Written, with_factors
+from ..grammar import FGG, Bound, Graph, IndexFactor, Node, RangeDomain, Written, with_factors
 from ..rules import Affine, Condition, Index, Reference, Rule, RuleSet, Tables, cells_where, show_index, variables_in
 from ..tensor import PatternedTensor
 from ..util import CACHE, FreshNames, uncompiled
@@ -25,27 +25,41 @@ def parse_fgg(rules: str, sizes: Mapping[str, int] | None = None, /, **weights: 
     sum such as `t+d+1` or `word[b,t]`, and a term whose index falls off its axis is zero. `sizes` gives the lengths
     that no tensor has. Grammars of one text share their plans.
     """
-    return text_as_fgg(rules, weights, sizes or {})
+    return BoundText.of(rules, weights, sizes or {}).fgg()
 
 
-def text_as_fgg(text: str, given: Mapping[str, Any], given_sizes: Mapping[str, int]) -> FGG:
-    given, given_sizes = with_sizes_apart(text, given, given_sizes)
-    bound = bind(text, given, given_sizes)
-    rules, sizes = bound.rules, bound.sizes
-    if not rules.formulas and not resolve_for(text, given, given_sizes).sizes:
-        # Where their lengths agree, axes that share a shifted variable are one domain, as in a hand-built grammar.
-        tied = resolve_for(text, given, given_sizes, tie_all_shifts=True)
-        shapes = {
-            name: tuple(sizes[size] for size in rules.shapes[name]) for name in tied.inputs if name in rules.shapes
-        }
-        with suppress(FormatError):
-            rules, sizes = tied.rules, measure(tied, shapes, given_sizes, bound.tables)
-    template, spelt = CACHE.get("graphs", _template, rules, owner=rules)
-    domains = {size: RangeDomain(sizes[size]) for size in rules.sizes}
-    recipes = {name: partial(_indicator, meaning, sizes, bound.tables) for meaning, name in spelt.items()}
-    factors = {name: IndexFactor([domains[size] for size in x.shape], recipes[name]) for x, name in spelt.items()}
-    written = Written(bound.rules, bound.sizes, bound.tables, domains, recipes)
-    return with_factors(template, domains, {**bound.weights, **factors}, written)
+class BoundText(NamedTuple):
+    """A text with its tensors. It has its own copies of the sizes and tables, so its graphs can be made at any time."""
+
+    text: str
+    bound: Bound
+    given_names: Collection[str]
+    given_sizes: Mapping[str, int]
+
+    @staticmethod
+    def of(text: str, given: Mapping[str, Any], sizes: Mapping[str, int]) -> BoundText:
+        given, sizes = with_sizes_apart(text, given, sizes)
+        return BoundText(text, bind(text, given, sizes), list(given), dict(sizes))
+
+    def fgg(self) -> FGG:
+        bound, (rules, sizes) = self.bound, self._with_shared_domains()
+        template, spelt = CACHE.get("graphs", _template, rules, owner=rules)
+        domains = {size: RangeDomain(sizes[size]) for size in rules.sizes}
+        recipes = {name: partial(_indicator, meaning, sizes, bound.tables) for meaning, name in spelt.items()}
+        factors = {name: IndexFactor([domains[size] for size in x.shape], recipes[name]) for x, name in spelt.items()}
+        written = Written(bound.rules, bound.sizes, bound.tables, domains, recipes)
+        return with_factors(template, domains, {**bound.weights, **factors}, written)
+
+    def _with_shared_domains(self) -> tuple[RuleSet, Mapping[str, int]]:
+        """Where their lengths agree, axes that share a shifted variable are one domain, as in a hand-built grammar."""
+        rules, _, sizes, tables = self.bound
+        resolved = partial(resolve_for, self.text, self.given_names, self.given_sizes)
+        if not rules.formulas and not resolved().sizes:
+            tied = resolved(tie_all_shifts=True)
+            shapes = {x: tuple(sizes[size] for size in rules.shapes[x]) for x in tied.inputs if x in rules.shapes}
+            with suppress(FormatError):
+                return tied.rules, measure(tied, shapes, self.given_sizes, tables)
+        return rules, sizes
 
 
 class _Meaning(NamedTuple):

@@ -46,7 +46,7 @@ class Derivations:
         """The same, less its example's log-partition."""
         model, weight = self._model, self._log_weight()
         masks = self._beyond_small_masks(0 if model.masks is None else model.masks.forced)
-        logs = self._ranked(weight - model.totals(model.inside()) + masks)
+        logs = self._ranked(weight - model.totals(model.inside(is_precise=True)) + masks)
         return model.result(logs.masked_fill(weight == -math.inf, -math.inf))
 
     @shielded
@@ -118,11 +118,14 @@ class Derivations:
         device, walks = self._model.device, self._walks
         sums = torch.zeros(len(walks.step_counts), dtype=torch.float64, device=device)
         if charts := {name: walks.forest.charts[name] for name in scores}:  # they lie side by side, after all others
-            flat = torch.cat([chart.arranged(scores[name]).reshape(-1).to(device) for name, chart in charts.items()])
-            origin = next(iter(charts.values())).origin
-            own, users = np.flatnonzero(walks.uses >= origin), np.arange(len(sums)).repeat(walks.use_counts)
-            owners, cells = torch.from_numpy(np.stack([users[own], walks.uses[own] - origin])).to(device)
-            sums = sums.index_add(0, owners, flat[cells])
+            origins = [chart.origin for chart in charts.values()]
+            own, users = np.flatnonzero(walks.uses >= origins[0]), np.arange(len(sums)).repeat(walks.use_counts)
+            # Each cell that is used is widened once, so that its gradient too is added up in float64.
+            cells, places = np.unique(walks.uses[own], return_inverse=True)
+            parts = zip(charts.items(), np.split(cells, cells.searchsorted(origins[1:])), strict=True)
+            used = torch.cat([chart.at(scores[name], part).to(device).double() for (name, chart), part in parts])
+            owners, rows = torch.from_numpy(np.stack([users[own], places])).to(device)
+            sums = sums.index_add(0, owners, used[rows])
         return self._shaped(sums)
 
     def _shaped(self, by_walk: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..errors import PatternedError, brief
 from ..grammar import FGG, FactorGraph
+from ..notation import BoundText
 from ..semiring import Semiring
 from ..tensor import PatternedTensor
 from ..util import shielded
@@ -29,7 +30,12 @@ class Distribution:
 
     @shielded
     def __init__(
-        self, fgg: FGG | FactorGraph, semiring: Semiring | None = None, *, batch: bool = True, way: str | None = None
+        self,
+        fgg: FGG | FactorGraph | BoundText,
+        semiring: Semiring | None = None,
+        *,
+        batch: bool = True,
+        way: str | None = None,
     ) -> None:
         self._model = Model(fgg, semiring, batch, way)
         self._forests: dict[bool, Forest] = {}

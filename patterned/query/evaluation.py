@@ -58,13 +58,15 @@ def prepare(
     way: str | None = None,
     given_as: torch.dtype | None = None,
     may_differentiate: bool = False,
+    is_narrow: bool = False,
     schedule: Any = None,
 ) -> Evaluation:
     """Compile rules for the patterns of some weights, or find them compiled.
 
     `given_as` is the dtype in which the user gave the weights, if they have been widened since. It says how much of
     a system's distance from critical is rounding. `may_differentiate` keeps what a backward pass needs even if no
-    weight requires a gradient as yet. A `schedule` is forced on any loops.
+    weight requires a gradient as yet. With `is_narrow`, loops may sum in float32 even if the results are float64
+    logarithms. Their error is then that of a float32 mantissa, whatever their size. A `schedule` is forced on loops.
     """
     semiring, targets = or_real(semiring), tuple([rules.start] if targets is None else targets)
     check_way(way)
@@ -82,6 +84,7 @@ def prepare(
     dtypes = {x.physical.dtype for x in weights.values()}
     dtype = _result_dtype(dtypes, semiring, device)
     differentiated = in_any_transform() or (torch.is_grad_enabled() and any(x.requires_grad for x in storage.values()))
+    sums_logs = is_native(semiring) and semiring.logarithmic and not semiring.selective
     job = Job(
         rules,
         sizes,
@@ -93,7 +96,7 @@ def prepare(
         has_matrices=is_native(semiring) and not semiring.selective,
         for_gradients=differentiated or may_differentiate,
         by_levels=not is_native(semiring) or options.method == "fixed-point",
-        is_narrow=is_native(semiring) and semiring.logarithmic and not semiring.selective and dtype.itemsize < 8,
+        is_narrow=sums_logs and (is_narrow or dtype.itemsize < 8),
         schedule=schedule,
     )
     observed = {name: pattern for name, pattern in patterns.items() if pattern.has_runtime_table}
@@ -255,7 +258,7 @@ def _loops_if_frequent(job: Job) -> Program | None:
     """A job that is too small to repay compiling does repay it once its rules have been solved often."""
     if wants_loops(job) or not wants_loops(job := job._replace(is_frequent=True)):
         return None
-    calls = CACHE.get("calls", list, [0], owner=job.rules)
+    calls = CACHE.get("calls", list[float], [0], owner=job.rules)
     calls[0] += 1
     program = _loops(job) if calls[0] > thresholds.LOOP_CALLS else None
     if program is None and calls[0] > thresholds.LOOP_CALLS:

@@ -17,7 +17,7 @@ from ..pattern import Pattern, transfer
 from ..tensor import PatternedTensor
 from ..util import CACHE
 from ..util.transforms import all_examples
-from .masks import largest
+from .masks import largest, magnitude
 from .model import Inside, Model
 from .probes import Probed, probe_nonterminals, probe_variables
 
@@ -44,8 +44,10 @@ def variable_counts(model: Model, number: int) -> dict[int, PatternedTensor]:
 def mean_surprise(model: Model, other: Model, is_relative: bool) -> Tensor:
     """For each example, the mean of −log q, or of log p − log q, where `model` is p and `other` is q.
 
-    It is 0 for an example that p makes impossible.
+    It is 0 for an example that p makes impossible. It can be a small difference of a total and a sum of counts times
+    scores, so those counts need float64 whatever the weights are.
     """
+    model, other = model.widened(), other.widened()
     theirs = _on_patterns_of(model, other)
     totals = _finite_totals(model, model.inside())
     their_totals = totals if other is model else _finite_totals(other, other.inside())
@@ -150,6 +152,8 @@ def _finite_totals(model: Model, inside: Inside) -> Tensor:
 
 def _finite(logs: Tensor) -> Tensor:
     """With 0 for each infinity, since no derivation that counts uses one."""
+    if magnitude(logs) <= tolerances.GREATEST_SCORE:
+        return logs
     return logs.nan_to_num(0, 0, 0).clamp(min=-tolerances.GREATEST_SCORE)
 
 
@@ -183,7 +187,7 @@ def _probe_counts(model: Model, probed: Probed, patterns: Mapping[Any, Pattern])
     probes = {}
     for key, name in probed.probes.items():
         check_memory(8 * patterns[key].count, f"a marginal of {patterns[key].count:,} cells")
-        ones = torch.zeros(patterns[key].physical_shape, dtype=torch.float64, device=model.device)
+        ones = torch.zeros(patterns[key].physical_shape, dtype=model.storage_dtype, device=model.device)
         probes[name] = PatternedTensor.of(ones, patterns[key], -math.inf)
     counts = _counts(model, model.solve(model.prepare(probed.rules, probes, [model.start])), probes)
     return {key: counts[name] for key, name in probed.probes.items()}

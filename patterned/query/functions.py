@@ -166,7 +166,7 @@ def _as_tables(model: Model) -> TableModel | None:
     if not all(x.pattern.is_full and x.pattern.count and x.physical.max() < math.inf for x in logs.values()):
         return None
     scopes: list[Any] = [indices for _, indices in rule.factors]
-    tables = [logs[name].to_dense() for name, _ in rule.factors]
+    tables = [logs[name].to_dense().double() for name, _ in rule.factors]
     return TableModel([model.sizes[size] for size in rule.variables], scopes, tables)
 
 

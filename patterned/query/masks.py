@@ -7,6 +7,7 @@ a small one, and put the difference back into the totals.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -38,7 +39,16 @@ class Masks(NamedTuple):
 
 def largest(x: Tensor) -> float:
     """The greatest size of a finite element."""
-    return all_examples(x).detach().nan_to_num(0, 0, 0).abs_().max().item() if x.numel() else 0.0
+    size = magnitude(x)
+    return size if math.isfinite(size) else magnitude(x.detach().nan_to_num(0, 0, 0))
+
+
+def magnitude(x: Tensor) -> float:
+    """The greatest size of any element, or NaN if one is. It copies nothing."""
+    if not x.numel():
+        return 0.0
+    least, greatest = torch.aminmax(all_examples(x).detach())
+    return torch.maximum(-least, greatest).item()
 
 
 def find_masks(weights: Sequence[Tensor], totals: Tensor, solve: Callable[[list[Tensor]], Tensor]) -> Masks | None:

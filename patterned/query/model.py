@@ -1,10 +1,16 @@
-"""A grammar with its weights as float64 logarithms, and the passes that its queries share."""
+"""Rules with their weights as logarithms, and the passes that their queries share.
+
+Logarithms that are given in float32 stay so. Charts and totals are float64 all the same, since a share is the
+difference of two of them.
+"""
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +18,7 @@ from torch import Tensor
 
 from ..errors import PatternedError, brief
 from ..grammar import FGG, FactorGraph, bound_rules
+from ..notation import BoundText
 from ..pattern import Pattern, check_cells, narrow, place
 from ..rules import RuleSet
 from ..semiring import BuiltinSemiring, LogSemiring, RealSemiring, Semiring, ViterbiSemiring, checked, is_native
@@ -49,7 +56,7 @@ class Model:
 
     def __init__(
         self,
-        model: FGG | FactorGraph,
+        model: FGG | FactorGraph | BoundText,
         given: Semiring | None,
         batch: bool,
         way: str | None,
@@ -58,17 +65,19 @@ class Model:
         spelt_out: bool = False,
         default: type[BuiltinSemiring] = RealSemiring,
     ) -> None:
-        if not isinstance(model, FGG | FactorGraph):
+        if not isinstance(model, FGG | FactorGraph | BoundText):
             raise PatternedError(f"a query needs an FGG or a FactorGraph, not a {type(model).__name__}")
-        self.fgg = fgg = model if isinstance(model, FGG) else singleton_fgg(model)
-        is_guess, given = not (checked(given) or fgg.semiring), given or fgg.semiring or default()
+        self._source = source = singleton_fgg(model) if isinstance(model, FactorGraph) else model
+        stated = checked(given) or (source.semiring if isinstance(source, FGG) else None)
+        self._given = given = stated or default()
         if not is_native(given):
             raise PatternedError(f"a query takes weights in one of the built-in semirings, not {brief(given)}")
-        self.start, self.start_shape = fgg.start.name, fgg.shape(fgg.start)
+        bound = bound_rules(source, spelt_out) if isinstance(source, FGG) else source.bound
+        self.rules, weights, self.sizes, self.tables = bound
+        self.start, self.start_shape = self.rules.start, self.shape_of(self.rules.start)
         self.start_asst = None if start_asst is None else self._checked(start_asst)
         self.batch = batch and start_asst is None
         self.batch_shape = self.start_shape if self.batch else ()
-        self.rules, weights, self.sizes, self.tables = bound_rules(fgg, spelt_out)
         components = self.rules.components([self.start])
         #: The nonterminals that the start symbol needs, itself first.
         self.nonterminals = list(dict.fromkeys([self.start, *(name for own in components for name in own)]))
@@ -78,19 +87,21 @@ class Model:
         self.home = next((x.device for x in weights.values() if x.device != HOST), torch.device(given.device))
         self.device = home_of_float64(self.home)
         needed = {name: x for name, x in weights.items() if name in used}
-        if is_guess and given.logarithmic:
-            _refuse_plain_weights(needed, is_graph=fgg is not model)
-        #: The log-weights of the factors that the start symbol needs, each in storage of its own, with small masks.
-        self.logs = {name: _as_logs(name, x, given, self.device) for name, x in needed.items()}
+        if stated is None and given.logarithmic:
+            _refuse_plain_weights(needed, is_graph=source is not model)
         dtype = given.working_dtype(list({x.dtype for x in needed.values()}))
         dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
         self.dtype = given.total_dtype(dtype if self.device == self.home or dtype.itemsize < 8 else torch.float32)
+        # The logarithm of a real weight needs more digits than that weight has.
+        self._is_narrow = given.logarithmic and dtype.itemsize < 8
+        #: The log-weights of the factors that the start symbol needs, each in storage of its own, with small masks.
+        self.logs = {name: _as_logs(name, x, given, self.device, self._is_narrow) for name, x in needed.items()}
         is_cyclic = any(map(self.rules.is_recursive, components))
         self._given_as = precision_of([x.physical for x in needed.values()], dtype) if is_cyclic else dtype
         self._unused = {
             name: _nothing(x.shape, -math.inf, torch.float64, HOST) for name, x in weights.items() if name not in used
         }
-        self._way, self._passes = way, dict[tuple[bool, bool], Inside]()
+        self._way, self._passes = way, dict[tuple[bool, bool, bool], Inside]()
         if self.device != HOST and not self.prepare(self.rules, {}, [self.start]).program.suits_accelerator:
             self.device = HOST
             self._hold(moved([x.physical for x in self.logs.values()], HOST))
@@ -99,12 +110,35 @@ class Model:
         if given.logarithmic and max((largest(x.physical) for x in self.logs.values()), default=0) > LEAST_MASK:
             self._shrink_masks(best=given.selective)
 
-    def inside(self, best: bool = False, everything: bool = False) -> Inside:
-        """The pass for the total weight or for the `best`. Its targets are the start symbol, or all `nonterminals`."""
-        known = self._passes.get((best, True)) or self._passes.get((best, everything))
+    @cached_property
+    def fgg(self) -> FGG:
+        """The grammar as graphs. A text gets them only for an answer that is made of their rules and nodes."""
+        if isinstance(self._source, FGG):
+            return self._source
+        fgg = self._source.fgg()
+        fgg.semiring = self._given
+        return fgg
+
+    @property
+    def storage_dtype(self) -> torch.dtype:
+        """The narrowest that a log-weight needs."""
+        return torch.float32 if self._is_narrow else torch.float64
+
+    def widened(self) -> Model:
+        """The same with float64 log-weights, and so with derivatives in float64, which large sums of them need."""
+        return self._wide_twin if self._is_narrow else self
+
+    def inside(self, best: bool = False, everything: bool = False, is_precise: bool = False) -> Inside:
+        """The pass for the total weight or for the `best`. Its targets are the start symbol, or all `nonterminals`.
+
+        It computes in float64 if it `is_precise`, or finds the best. Otherwise loops may use the weights' own dtype.
+        """
+        is_narrow = self._is_narrow and not (best or is_precise)
+        known = self._passes.get((best, is_narrow, True)) or self._passes.get((best, is_narrow, everything))
         if known is None:
             targets = self.nonterminals if everything else [self.start]
-            known = self._passes[best, everything] = self.solve(self.prepare(self.rules, {}, targets, best))
+            evaluation = self.prepare(self.rules, {}, targets, best, is_precise)
+            known = self._passes[best, is_narrow, everything] = self.solve(evaluation)
         return known
 
     def prepare(
@@ -113,13 +147,18 @@ class Model:
         more: Mapping[str, PatternedTensor],
         targets: Sequence[str],
         best: bool = False,
+        is_precise: bool = False,
         **how: Any,
     ) -> Evaluation:
         """The model's rules or a variant of them, which may have `more` factors."""
         semiring = (ViterbiSemiring if best else LogSemiring)(torch.float64, self.device)
         how = {"way": self._way, "given_as": self._given_as, "may_differentiate": not best, **how}
         weights = {**self._unused, **self.logs, **more}
-        return prepare(rules, weights, self.sizes, self.tables, targets=targets, semiring=semiring, **how)
+        plan = partial(prepare, rules, weights, self.sizes, self.tables, targets=targets, semiring=semiring, **how)
+        found = plan(is_narrow=(is_narrow := self._is_narrow and not is_precise))
+        has_loops = any(stage.way == "loops" for stage in found.program.stages)
+        # A cycle magnifies the rounding of the loops that feed it.
+        return plan() if is_narrow and has_loops and found.program.cost.components else found
 
     @staticmethod
     def solve(evaluation: Evaluation) -> Inside:
@@ -191,10 +230,25 @@ class Model:
         pairs = zip(self.logs.items(), storage, strict=True)
         self.logs, self._passes = {name: PatternedTensor.of(own, x.pattern, x.default) for (name, x), own in pairs}, {}
 
+    @cached_property
+    def _wide_twin(self) -> Model:
+        twin = copy.copy(self)
+        with torch.inference_mode(False), torch.enable_grad():  # a later query may be differentiated
+            twin._widen()
+        return twin
+
+    def _widen(self) -> None:
+        if self._is_narrow:
+            for name, x in self.logs.items():
+                check_cells(x.pattern.count, 8, f"a query of factor {brief(name)}")
+            self._hold([x.physical.double() for x in self.logs.values()])
+            self._is_narrow = False
+
     def _shrink_masks(self, best: bool) -> None:
-        storage = [x.physical for x in self.logs.values()]
-        if largest(totals := self.totals(self.inside(best))) <= LEAST_MASK:
+        if largest(self.totals(self.inside(best))) <= LEAST_MASK:
             return
+        self._widen()  # a score that is added to a small mask must keep its digits
+        storage, totals = [x.physical for x in self.logs.values()], self.totals(self.inside(best))
 
         def solve(others: Sequence[Tensor]) -> Tensor:
             self._hold(others)
@@ -233,13 +287,21 @@ def _refuse_plain_weights(weights: Mapping[str, PatternedTensor], is_graph: bool
         )
 
 
-def _as_logs(name: str, x: PatternedTensor, given: BuiltinSemiring, device: torch.device) -> PatternedTensor:
+def _as_logs(
+    name: str, x: PatternedTensor, given: BuiltinSemiring, device: torch.device, is_narrow: bool
+) -> PatternedTensor:
+    """In storage of its own. That is float32 if the model `is_narrow`, and no digit of this factor is lost by it."""
     if x.dtype.is_complex:
         raise PatternedError("a grammar's weights cannot be complex")
     physical, pattern = in_semiring(x, given, name)
+    values = with_digits(physical)
+    fits = is_narrow and values.is_floating_point() and values.itemsize < 8
+    dtype = torch.float32 if fits else torch.float64
     copies = 1 if given.logarithmic else 3  # the logarithm goes through two temporaries
-    check_cells(pattern.count, 8 * copies, f"a query of factor {brief(name)}")
-    values = with_digits(physical).to(physical.device if device != HOST else HOST).to(torch.float64, copy=True)
+    check_cells(pattern.count, dtype.itemsize * copies, f"a query of factor {brief(name)}")
+    are_logs = given.logarithmic and given.sign > 0  # any others get their own storage as they are converted
+    values = values.to(physical.device if device != HOST else HOST)
+    values = values.to(dtype, copy=are_logs, memory_format=torch.contiguous_format)
     if not given.logarithmic and ((plain := all_examples(values)) < 0).any():
         raise PatternedError(
             f"factor {brief(name)} has the negative weight {plain.min().item():g}, so derivations have no "

@@ -12,7 +12,7 @@ from torch import nn
 
 from ..errors import PatternedError, brief
 from ..grammar import FGG, as_weights, bound_rules, is_index_factor, with_factors
-from ..notation import bind, resolve_for, tensor_names, text_as_fgg
+from ..notation import BoundText, bind, resolve_for, tensor_names
 from ..pattern import Pattern, check_copy
 from ..semiring import RealSemiring, Semiring, checked
 from ..tensor import Nonphysical, PatternedTensor, as_patterned
@@ -85,7 +85,7 @@ class GrammarModule(nn.Module):
     def fgg(self, /, **weights: Any) -> FGG:
         """The grammar that a call with these weights would solve. It remembers the module's semiring."""
         if isinstance(self._rules, str):
-            fgg = text_as_fgg(self._rules, self.weights() | weights, self.sizes)
+            fgg = BoundText.of(self._rules, self.weights() | weights, self.sizes).fgg()
         else:
             fgg = self._with_weights(self._rules, weights, own_rules=True)
         fgg.semiring = self.semiring or RealSemiring()
@@ -94,6 +94,9 @@ class GrammarModule(nn.Module):
     @uncompiled
     def distribution(self, /, **weights: Any) -> Distribution:
         """The distribution of that grammar's derivations, with the start symbol's axes as a batch."""
+        if isinstance(self._rules, str):
+            text = BoundText.of(self._rules, self.weights() | weights, self.sizes)
+            return Distribution(text, self.semiring or RealSemiring(), way=self.options.get("way"))
         return Distribution(self.fgg(**weights), way=self.options.get("way"))
 
     @uncompiled

@@ -9,6 +9,7 @@ from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..limits import check_memory
@@ -56,6 +57,10 @@ class Chart(NamedTuple):
             return storage.reshape(self.stored_shape)
         whole_axes = map(self.pattern.whole_axis, self.pattern.plain_dims)
         return storage.permute([*self.pattern.uses(self.listed), *whole_axes])
+
+    def at(self, storage: Tensor, cells: Indices) -> Tensor:
+        """The elements of the tensor's storage at some cells of the vector. It is differentiable."""
+        return self.arranged(storage).reshape(-1)[torch.from_numpy(cells - self.origin).to(storage.device)]
 
     def stored_indices(self, cells: Indices) -> list[Indices]:
         found, rest = [], cells - self.origin
