@@ -1,5 +1,8 @@
 """Sparse, differentiable semiring computation on PyTorch."""
 
+import sys
+
+from . import formats, query
 from .errors import ConvergenceWarning, CriticalWarning, FormatError, LimitError, PatternedError, PatternedWarning
 from .formats import (
     fgg_to_json,
@@ -56,8 +59,15 @@ from .transform import (
     singleton_hrg,
     start_graph,
 )
-from .util import clear_caches
+from .util import clear_caches, late
 from .version import __version__ as __version__
+
+late.einsum = einsum
+late.product_by_rule, late.solve_linear = query.product_by_rule, query.solve_linear
+late.factor_to_json, late.notebook_svg = formats.factor_to_json, formats.notebook_svg
+
+# Stored pickles look for `GrammarModule` there.
+sys.modules["patterned.grammar.module"] = sys.modules[GrammarModule.__module__]
 
 __all__ = [
     "FGG",

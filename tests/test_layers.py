@@ -6,26 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+from patterned.util import late
+
 SOURCE = Path(__file__).parent.parent / "patterned"
 LAYERS = ["version", "errors", "limits", "thresholds", "tolerances", "util"]
 LAYERS += ["ir", "targets", "kernels", "pattern", "semiring", "contract", "tensor", "solve", "rules", "engine"]
 LAYERS += ["analysis", "schedule", "adjoint", "emit", "runtime", "lower", "walk"]
 LAYERS += ["grammar", "transform", "notation", "query", "formats", "stats", "store", "cli"]
-# Convenience methods that reach down, by importing inside the function.
-REACHING_DOWN = {
-    ("semiring", "einsum", "tensor"),
-    ("semiring", "solve", "query"),
-    ("tensor", "solve", "query"),
-    ("tensor", "_within_range", "query"),
-    ("grammar", "to_json", "formats"),
-    ("grammar", "_repr_svg_", "formats"),
-    ("grammar", None, "query"),  # grammar.module, which only pickles import
-}
 
 
-def imports(node, package, function=None):
-    """(enclosing function, top-level module of ours) for each import below a node."""
-    for child in ast.iter_child_nodes(node):
+def imports(tree, package):
+    """The top-level module of ours for each import, inside functions too."""
+    for child in ast.walk(tree):
         if isinstance(child, ast.ImportFrom):
             base = package[: len(package) - child.level + 1] if child.level else []
             names = [[*base, *(child.module or "").split("."), alias.name] for alias in child.names]
@@ -33,18 +25,18 @@ def imports(node, package, function=None):
             names = [alias.name.split(".") for alias in child.names] if isinstance(child, ast.Import) else []
         for parts in names:
             if parts[0] == "patterned":
-                yield function, next(filter(None, parts[1:]), "__init__")
-        yield from imports(child, package, child.name if isinstance(child, ast.FunctionDef) else function)
+                yield next(filter(None, parts[1:]), "__init__")
 
 
 def test_imports_go_one_way():
-    found = set()
     for path in set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py", SOURCE / "__main__.py"}:
         parts = path.relative_to(SOURCE.parent).with_suffix("").parts
-        for function, target in imports(ast.parse(path.read_text()), list(parts[:-1])):
-            if LAYERS.index(target) > LAYERS.index(parts[1]):
-                found.add((parts[1], function, target))
-    assert found == REACHING_DOWN
+        for target in imports(ast.parse(path.read_text()), list(parts[:-1])):
+            assert LAYERS.index(target) <= LAYERS.index(parts[1]), f"{path} imports {target}"
+
+
+def test_every_late_function_is_bound():
+    assert all(callable(getattr(late, name)) for name in late.__annotations__)
 
 
 def test_a_small_job_loads_nothing_heavy():

@@ -14,6 +14,7 @@ from ..errors import PatternedError
 from ..pattern import check_cells, check_copy, expanded, narrow, place, unite, unrepeated
 from ..tensor import PatternedTensor, to_tensor
 from ..tensor.typed import copy_digits, typed
+from ..util import late
 from .domains import Domain
 
 
@@ -71,9 +72,7 @@ class Factor(ABC):
 
     def to_json(self) -> dict[str, Any]:
         """The factor as it stands in a grammar file."""
-        from ..formats import factor_to_json
-
-        return factor_to_json(self)
+        return late.factor_to_json(self)
 
 
 class FiniteFactor(Factor):

@@ -11,6 +11,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ..errors import PatternedError, brief
+from ..util import late
 
 Id = str | int
 
@@ -264,9 +265,7 @@ class Graph(LabelTables):
         return f"<{type(self).__name__} with {len(self._nodes)} nodes and {len(self._edges)} edges>"
 
     def _repr_svg_(self) -> str | None:
-        from ..formats import notebook_svg
-
-        return notebook_svg(self)
+        return late.notebook_svg(self)
 
     def nodes(self) -> list[Node]:
         """The nodes, in the order they were added."""

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Self
 
 from ..errors import PatternedError, brief
+from ..util import late
 from .graph import EdgeLabel, Graph, LabelTables, Sketch, show_type
 
 
@@ -29,9 +30,7 @@ class HRGRule:
             )
 
     def _repr_svg_(self) -> str | None:
-        from ..formats import notebook_svg
-
-        return notebook_svg(self)
+        return late.notebook_svg(self)
 
     def copy(self) -> HRGRule:
         """A rule with its own copy of the right side."""
@@ -58,9 +57,7 @@ class HRG(LabelTables):
         return f"<{type(self).__name__} with start {start} and {len(self.all_rules())} rules>"
 
     def _repr_svg_(self) -> str | None:
-        from ..formats import notebook_svg
-
-        return notebook_svg(self)
+        return late.notebook_svg(self)
 
     @property
     def start(self) -> EdgeLabel:

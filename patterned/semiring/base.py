@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import thresholds
 from ..errors import PatternedError, brief
-from ..util import uncompiled, without_autocast
+from ..util import late, uncompiled, without_autocast
 from ..util.modes import under_autocast
 from ..util.transforms import is_mapped
 from .guard import guarded_add, guarded_mul, guarded_sum
@@ -157,9 +157,7 @@ class Semiring(ABC):
 
     def einsum(self, equation: str, *operands: Tensor) -> Tensor:
         """`patterned.einsum` in this semiring, with a plain tensor as its result."""
-        from ..tensor import einsum
-
-        return einsum(equation, *operands, semiring=self).to_dense()
+        return late.einsum(equation, *operands, semiring=self).to_dense()
 
     def mm(self, a: Tensor, b: Tensor) -> Tensor:
         """The product of two matrices."""
@@ -171,9 +169,7 @@ class Semiring(ABC):
 
     def solve(self, a: Any, b: Any) -> Tensor:
         """The least x with x = a·x ⊕ b, where b is a vector or a matrix."""
-        from ..query import solve_linear
-
-        return solve_linear(a, b, self).to_dense()
+        return late.solve_linear(a, b, self).to_dense()
 
 
 def checked(semiring: Any) -> Semiring | None:

@@ -13,7 +13,7 @@ from ..errors import PatternedError
 from ..limits import check_memory
 from ..pattern import Pattern
 from ..semiring import Semiring, Watch, or_real
-from ..util import uncompiled, without_autocast
+from ..util import late, uncompiled, without_autocast
 from ..util.devices import home_of_float64, refuse_meta
 from ..util.modes import autocast_is_on
 from ..util.transforms import all_examples, share_memory
@@ -53,10 +53,8 @@ def _within_range(
     if not watch.tripped_earlier or any(all_examples(x).isnan().any() for x in storage):
         return physical, pattern
     if physical.dtype == torch.float64:
-        from ..query import product_by_rule
-
         operands = list(map(PatternedTensor.of, storage, patterns))
-        return product_by_rule(equation, operands, semiring).stored_on(pattern), pattern
+        return late.product_by_rule(equation, operands, semiring).stored_on(pattern), pattern
     wider = [converted(x.to(home_of_float64(x.device)), torch.float64) for x in storage]
     return _within_range(equation, patterns, wider, semiring, budget)[0].to(physical.dtype).to(physical.device), pattern
 

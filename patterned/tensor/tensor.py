@@ -13,6 +13,7 @@ from torch import Tensor
 from ..errors import PatternedError
 from ..pattern import Pattern
 from ..semiring import Semiring
+from ..util import late
 from ..util.modes import uncompile_methods
 from .constructors import Constructors
 from .containers import Fields, register_as_pytree
@@ -82,9 +83,7 @@ class PatternedTensor(Extremes, Constructors, Display, Fields):
 
     def solve(self, b: Any, semiring: Semiring | None = None) -> PatternedTensor:
         """The least x with x = self·x + b, where b is a vector or a matrix."""
-        from ..query import solve_linear
-
-        return solve_linear(self, b, semiring)
+        return late.solve_linear(self, b, semiring)
 
     @classmethod
     def __torch_function__(

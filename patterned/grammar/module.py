@@ -1,3 +1,0 @@
-"""Where stored pickles look for `GrammarModule`."""
-
-from ..query.module import GrammarModule as GrammarModule
