@@ -80,7 +80,9 @@ COMPILED_OFFSET = 8
 #: The most sums of axes, or of their differences, along which an array's support is bounded.
 TOTALS_TRIED = 32
 #: The search for a loop's time tries this many for each piece, and compares this many valid ones.
-TIMES_TRIED, TIMES_COMPARED = 2000, 8
+TIMES_TRIED, TIMES_COMPARED = 400, 8
+#: LLVM's time grows faster than a function does, so a long nest is cut into functions of about this many factors.
+FUNCTION_READS = 64
 #: A job with fewer terms than this takes one plain schedule, since choosing would cost more than it saves.
 SCHEDULED_TERMS = 2**17
 #: One with more than this has its models' axes up to this length compiled in.

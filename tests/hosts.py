@@ -8,7 +8,7 @@ from patterned.targets import host
 def without_avx512(monkeypatch):
     """It changes nothing where the processor lacks that already."""
     if (own := host.host()).has_avx512:
-        monkeypatch.setattr(host, "host", lambda: host.Host(own.triple, "haswell", ""))
+        monkeypatch.setattr(host, "host", lambda: host.Host(own.triple, "haswell", "+avx2"))
 
 
 def interpret_loops(monkeypatch):

@@ -8,7 +8,8 @@ the same is done again.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations, islice, product
 from typing import NamedTuple
 
@@ -111,13 +112,18 @@ def _best_times(axes: Axes, found: Sequence[Dependence]) -> Times | None:
     """Times that part some dependence. Those that leave the fewest pieces in cycles are best."""
     for skewed in False, True:
         candidates = {name: _along(own) + (_diagonals(own) + [Affine()]) * skewed for name, own in axes.items()}
-        if some := _parting(candidates, found):
+        if some := list(_parting(candidates, found)):
             return min(some, key=lambda times: _still_cyclic(times, found))
     return None
 
 
 def _wavefront(axes: Axes, found: Sequence[Dependence]) -> Times | None:
-    some = _parting({name: _diagonals(own) + _along(own) for name, own in axes.items()}, found)
+    def is_position(index: Affine, statement: Statement) -> bool:
+        """Rather than a state, which stands alone and is bounded alone."""
+        linked = (x for bound in statement.bounds if len(own := variables_in([bound])) > 1 for x in own)
+        return bool(index.offset and index.terms) or not set(linked).isdisjoint(variables_in([index]))
+
+    some = _parting({name: _diagonals(own) + _along(own) for name, own in _axes_with(is_position, axes, found).items()}, found)
     return next((times for times in some if not _still_cyclic(times, found)), None)
 
 
@@ -135,7 +141,7 @@ def _still_cyclic(times: Times, found: Sequence[Dependence]) -> int:
     return sum(len(members) for members, inner in _components(list(times), left) if inner)
 
 
-def _parting(candidates: Mapping[str, Sequence[Affine]], found: Sequence[Dependence]) -> list[Times]:
+def _parting(candidates: Mapping[str, Sequence[Affine]], found: Sequence[Dependence]) -> Iterator[Times]:
     """The first few choices, each shifted so that no delay is negative, under which some delay is positive."""
     touching: dict[str, list[Dependence]] = {name: [] for name in candidates}
     for dependence in found:
@@ -162,39 +168,41 @@ def _parting(candidates: Mapping[str, Sequence[Affine]], found: Sequence[Depende
 
     valid = filter(None, (_shifted(times, found) for times in bounded({})))
     parting = (times for times in valid if any(x.terms.maximum(x.delay(times)) > 0 for x in found))
-    return list(islice(parting, thresholds.TIMES_COMPARED))
+    return islice(parting, thresholds.TIMES_COMPARED)
 
 
 def _shifted(times: Times, found: Sequence[Dependence]) -> Times | None:
     """The times, each moved as little as makes no delay negative, by Bellman and Ford. None if no moves do."""
     edges = [(x.writer, x.reader, int(x.terms.minimum(x.delay(times)))) for x in found]
-    shifts = dict.fromkeys(times, 0)
+    shifts = Counter[str]()
     for _ in range(min(len(times), len(edges)) + 1):
         if not (late := [(w, r, least) for w, r, least in edges if least + shifts[r] < shifts[w]]):
-            return {name: time.plus(shifts[name]) for name, time in times.items()}
+            return {**times, **{name: times[name].plus(shift) for name, shift in shifts.items()}}
         for writer, reader, least in late:
             shifts[reader] = max(shifts[reader], shifts[writer] - least)
     return None
 
 
 def _tabled(pieces: Sequence[Piece], found: Sequence[Dependence], free: Axes) -> Tabled:
-    """Leave the order to the tables. The axes of places are those with look-ups, and all that share their variables."""
-    sides = [[(x.reader, x.statement.out), (x.writer, x.read)] for x in found]
-    indexed = [[(name, axis, x.indices[axis]) for name, x in own for axis in free[name]] for own in sides]
-    axes = {(name, axis) for own in indexed for name, axis, index in own if has_lookup(index)}
-    if not axes or any(piece.region for piece in pieces):
+    """Leave the order to the tables."""
+    places = _axes_with(lambda index, _: has_lookup(index), free, found)
+    if not any(places.values()) or any(piece.region for piece in pieces):
         raise Unordered(
             f"a cell of {brief(pieces[-1].array)} can depend on itself, or on cells on both sides of it; "
             "if none does, add a condition that says so"
         )
+    return Tabled(places, pieces, [(x.statement, x.read) for x in found])
+
+
+def _axes_with(holds: Callable[[Affine, Statement], bool], free: Axes, found: Sequence[Dependence]) -> dict[str, tuple[int, ...]]:
+    """The axes that have an index of some kind in a dependence, and all that share variables with those."""
+    sides = [[(x.reader, x.statement.out), (x.writer, x.read)] for x in found]
+    indexed = [[(name, axis, x.indices[axis]) for name, x in own for axis in free[name]] for own in sides]
+    axes = {(name, axis) for x, own in zip(found, indexed, strict=True) for name, axis, index in own if holds(index, x.statement)}
     while True:
         variables = [set(variables_in(x for name, axis, x in own if (name, axis) in axes)) for own in indexed]
         pairs = zip(indexed, variables, strict=True)
-        sharing = {
-            (name, axis) for own, fixed in pairs for name, axis, x in own if fixed.intersection(variables_in([x]))
-        }
+        sharing = {(name, axis) for own, fixed in pairs for name, axis, x in own if fixed.intersection(variables_in([x]))}
         if sharing <= axes:
-            break
+            return {name: tuple(axis for axis in own if (name, axis) in axes) for name, own in free.items()}
         axes |= sharing
-    places = {piece.name: tuple(sorted(axis for name, axis in axes if name == piece.name)) for piece in pieces}
-    return Tabled(places, pieces, [(x.statement, x.read) for x in found])

@@ -37,6 +37,7 @@ def transpose(target: Buffer, source: Buffer, lanes: int, sizes: Sequence[Value]
 
 
 def _write_multiply(code: Code, scalar: str, lanes: int) -> None:
+    """Tiles go down the columns, and ask for the next columns as they go."""
     target, a, b = (Buffer(address, scalar) for address in code.function.parameters[:3])
     adds, rows, depth, columns, along_rows, along_depth, pitch = code.function.parameters[3:]
     tallest = 8 if lanes * Type(scalar).itemsize == 64 else 6  # only such vectors have 32 registers
@@ -48,10 +49,13 @@ def _write_multiply(code: Code, scalar: str, lanes: int) -> None:
                 sums = [code.local(code.constant(0, scalar, lanes)) for _ in cells]
                 with code.count(0, depth - 1) as k:
                     across = [b.load(k * pitch + start, lanes) for start in starts]
+                    for start in starts if tall == tallest else ():
+                        b.prefetch(k * pitch + start + TILE_VECTORS * lanes)
                     entries = (a.moved((top + row) * along_rows).load(k * along_depth) for row in range(tall))
                     for total, (entry, other) in zip(sums, ((x, y) for x in entries for y in across), strict=True):
                         total.set(entry.apply("fma", other, total.get()))
                 for cell, total in zip(cells, sums, strict=True):
+                    target.prefetch(cell + TILE_VECTORS * lanes)
                     target.store(cell, total.get() + target.load(cell, lanes).where(adds, 0))
             first = rows - (rows - first).apply("urem", tall)
 

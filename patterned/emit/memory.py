@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache, reduce
 from typing import NamedTuple
 
-from ..analysis import Access
-from ..ir import FLAG, FLOAT64, INT, Buffer, Code, Value
+from ..analysis import Access, at
+from ..ir import FLAG, FLOAT64, INT, Buffer, Code, Type, Value
 from ..rules import Lookup
 from ..schedule import Nest, turned
 from .layout import Layout, layout_of
@@ -19,6 +19,8 @@ from .scope import FAR, Scope
 
 # How far ahead of its use the caller's memory is asked for, where the processor would not foresee that.
 _AHEAD_BYTES = 128
+# Shuffling this many vectors costs far less than gathering one.
+_PICKED_VECTORS = 4
 
 
 class Plane(NamedTuple):
@@ -37,7 +39,8 @@ class Memory:
         self._largest = {n: code.local(code.constant(0, FLOAT64, n)) for n in self._trust}
 
     def read(self, access: Access, scope: Scope) -> Number:
-        parts = tuple(self.load(plane, access, scope) for plane in self.values(access.array))
+        planes = self.values(access.array)
+        parts = self._picked(planes, access, scope) or tuple(self.load(plane, access, scope) for plane in planes)
         if self.nest.arrays[access.array].holds != "weights":
             return parts
         self._require(self.numbers.is_sound(parts[0]), scope)
@@ -61,9 +64,17 @@ class Memory:
 
     def report(self) -> None:
         """Answer whether any weight or number was beyond the format, and the greatest size of a finite result."""
-        self.code.answer("is_doubtful", reduce(Value.__or__, [(~x.get()).any() for x in self._trust.values()]).to(INT))
+        is_doubtful = reduce(Value.__or__, [(~x.get()).any() for x in self._trust.values()])
         largest = reduce(Value.at_least, [x.get().folded(Value.at_least) for x in self._largest.values()])
-        self.code.answer("largest", largest.at_most(FAR).apply("fixed").to(INT))
+        table = Buffer(self.code.function.parameters[0], INT)
+        for key, value in ("is_doubtful", is_doubtful), ("largest", largest.at_most(FAR)):
+            self.code.answer(key, value.to(INT).at_least(table.load(self.code.module.place(key))))  # other functions answer too
+
+    def moved_to(self, code: Code) -> Memory:
+        """The same memory, for another function."""
+        memory = Memory(code, self.nest, self.numbers, self._scalars)
+        memory.planes.found = self.planes.found
+        return memory
 
     def values(self, name: str) -> list[Plane]:
         array, scalar = self.nest.arrays[name], self.scalar(name)
@@ -112,6 +123,29 @@ class Memory:
         elif position.run is None and (column := scope.value(access.indices[-1])).own is None:
             lane, is_falling = column.start & (scope.lanes - 1), self.is_backward and column.run != 0
             buffer.prefetch(position.start + position.step * lane + (-ahead if is_falling else ahead))
+
+    def _picked(self, planes: Sequence[Plane], access: Access, scope: Scope) -> Number | None:
+        """Where lanes look up their places in one row, and that is short, shuffling it beats a gather."""
+        code, dimensions = self.code, self.layout(access.array, planes[0].windows).dimensions
+        if scope.lanes == 1 or not access.indices or planes[0].buffer.scalar != self.numbers.scalar:
+            return None
+        *others, column = (scope.value(at(x.position, access.indices)) for x in dimensions)
+        if column.own is None or dimensions[-1].kind != "plain" or not all(x.is_uniform for x in others):
+            return None
+        lanes, (_, least, extent, _) = scope.lanes, dimensions[-1]
+        start, places = self.position(planes[0], access, scope).start - column.start + least, column.spelled(lanes) - least
+        parts, node = [code.unset_local(Type(x.buffer.scalar, lanes)) for x in planes], code.branch(extent <= _PICKED_VECTORS * lanes)
+        with code.inside(node.then), code.block() as row:
+            for first in range(0, _PICKED_VECTORS * lanes, lanes):
+                mask = scope.up_to(extent - 1, code.constant(first)).mask
+                for part, plane in zip(parts, planes, strict=True):
+                    found = plane.buffer.load(start + first, lanes, mask).picked(places)
+                    part.set(found.where(places >= first, part.get()) if first else found)
+                code.leave(row, extent <= first + lanes)
+        with code.inside(node.otherwise):
+            for part, plane in zip(parts, planes, strict=True):
+                part.set(self.load(plane, access, scope))
+        return tuple(part.get() if scope.active is None else part.get().where(scope.active, 0) for part in parts)
 
     def _layout(self, name: str, windows: int) -> Layout:
         return layout_of(self.nest.arrays[name], windows, self.root)

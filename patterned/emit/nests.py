@@ -6,11 +6,14 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import reduce
+from itertools import accumulate, groupby
+from operator import itemgetter
 from typing import NamedTuple
 
+from .. import thresholds
 from ..ir import INT, Code, Module, Value
 from ..rules import lookups_in
-from ..schedule import EXAMPLE, Again, Define, Loop, Nest, Node, Prepare, Tasks
+from ..schedule import EXAMPLE, Again, Define, Loop, Nest, Node, Prepare, Tasks, defines_in
 from .blocks import transpose
 from .cells import Cell
 from .extended import Extended
@@ -55,11 +58,15 @@ def _groups(memory: Memory, scope: Scope) -> Iterator[Scope]:
     start, stop = code.argument("first"), code.argument("stop")
     with scope.count(code.constant(0), (stop - start + size - 1) / size - 1) as (scope, number):
         memory.planes.group_offset, first = number * code.argument(("bytes", GROUP)), start + number * size
-        scope = replace(scope, group=(first, first if size.known == 1 else (first + size).at_most(stop) - 1))
-        if scope.schedule.lanes == "examples":
-            scope = replace(scope, lanes=scope.schedule.width).bound(EXAMPLE, Position.of(first, 1))
-            scope = replace(scope, present=scope.compared(Position.of(stop - first, -1), "gt"))
-        yield scope
+        yield _in_group(scope, first, first if size.known == 1 else (first + size).at_most(stop) - 1)
+
+
+def _in_group(scope: Scope, first: Value, last: Value) -> Scope:
+    scope = replace(scope, group=(first, last))
+    if scope.schedule.lanes != "examples":
+        return scope
+    scope = scope.up_to(last, first).bound(EXAMPLE, Position.of(first, 1))
+    return replace(scope, present=scope.mask, mask=None)
 
 
 class _Writer(NamedTuple):
@@ -68,6 +75,13 @@ class _Writer(NamedTuple):
     is_backward: bool
 
     def nodes(self, body: Sequence[Node], scope: Scope) -> None:
+        reads = [sum(len(x.value.all_reads) for x in defines_in([node])) for node in body]
+        if sum(reads) > 2 * thresholds.FUNCTION_READS and len(body) > 1:
+            parts = zip(body, (total // thresholds.FUNCTION_READS for total in accumulate(reads)), strict=True)
+            if len(runs := [[node for node, _ in run] for _, run in groupby(parts, itemgetter(1))]) > 1:
+                for run in runs:
+                    self._apart(run, scope)
+                return
         for node in body:
             if isinstance(node, Loop):
                 self._loop(node, scope)
@@ -80,6 +94,22 @@ class _Writer(NamedTuple):
                 (product.finish if self.is_backward else product.prepare)(scope)
             else:
                 self._define(node, scope)
+
+    def _apart(self, body: Sequence[Node], outside: Scope) -> None:
+        """In a function of its own."""
+        outer, times = self.memory, {x: position.start for x, position in outside.variables.items() if x != EXAMPLE}
+        given = [outer.code.function.parameters[0], outer.planes.group_offset, *times.values(), *(outside.group or ())]
+        code = Code(outer.code.module, f"part{len(outer.code.module.functions)}", [x.type for x in given])
+        memory = outer.moved_to(code)
+        _, memory.planes.group_offset, *rest = code.function.parameters
+        with code.block() as whole:
+            scope = replace(memory.root, whole=whole, depth=outside.depth)
+            scope = scope if outside.group is None else _in_group(scope, *rest[-2:])
+            for variable, time in zip(times, rest, strict=False):
+                scope = scope.bound(variable, Position.of(time))
+            _Writer(memory, Gradients(memory), self.is_backward).nodes(body, scope)
+        memory.report()
+        outer.code.call(code.function, *given)
 
     def _turns(self, first: Value, last: Value, scope: Scope) -> AbstractContextManager[tuple[Scope, Value]]:
         return scope.count(last, first, -1) if self.is_backward else scope.count(first, last)

@@ -26,12 +26,12 @@ _LINE_BYTES = 64
 
 class Planes:
     def __init__(self, root: Scope) -> None:
-        self._root, self._found = root, dict[Hashable, tuple[str, str, Extents]]()
+        self._root, self.found = root, dict[Hashable, tuple[str, str, Extents]]()
         #: How far the pool of the group at hand lies from that of the first.
         self.group_offset = root.code.constant(0)
 
     def get(self, key: Hashable, scalar: str, pool: str, extents: Extents) -> Buffer:
-        code, self._found[key] = self._root.code, (pool, scalar, extents)
+        code, self.found[key] = self._root.code, (pool, scalar, extents)
         block = Buffer(code.argument(("block", pool in BACKWARD_POOLS), ADDRESS), BYTE)
         start = code.argument(("start", key)) + (self.group_offset if pool == GROUP else 0)
         return Buffer(block.moved(start).address, scalar, key)
@@ -49,7 +49,7 @@ class Planes:
         end = code.constant(0)
         for pool in pools:
             start, estimate = end, code.constant(0, FLOAT64)
-            for key, (_, scalar, extents) in (item for item in self._found.items() if item[1][0] == pool):
+            for key, (_, scalar, extents) in (item for item in self.found.items() if item[1][0] == pool):
                 code.answer(("start", key), end)
                 factors = [code.constant(Type(scalar).itemsize), *extents(scope)]
                 # One line more keeps planes of like size from meeting in the cache.

@@ -137,15 +137,15 @@ class Scope:
                 write(replace(self, lanes=width, settled=interior).bound(loop.variable, Position.of(value, 1)))
                 place.set(value + width)
             code.leave(edges, (value := place.get()) > last)
-            write(self._up_to(last, value).bound(loop.variable, Position.of(value, 1)))
+            write(self.up_to(last, value).bound(loop.variable, Position.of(value, 1)))
             place.set(value + width)
 
     @contextmanager
     def _in_lanes(self, first: Value, last: Value) -> Iterator[tuple[Scope, Position]]:
         with self.count(first, last, self.schedule.width) as (scope, value):
-            yield scope._up_to(last, value), Position.of(value, 1)
+            yield scope.up_to(last, value), Position.of(value, 1)
 
-    def _up_to(self, last: Value, value: Value) -> Scope:
+    def up_to(self, last: Value, value: Value) -> Scope:
         width, scalar = self.schedule.width, INT32 if self.schedule.scalar == FLOAT32 else INT
         return replace(
             self, lanes=width, mask=self.code.ramp(width, 1, scalar) <= (last - value).at_most(width).to(scalar)

@@ -79,6 +79,8 @@ def _is_well_typed(op: Op, function: Function, module: Module) -> bool:
         case "shuffle":
             fits = max(op.detail) < 2 * types[0].lanes
             return fits and types[0] == types[1] and own == Type(types[0].scalar, len(op.detail))
+        case "pick":
+            return types[0] == own and types[1].lanes == own.lanes and types[1].itemsize == own.itemsize
         case "any":
             return types[0].scalar == FLAG and own == Type(FLAG)
         case "offset":

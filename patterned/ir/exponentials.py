@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from .nodes import FLOAT32, FLOAT64
 from .values import Value
 
@@ -26,6 +28,14 @@ def exponential(x: Value, unit: int = 1) -> tuple[Value, Value]:
         rest.at_least(-1).at_most(1), [1 / math.factorial(n) for n in range(1 + _DEGREES[x.type.scalar])]
     )
     return mantissa if unit == 1 else mantissa * mantissa, exponent
+
+
+def quick_exp(x: Value) -> Value:
+    """With an error of about one place of x, which must be below 80. It is 0 for NaN, and where it would be subnormal."""
+    least = np.finfo(x.type.scalar).minexp
+    bits = (x * (1 / math.log(2))).at_least(least)
+    whole, series = bits.apply("round"), [math.log(2) ** n / math.factorial(n) for n in range(_DEGREES[x.type.scalar])]
+    return _polynomial(bits - whole, series).apply("scale", whole.where(whole > least, -math.inf))
 
 
 def logarithm(mantissa: Value, exponent: Value, unit: int = 1) -> Value:

@@ -31,6 +31,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     "exponent": lambda x: np.where(x == 0, -np.inf, np.frexp(x)[1] - 1),
     "mantissa": lambda x: np.where(x == 0, 1, 2 * np.frexp(x)[0]),
     "below": lambda a, b: a.astype(np.uint64) < b.astype(np.uint64),
+    "pick": lambda a, b: a[b % len(a)],
     "nonzero": lambda x: x != 0,
     **dict.fromkeys(["fixed", "convert"], lambda x: x),
 }

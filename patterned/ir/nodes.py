@@ -39,6 +39,7 @@ CONVERSIONS = {
     "convert": 1,  # the same number in the result's type
     "bits": 1,  # the same bits in the result's type
     "shuffle": 2,  # the lanes of a and then b, picked by the detail
+    "pick": 2,  # the lanes of a that b numbers, modulo their count. Its integers are as wide as a's elements.
     "any": 1,  # of some flags
     "offset": 2,  # an address, moved by some bytes
     "argument": 0,  # the entry of the table of arguments whose key is the detail

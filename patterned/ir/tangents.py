@@ -82,7 +82,7 @@ class _Tangents(Rewriter):
             return code.effect(
                 op.name, None if result is None else kind, filled[0], *operands[1:3], *filled[3:], detail=region
             )
-        if op.name in ("select", "shuffle", "convert"):  # they are linear
+        if op.name in ("select", "shuffle", "pick", "convert"):  # they are linear
             own = [t if x.type.is_float else x for x, t in zip(operands, filled, strict=True)]
             return code.compute(op.name, kind, *own, detail=op.detail)
         pairs = zip(_SLOPES.get(op.name, ()), tangents, strict=False)

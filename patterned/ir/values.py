@@ -79,6 +79,9 @@ class Value:
         picks, second = tuple(picks), self if other is None else other
         return self.code.compute("shuffle", Type(self.type.scalar, len(picks)), self, second, detail=picks)
 
+    def picked(self, lanes: Value) -> Value:
+        return self.code.compute("pick", self.type, self, lanes.to(_SAME_BITS[self.type.scalar]))
+
     def reversed(self) -> Value:
         return self.shuffled(range(self.lanes)[::-1])
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..ir import Buffer, Code, Module, Value
-from ..ir.exponentials import exponential
+from ..ir.exponentials import quick_exp
 from ..targets import host
 from ..targets.machine import Library
 from ..targets.threads import in_threads
@@ -106,9 +106,8 @@ def _exponentials(tile: _Tile, outputs: int) -> Mapping[int, list[Any]]:
     with tile.code.count(0, tile.depth - 1) as k:
         across = tile.across(k)
         for own, shift, (row, other) in zip(sums, shifts, ((row, x) for row in tile.rows for x in across), strict=True):
-            mantissa, exponent = exponential((tile.entry("a", row, k) + other + shift).at_least(-math.inf))
-            normal = exponent.where(exponent > np.finfo(tile.scalar).minexp, -math.inf)
-            own.set(tile.entry("weights", row, k).apply("fma", mantissa.apply("scale", normal), own.get()))
+            term = quick_exp(tile.entry("a", row, k) + other + shift)
+            own.set(tile.entry("weights", row, k).apply("fma", term, own.get()))
     return {0: sums}
 
 
@@ -116,7 +115,7 @@ def _exponentials(tile: _Tile, outputs: int) -> Mapping[int, list[Any]]:
 def _compiled(write_tile: Callable[..., Any], outputs: int, scalar: str, machine: host.Host) -> Library:
     code, lanes = Code(Module(), "panels"), machine.vector_bytes // np.dtype(scalar).itemsize
     height, depth, columns = map(code.argument, ["height", "depth", "columns"])
-    width, tall = _VECTORS * lanes, 1 if write_tile is _exponentials else 3 * machine.registers // 16
+    width, tall = _VECTORS * lanes, (1 if write_tile is _exponentials else 3) * machine.registers // 16
     per_matrix = (columns + (width - 1)) / width
     with code.count(code.argument("first"), code.argument("stop") - 1) as number:
         batch = number / per_matrix

@@ -118,7 +118,8 @@ class Loops(TensorStage):
         values, inputs, names = parts[0], self._inputs(parts, run), self.compiled.inputs
         are_wanted = tuple(x not in gradients[0].unwanted and values[x].is_floating_point() for x in names)
         seeds = [_like(own.get(name), values[name]) for own in gradients for name in self.patterns]
-        found, form = backward(solved, inputs, seeds, are_wanted), solved.kernel.form
+        form = solved.kernel.form._replace(keeps=True)
+        found = backward(solved if solved.kernel.form.keeps else self._forward(form, inputs), inputs, seeds, are_wanted)
         if form.numbers == Reals(FLOAT64) and has_nan(found):
             found = backward(self._forward(wider(form), inputs), inputs, seeds, are_wanted)
         run.trip_if(found.has_left_range)

@@ -21,7 +21,7 @@ Planner = Callable[[bool, bool], "Program | None"]
 # Moving an element into lanes costs about this share of gathering it.
 _TURNING = 0.25
 # An input is converted beforehand if it is read this often, on average.
-_READS_OF_A_COPY = 2
+_READS_OF_A_COPY = 4
 # Lanes get gradients of their own if this many vectors are added to each element.
 _ADDITIONS_TO_SPREAD = 4
 # The cycles that it takes to keep a vector of cells in memory and fetch it back.

@@ -26,11 +26,14 @@ def cells_of(access: Access, statement: Statement, sizes: Mapping[str, int]) -> 
 
 
 def estimate(program: Program, schedule: Schedule, sizes: Mapping[str, int]) -> float:
-    return sum(
-        _cycles(statement, piece, times, program, schedule, sizes)
-        for piece, times in timed_pieces(program.steps, {})
-        for statement in piece.statements
-    )
+    short, total = {size for size, length in schedule.constants if 2 * length <= schedule.width}, 0.0
+    for piece, times in timed_pieces(program.steps, {}):
+        array, timed = program.arrays[piece.array], [variables_in([time]) for time in times]
+        fixed = {array.examples, *(max(axes, default=None) for axes in timed)}
+        lane = lane_axis(piece, array, [axis for axis in range(len(array.sizes)) if axis not in fixed], short)
+        axes = () if lane is None else next((own for own in timed if lane in own), (lane,))
+        total += sum(_cycles(statement, axes, program, schedule, sizes) for statement in piece.statements)
+    return total
 
 
 def timed_pieces(steps: Sequence[Step], times: Mapping[str, list[Affine]]) -> Iterator[tuple[Piece, list[Affine]]]:
@@ -47,30 +50,15 @@ def timed_pieces(steps: Sequence[Step], times: Mapping[str, list[Affine]]) -> It
         yield from timed_pieces(step.body, {name: [*times.get(name, ()), *more] for name, more in own.items()})
 
 
-def _cycles(
-    statement: Statement,
-    piece: Piece,
-    times: Sequence[Affine],
-    program: Program,
-    schedule: Schedule,
-    sizes: Mapping[str, int],
-) -> float:
-    array, terms, width = program.arrays[piece.array], terms_of(statement, sizes), schedule.width
-    if piece.array in schedule.matrices:
+def _cycles(statement: Statement, axes: Sequence[int], program: Program, schedule: Schedule, sizes: Mapping[str, int]) -> float:
+    """`axes` are those along which lanes would move, were they not examples."""
+    array, terms, width = program.arrays[statement.out.array], terms_of(statement, sizes), schedule.width
+    if statement.out.array in schedule.matrices:
         entries = sum(cells_of(x, statement, sizes) for x in (statement.out, *statement.factors))
         return (_MULTIPLY_ADD * terms + _PACKED * min(entries, terms / 4)) / width
-    diagonals = [axes for time in times if len(axes := variables_in([time])) == 2]
-    fixed = {array.examples, *(max(variables_in([time]), default=None) for time in times)}
-    lane = lane_axis(
-        piece,
-        array,
-        [x for x in range(len(array.sizes)) if x not in fixed],
-        {x for x, n in schedule.constants if 2 * n <= width},
-    )
     if schedule.lanes == "examples" and array.examples is not None:
         length, gathered, extra = float(sizes[array.sizes[array.examples]]), gathers(statement, [array.examples]), 0.0
-    elif lane is not None:
-        axes = next((own for own in diagonals if lane in own), (lane,))
+    elif axes:
         length, extra = min(sizes[array.sizes[axis]] for axis in axes) / len(axes), 0
         gathered = gathers(statement, axes) + _strided(statement, axes, program, sizes)
     elif statement.summed:

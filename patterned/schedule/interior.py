@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from .. import thresholds
 from ..analysis import Polyhedron
 from ..rules import Affine, looked_up_with
 from .nest import Branch, Range
@@ -15,9 +16,9 @@ _MARGIN = 4
 def interior_of(value: Branch, loop: Range, context: Sequence[Affine]) -> tuple[Affine, ...]:
     """Bounds that settle as many guards as they can, each in the way that it goes for most cells.
 
-    It has none if the cell has a long sum, beside which guards cost nothing.
+    It has none if the cell has a long sum, beside which guards cost nothing, or is too large to compile twice.
     """
-    if any(branch.loop is not None for branch in value.walk()):
+    if len(value.all_reads) > thresholds.FUNCTION_READS or any(branch.loop is not None for branch in value.walk()):
         return ()
     found: list[Affine] = []
 

@@ -178,12 +178,17 @@ class Nest(NamedTuple):
 
 
 def examples_at_once(nest: Nest, sizes: Mapping[str, int]) -> int:
-    """How many examples give each matrix product enough rows. A range is on average half of its size."""
-    products = [
-        x.product for x in defines_in(nest.body) if x.product and EXAMPLE in (y.variable for y in x.product.rows)
-    ]
-    rows = [prod(max(1, sizes[x.sizes[y.variable]] // 2) for y in x.rows if y.variable != EXAMPLE) for x in products]
-    return -(-thresholds.LOOP_MATRIX_ROWS // min(rows)) if rows else 1
+    """How many examples give each matrix product enough rows. A range is on average half of its size.
+
+    A matrix that is larger than the cache needs more rows to repay fetching it.
+    """
+    wanted = [1]
+    for product in (x.product for x in defines_in(nest.body) if x.product is not None):
+        if EXAMPLE in (x.variable for x in product.rows):
+            rows = prod(max(1, sizes[product.sizes[x.variable]] // 2) for x in product.rows if x.variable != EXAMPLE)
+            entries = prod(sizes[product.sizes[x.variable]] for x in (*product.depth, *product.columns))
+            wanted.append(-(-thresholds.LOOP_MATRIX_ROWS * (1 + min(3, 8 * entries // thresholds.CACHED_CELLS)) // rows))
+    return max(wanted)
 
 
 def defines_in(body: Sequence[Node]) -> list[Define]:

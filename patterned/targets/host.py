@@ -18,9 +18,13 @@ class Host(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    @cache  # noqa: B019 (there is one host)
     def has_avx512(self) -> bool:
         """It brings quick masked stores, and instructions for the parts of a float."""
-        return all(f"+avx512{name}" in self.features.split(",") for name in ("f", "vl", "bw", "dq"))
+        return all(self.has(f"avx512{name}") for name in ("f", "vl", "bw", "dq"))
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}," in self.features + ","
 
     @property
     def vector_bytes(self) -> int:
@@ -34,12 +38,10 @@ class Host(NamedTuple):
 
 
 @cache
-def _detected() -> Host:
+def host() -> Host:
+    """This machine's."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return Host(binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
 
 
-def host() -> Host:
-    """This machine's. Tests put an older processor in its place."""
-    return _detected()

@@ -18,6 +18,8 @@ _ON_INTEGERS = {"div": "sdiv", "shr": "ashr", "step": "add nsw", "below": "ult",
 _INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "round": "rint"}
 _LIBRARY = "exp", "expm1", "log", "log1p"
 _AVX512 = {"scale": "scalef", "exponent": "getexp", "mantissa": "getmant"}
+_PERMUTATIONS = {Type(FLOAT32, 8): "avx2.permps", Type(FLOAT32, 16): "avx512.permvar.sf.512"}
+_PERMUTATIONS |= {Type(FLOAT64, lanes): f"avx512.permvar.df.{64 * lanes}" for lanes in (4, 8)}
 # The bits of x86's control register that take subnormal results and operands for zero.
 _FLUSH_BITS = 0x8040
 
@@ -156,6 +158,8 @@ class _Writer:
                 return f"select {', '.join(typed)}"
             case "shuffle":
                 return self._shuffle(*op.operands, op.detail)
+            case "pick":
+                return self._pick(*op.operands)
             case "any":
                 return f"icmp ne {self._mask_bits(op.operands[0])}, 0"
             case "offset":
@@ -236,6 +240,18 @@ class _Writer:
             return f"extractelement {self._as_vector(a if picks[0] < a.lanes else b)}, i32 {picks[0] % a.lanes}"
         lanes = ", ".join(f"i32 {pick}" for pick in picks)
         return f"shufflevector {self._as_vector(a)}, {self._as_vector(b)}, <{len(picks)} x i32> <{lanes}>"
+
+    def _pick(self, values: Value, picks: Value) -> str:
+        if (symbol := _PERMUTATIONS.get(values.type)) and (self._shared.host.has_avx512 if "512" in symbol else self._shared.host.has("avx2")):
+            return self._shared.call(_type(values.type), f"llvm.x86.{symbol}", _typed(values), _typed(picks))
+        vector, element, number = _type(values.type), _SCALARS[values.type.scalar], _SCALARS[picks.type.scalar]
+        mask = f"<{', '.join([f'{number} {values.lanes - 1}'] * values.lanes)}>"
+        lanes, result = self._compute(f"and {_typed(picks)}, {mask}"), "poison"
+        for lane in range(values.lanes):
+            pick = self._compute(f"extractelement {_type(picks.type)} {lanes}, i32 {lane}")
+            value = self._compute(f"extractelement {_typed(values)}, {number} {pick}")
+            result = self._compute(f"insertelement {vector} {result}, {element} {value}, i32 {lane}")
+        return f"bitcast {vector} {result} to {vector}"
 
     def _as_vector(self, x: Value) -> str:
         vector = f"<{x.lanes} x {_SCALARS[x.type.scalar]}>"

@@ -144,6 +144,8 @@ def test_loops_agree_with_brute_force(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(thresholds, "LOOP_TERMS_PER_THREAD", 1)
         torch.set_num_threads(2)
+    if seed % 3 == 0:
+        monkeypatch.setattr(thresholds, "FUNCTION_READS", 3)
     if seed % 5 == 0:
         without_avx512(monkeypatch)
     if case.schedule is None:
