@@ -66,8 +66,8 @@ DENSE_RULES = 16
 
 #: A job with fewer terms than this is listed, which then takes milliseconds, where a first compilation takes a second.
 LOOP_TERMS = 10_000
-#: It is compiled after all once its rules have been solved this often.
-LOOP_CALLS = 50
+#: It is compiled after all once a module has had this many like calls, or it has been listed for this many shapes.
+LOOP_CALLS, LOOP_LISTINGS = 100, 40
 #: Loops sum a rule's variables out without a look at their sizes, so one with more of them is left to `einsum`.
 LOOP_VARIABLES = 8
 #: Compiling takes a while for each rule, so more than these are listed.

@@ -70,13 +70,14 @@ class Program:
     The order along `i` is that of the numbers, or else that of a `forest`, which may be each example's own.
     """
 
-    def __init__(self, random):
+    def __init__(self, random, most=3):
+        """It has up to `most` charts, each with up to as many recursive lines."""
         self.random, self.shapes, self.lines = random, {}, []
         self.axes = [axis for axis, chance in zip("bijs", (0.5, 1, 0.55, 0.5), strict=True) if random.random() < chance]
         self.signs = {axis: random.choice([1, 1, -1]) for axis in "ij"}
         forests = ["above[i]", *["parent[b,i]"] * 2 * ("b" in self.axes)]
         self.forest = self.pick(*forests) if random.random() < 0.15 else None
-        self.charts = ["X", "Y", "W"][: random.choice([1, 1, 2, 3])]
+        self.charts = ["X", "Y", "W"][: min(most, random.choice([1, 1, 2, 3]))]
         for chart in self.charts:
             self.shapes[chart] = [RANGES[axis] + "+1" * (axis in "ij" and random.random() < 0.4) for axis in self.axes]
         kept = self.pick(["b"], ["b"], [], self.axes) if "b" in self.axes else self.pick([], [], self.axes)
@@ -87,7 +88,7 @@ class Program:
         for number, chart in enumerate(self.charts):
             starts = {axis: ["0" if self.signs[axis] > 0 else "-1", axis, "i"] for axis in "ij"}
             self.add(Line((chart, [self.pick(*starts.get(axis, [axis])) for axis in self.axes])))
-            for _ in range(random.randint(1, 3)):
+            for _ in range(random.randint(1, most)):
                 self.add(self.recursion(number))
         body = "\n".join(map(str, self.lines))
         self.tables = [name for name in (*TABLES, *FORESTS) if f"{name}[" in body]

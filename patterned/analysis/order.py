@@ -123,7 +123,9 @@ def _wavefront(axes: Axes, found: Sequence[Dependence]) -> Times | None:
         linked = (x for bound in statement.bounds if len(own := variables_in([bound])) > 1 for x in own)
         return bool(index.offset and index.terms) or not set(linked).isdisjoint(variables_in([index]))
 
-    some = _parting({name: _diagonals(own) + _along(own) for name, own in _axes_with(is_position, axes, found).items()}, found)
+    some = _parting(
+        {name: _diagonals(own) + _along(own) for name, own in _axes_with(is_position, axes, found).items()}, found
+    )
     return next((times for times in some if not _still_cyclic(times, found)), None)
 
 
@@ -194,15 +196,24 @@ def _tabled(pieces: Sequence[Piece], found: Sequence[Dependence], free: Axes) ->
     return Tabled(places, pieces, [(x.statement, x.read) for x in found])
 
 
-def _axes_with(holds: Callable[[Affine, Statement], bool], free: Axes, found: Sequence[Dependence]) -> dict[str, tuple[int, ...]]:
+def _axes_with(
+    holds: Callable[[Affine, Statement], bool], free: Axes, found: Sequence[Dependence]
+) -> dict[str, tuple[int, ...]]:
     """The axes that have an index of some kind in a dependence, and all that share variables with those."""
     sides = [[(x.reader, x.statement.out), (x.writer, x.read)] for x in found]
     indexed = [[(name, axis, x.indices[axis]) for name, x in own for axis in free[name]] for own in sides]
-    axes = {(name, axis) for x, own in zip(found, indexed, strict=True) for name, axis, index in own if holds(index, x.statement)}
+    axes = {
+        (name, axis)
+        for x, own in zip(found, indexed, strict=True)
+        for name, axis, index in own
+        if holds(index, x.statement)
+    }
     while True:
         variables = [set(variables_in(x for name, axis, x in own if (name, axis) in axes)) for own in indexed]
         pairs = zip(indexed, variables, strict=True)
-        sharing = {(name, axis) for own, fixed in pairs for name, axis, x in own if fixed.intersection(variables_in([x]))}
+        sharing = {
+            (name, axis) for own, fixed in pairs for name, axis, x in own if fixed.intersection(variables_in([x]))
+        }
         if sharing <= axes:
             return {name: tuple(axis for axis in own if (name, axis) in axes) for name, own in free.items()}
         axes |= sharing

@@ -26,7 +26,9 @@ def tabulate(statement: Statement, program: Program, names: Iterator[str]) -> li
     return [*found, statement]
 
 
-def _tabulated(statement: Statement, factor: Access, program: Program, names: Iterator[str], is_whole: bool) -> tuple[Statement, Statement] | None:
+def _tabulated(
+    statement: Statement, factor: Access, program: Program, names: Iterator[str], is_whole: bool
+) -> tuple[Statement, Statement] | None:
     """Unless it `is_whole`, a look-up that needs all the variables stays where it is, as an index of the new array."""
     #: The index that the statement gives each axis of the new array, and that axis's size.
     axes: dict[Affine, str] = {}

@@ -44,7 +44,7 @@ class Cell:
         return CellNotes(self.memory, self.define.cell, branch.key, scope)
 
     def _value(self, branch: Branch, scope: Scope, level: int) -> Number:
-        numbers, code = self._numbers, self._code
+        numbers, code, arrays = self._numbers, self._code, self.memory.nest.arrays
         if branch.loop is not None:
             return numbers.long_sum(
                 self._long_sum(branch, scope), lambda take: self._terms(branch, scope, scope, [], take)
@@ -60,6 +60,11 @@ class Cell:
                     else numbers.sum(terms, self.notes(branch, inner))
                 )
             value = numbers.product(code, factors)
+            # Only terms order the cells. Where a sum has none, a factor in front of it may not be computed yet.
+            if branch.inner is not None and any(
+                arrays[x.array].kind == "chart" and not arrays[x.array].source for x in branch.reads
+            ):
+                value = numbers.zero_with(value, factors[-1])
             if level % _UNTIDY_LEVELS == 0 and any(x.inner for x in branch.inner or ()):
                 value = numbers.tidy(value)
             for part, own in zip(parts, self._within(value, inner, scope), strict=True):
@@ -93,7 +98,7 @@ class Cell:
         if loop is not None and term_flow is None:
             term_flow = numbers.term_flow(self._long_sum(branch, scope), flow)
         result = code.local(
-            code.constant(0, numbers.scalar, scope.schedule.width if loop and loop.in_lanes else scope.lanes)
+            code.constant(-0.0, numbers.scalar, scope.schedule.width if loop and loop.in_lanes else scope.lanes)
         )
         with scope.where(branch.guards) if loop is None else scope.loop(loop, is_sum=True) as inner:
             factors = [self.memory.read(x, inner) for x in branch.reads if numbers.reads_again(loop is not None)]

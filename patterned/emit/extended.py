@@ -43,6 +43,9 @@ class Extended(Numbers):
         """The peak of a sum without terms."""
         return float(np.finfo(self.scalar).min)
 
+    def zero_with(self, product: Number, factor: Number) -> Number:
+        return product[0].where(is_some := factor[1] > self.floor, 1), product[1].where(is_some, -math.inf)
+
     def read(self, weight: Value) -> Number:
         weight = weight.to(self.scalar)
         if self.is_careful:
@@ -89,7 +92,7 @@ class Extended(Numbers):
         return total, peak.where(total > 0, -math.inf) if self.is_careful else peak
 
     def long_sum(self, own: LongSum, write_loops: Callable[[Callable[[Number], None]], None]) -> Number:
-        total, peak = (own.code.local(own.code.constant(x, self.scalar, own.lanes)) for x in (0, self.floor))
+        total, peak = (own.code.local(own.code.constant(x, self.scalar, own.lanes)) for x in (-0.0, self.floor))
 
         def take(term: Number) -> None:
             with own.code.when((term[1] - (old := peak.get()) > _SLACK).any()):

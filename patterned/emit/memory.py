@@ -68,7 +68,9 @@ class Memory:
         largest = reduce(Value.at_least, [x.get().folded(Value.at_least) for x in self._largest.values()])
         table = Buffer(self.code.function.parameters[0], INT)
         for key, value in ("is_doubtful", is_doubtful), ("largest", largest.at_most(FAR)):
-            self.code.answer(key, value.to(INT).at_least(table.load(self.code.module.place(key))))  # other functions answer too
+            self.code.answer(
+                key, value.to(INT).at_least(table.load(self.code.module.place(key)))
+            )  # other functions answer too
 
     def moved_to(self, code: Code) -> Memory:
         """The same memory, for another function."""
@@ -133,8 +135,14 @@ class Memory:
         if column.own is None or dimensions[-1].kind != "plain" or not all(x.is_uniform for x in others):
             return None
         lanes, (_, least, extent, _) = scope.lanes, dimensions[-1]
-        start, places = self.position(planes[0], access, scope).start - column.start + least, column.spelled(lanes) - least
-        parts, node = [code.unset_local(Type(x.buffer.scalar, lanes)) for x in planes], code.branch(extent <= _PICKED_VECTORS * lanes)
+        start, places = (
+            self.position(planes[0], access, scope).start - column.start + least,
+            column.spelled(lanes) - least,
+        )
+        parts, node = (
+            [code.unset_local(Type(x.buffer.scalar, lanes)) for x in planes],
+            code.branch(extent <= _PICKED_VECTORS * lanes),
+        )
         with code.inside(node.then), code.block() as row:
             for first in range(0, _PICKED_VECTORS * lanes, lanes):
                 mask = scope.up_to(extent - 1, code.constant(first)).mask

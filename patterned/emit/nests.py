@@ -46,6 +46,8 @@ def write(nest: Nest, numbers: Numbers, scalars: Mapping[str, str], keys: Mappin
         writer.nodes(nest.shared if memory.is_backward else (), scope)
     memory.report()
     memory.planes.write_measure(pools)
+    for function in module.functions.values():
+        function.contracts = True
     return module
 
 
@@ -59,6 +61,7 @@ def _groups(memory: Memory, scope: Scope) -> Iterator[Scope]:
     with scope.count(code.constant(0), (stop - start + size - 1) / size - 1) as (scope, number):
         memory.planes.group_offset, first = number * code.argument(("bytes", GROUP)), start + number * size
         yield _in_group(scope, first, first if size.known == 1 else (first + size).at_most(stop) - 1)
+    memory.planes.group_offset = code.constant(0)
 
 
 def _in_group(scope: Scope, first: Value, last: Value) -> Scope:

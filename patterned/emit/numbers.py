@@ -57,6 +57,10 @@ class Numbers(ABC):
     def masked(self, number: Number, mask: Value) -> Number:
         return *number[:-1], number[-1].where(mask, self.units[0][-1])
 
+    def zero_with(self, product: Number, factor: Number) -> Number:
+        """Zero where a factor is, whatever bits the others had. A format that finds NaN for itself need do nothing."""
+        return product
+
     def read(self, weight: Value) -> Number:
         return (weight.to(self.scalar),)
 
@@ -127,7 +131,10 @@ class Reals(Numbers):
     #: Whether 0 · ∞ is 0 rather than NaN, which is slower.
     is_careful: bool = False
 
-    units = (0.0,), (1.0,)
+    units = (-0.0,), (1.0,)  # only this zero changes no sum, so only it is optimized away
+
+    def written(self, number: Number) -> Value:
+        return number[0] + 0.0
 
     def is_sound(self, weight: Value) -> Value:
         return weight >= 0

@@ -12,7 +12,6 @@ import torch
 
 from .. import thresholds, tolerances
 from ..kernels import cycles as kernels
-from ..targets.exceptions import watched
 from ..kernels.graphs import Groups
 from ..kernels.sums import Linear, add_up, as_linear
 from ..kernels.tiers import Ints, ints
@@ -32,6 +31,7 @@ from ..solve import (
     solve,
     widest_band,
 )
+from ..targets.exceptions import watched
 from .ordered import Ordered, Swept
 from .rounding import effect_of_rounding
 from .stage import Run

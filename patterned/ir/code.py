@@ -55,7 +55,7 @@ class Code:
 
     def compute(self, name: str, kind: Type | None, *operands: Value, detail: Hashable = None) -> Value:
         """An operation whose result depends on nothing but its operands."""
-        if (key := (name, kind, detail, *map(id, operands))) not in self._computed:
+        if (key := (name, kind, detail, *operands)) not in self._computed:
             self._computed[key] = self.effect(name, kind, *operands, detail=detail)
         return self._computed[key]
 

@@ -119,6 +119,8 @@ class Function:
     is_inlined: bool = False
     #: Whether subnormal numbers may count as zero in it and in those that it calls, which is faster.
     flushes: bool = False
+    #: Whether a product and a sum in it may be rounded as one.
+    contracts: bool = False
 
 
 @dataclass(eq=False)

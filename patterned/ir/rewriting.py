@@ -15,10 +15,10 @@ class Rewriter:
 
     def __init__(self, function: Function, module: Module) -> None:
         self.code = code = Code(module, function.name, self.parameter_types(function))
-        new = code.function
-        new.is_public, new.is_inlined, new.flushes = function.is_public, function.is_inlined, function.flushes
+        for name in "is_public", "is_inlined", "flushes", "contracts":
+            setattr(code.function, name, getattr(function, name))
         self.locals = [code.unset_local(kind) for kind in function.locals]
-        self._values = dict(zip(function.parameters, new.parameters, strict=False))
+        self._values = dict(zip(function.parameters, code.function.parameters, strict=False))
         self._blocks: dict[Block, Block] = {}
 
     @classmethod

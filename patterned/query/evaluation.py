@@ -60,6 +60,7 @@ def prepare(
     may_differentiate: bool = False,
     is_narrow: bool = False,
     schedule: Any = None,
+    is_frequent: bool = False,
 ) -> Evaluation:
     """Compile rules for the patterns of some weights, or find them compiled.
 
@@ -67,6 +68,7 @@ def prepare(
     a system's distance from critical is rounding. `may_differentiate` keeps what a backward pass needs even if no
     weight requires a gradient as yet. With `is_narrow`, loops may sum in float32 even if the results are float64
     logarithms. Their error is then that of a float32 mantissa, whatever their size. A `schedule` is forced on loops.
+    `is_frequent` says that calls like this one keep coming.
     """
     semiring, targets = or_real(semiring), tuple([rules.start] if targets is None else targets)
     check_way(way)
@@ -100,7 +102,7 @@ def prepare(
         schedule=schedule,
     )
     observed = {name: pattern for name, pattern in patterns.items() if pattern.has_runtime_table}
-    program = _loops(job) if observed and wants_loops(job) else _loops_if_frequent(job)
+    program = _loops(job) if observed and wants_loops(job) else _loops_if_repaid(job, is_frequent)
     if program is None:
         program = _absorbing(job, observed) if observed and way != "dense" else _planned(job)
 
@@ -254,16 +256,21 @@ def _loops(job: Job) -> Program | None:
     return all_in_loops(job)
 
 
-def _loops_if_frequent(job: Job) -> Program | None:
-    """A job that is too small to repay compiling does repay it once its rules have been solved often."""
+def _loops_if_repaid(job: Job, is_frequent: bool) -> Program | None:
+    """A job that is too small for loops repays compiling once it is frequent, or has been listed for many shapes."""
     if wants_loops(job) or not wants_loops(job := job._replace(is_frequent=True)):
         return None
-    calls = CACHE.get("calls", list[float], [0], owner=job.rules)
-    calls[0] += 1
-    program = _loops(job) if calls[0] > thresholds.LOOP_CALLS else None
-    if program is None and calls[0] > thresholds.LOOP_CALLS:
-        calls[0] = -math.inf
+    listings = _listings(job)
+    if listings[0] < (0 if is_frequent else thresholds.LOOP_LISTINGS):
+        return None
+    if (program := _loops(job)) is None:
+        listings[0] = -math.inf
     return program
+
+
+def _listings(job: Job) -> list[float]:
+    """How often its rules have been listed, or −∞ if no loops can run them."""
+    return CACHE.get("listings", list, [0], owner=job.rules)
 
 
 def _absorbing(job: Job, observed: Mapping[str, Pattern]) -> Program:
@@ -286,6 +293,7 @@ def _in_cells(job: Job) -> Program:
 
 def _compile(job: Job) -> Program:
     _check_shapes(job)
+    _listings(job)[0] += job.rules.has_expressions and not wants_loops(job)
     return lower(job)
 
 

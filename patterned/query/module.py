@@ -12,14 +12,14 @@ from torch import nn
 
 from ..errors import PatternedError, brief
 from ..grammar import FGG, as_weights, bound_rules, is_index_factor, with_factors
-from ..notation import BoundText, bind, resolve_for, tensor_names
+from ..notation import BoundText, tensor_names
 from ..pattern import Pattern, check_copy
 from ..semiring import RealSemiring, Semiring, checked
 from ..tensor import Nonphysical, PatternedTensor, as_patterned
 from ..tensor.typed import copy_digits, has_digits, lend_digits
-from ..util import CACHE, uncompiled
+from ..util import uncompiled
 from .distribution import Distribution
-from .shortcut import Shortcut, has_shortcut, signature
+from .shortcut import calls_like
 from .sum_product import prepare_with
 
 _REAL = RealSemiring()
@@ -109,24 +109,18 @@ class GrammarModule(nn.Module):
         return z.to_dense() if self.dense else z
 
     def _solve_text(self, text: str, weights: dict[str, Any]) -> Any:
-        """A call like an earlier one takes the shortcut that that one left, if any."""
-        held, semiring, given = self.weights() if self._patterns else {}, self.semiring or _REAL, weights
-        if held:
-            given = {name: x.physical if x.pattern.is_dense else x for name, x in held.items()} | weights
-        like = None if "schedule" in self.options else signature(given)
-        key = text, like, id(semiring), tuple(self.sizes.items()), *self.options.items()
-        # A shortcut keeps its semiring alive, so no other can have that id.
-        shortcuts: list[Shortcut] = [] if like is None else CACHE.get(key, list)
-        if shortcuts and (found := shortcuts[0](given)) is not None:
+        semiring, given = self.semiring or _REAL, self.weights() | weights if self._patterns else weights
+        plain = (
+            {name: x.physical for name, x in given.items() if name not in weights and x.pattern.is_dense}
+            if self._patterns
+            else {}
+        )
+        calls = calls_like(text, plain := given | plain, semiring, self.sizes, self.options)
+        if calls.shortcut is not None and (found := calls.shortcut(plain)) is not None:
             return found if self.dense else PatternedTensor.of(found, Pattern.dense(found.shape), semiring.zero)
-        prepare, sizes = partial(prepare_with, semiring=self.semiring, **self.options), dict(self.sizes)
-        evaluation = prepare(bound := bind(text, held | weights, sizes))
-        if like is not None and not shortcuts:
-            call = evaluation, bound, given, resolve_for(text, given, sizes)
-            shortcuts += (
-                [Shortcut(*call, sizes, lambda own: prepare(bind(text, own, sizes)))] if has_shortcut(*call) else []
-            )
-        (z,) = evaluation.run()
+        (z,) = calls.prepare(
+            text, given, plain, dict(self.sizes), partial(prepare_with, semiring=semiring, **self.options)
+        ).run()
         return z.to_dense() if self.dense else z
 
     def _with_weights(self, rules: FGG, given: Mapping[str, Any], own_rules: bool) -> FGG:

@@ -6,7 +6,8 @@ It serves only what is ordinary. For anything else, from a bad weight to a secon
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .. import thresholds
 from ..grammar import Bound
 from ..limits import fits_in_memory
-from ..notation import Resolved, Ruler
+from ..notation import Resolved, Ruler, bind, resolve_for
+from ..semiring import Semiring
 from ..tensor.typed import may_have_digits, with_digits
-from ..util import uncompiled
+from ..util import CACHE, uncompiled
 from ..util.transforms import in_any_transform, is_vectorized
 from .evaluation import Evaluation, coarse_total
 
@@ -31,26 +34,64 @@ General = Callable[[Mapping[str, Any]], Evaluation]
 _DTYPES = torch.float32, torch.float64
 
 
-def signature(given: Mapping[str, Any]) -> Hashable | None:
-    """All that calls with one shortcut have in common, or None if these arguments can have none."""
-    found: list[Hashable] = [torch.get_default_dtype(), torch.is_grad_enabled()]
+class Calls:
+    """Those of one text with like arguments."""
+
+    def __init__(self, may_have_shortcut: bool) -> None:
+        self.shortcut: Shortcut | None = None
+        self._may_have_shortcut, self._count = may_have_shortcut, 0
+
+    def prepare(
+        self,
+        text: str,
+        given: Mapping[str, Any],
+        plain: Mapping[str, Any],
+        sizes: Mapping[str, int],
+        prepare: Callable[..., Evaluation],
+    ) -> Evaluation:
+        """One of them in the general way. It leaves a shortcut for the `plain` form of its arguments, if it can."""
+        self._count += 1
+        prepare = partial(prepare, is_frequent=self._count > thresholds.LOOP_CALLS)
+        evaluation = prepare(bound := bind(text, given, sizes))
+        if self._may_have_shortcut and self.shortcut is None and _is_usual(evaluation, bound, plain):
+            resolved = resolve_for(text, given, sizes)
+            if not resolved.lengths.free:
+                self.shortcut = Shortcut(
+                    evaluation, bound, plain, resolved, sizes, lambda own: prepare(bind(text, own, sizes))
+                )
+        return evaluation
+
+
+def calls_like(
+    text: str, given: Mapping[str, Any], semiring: Semiring, sizes: Mapping[str, int], options: Mapping[str, Any]
+) -> Calls:
+    """A shortcut keeps its semiring alive, so no other can have that `id`."""
+    key = [
+        text,
+        id(semiring),
+        torch.get_default_dtype(),
+        torch.is_grad_enabled(),
+        *sizes.items(),
+        None,
+        *options.items(),
+    ]
     for name, x in given.items():
         if type(x) in (Tensor, nn.Parameter) and x.is_cpu and x.layout is torch.strided and not x.is_nested:
-            found += name, x.dtype, x.ndim, x.requires_grad
+            key += name, x.dtype, x.ndim, x.requires_grad
         elif type(x) in (list, np.ndarray):
-            found.append(name)
+            key.append(name)
         else:
-            return None
-    return None if in_any_transform() else tuple(found)
+            return Calls(False)
+    return Calls(False) if in_any_transform() or "schedule" in options else CACHE.get(tuple(key), Calls, True)
 
 
-def has_shortcut(evaluation: Evaluation, bound: Bound, given: Mapping[str, Any], resolved: Resolved) -> bool:
+def _is_usual(evaluation: Evaluation, bound: Bound, given: Mapping[str, Any]) -> bool:
     """Whether a call is loops alone, on dense tensors of types that autocast leaves as they are."""
-    is_plain = all(x.dtype in _DTYPES and x.pattern.is_dense for x in bound.weights.values())
-    are_tensors = all(isinstance(given.get(name), Tensor | None) for name in bound.weights)
-    is_usual = evaluation.call.dtype in _DTYPES and evaluation.call.device.type == "cpu"
-    ways = [stage.way for stage in evaluation.program.stages]
-    return ways == ["loops"] and is_plain and are_tensors and is_usual and not resolved.lengths.free
+    call, ways = evaluation.call, [stage.way for stage in evaluation.program.stages]
+    are_plain = all(
+        x.dtype in _DTYPES and isinstance(given.get(name), Tensor | None) for name, x in bound.weights.items()
+    )
+    return ways == ["loops"] and are_plain and call.dtype in _DTYPES and call.device.type == "cpu"
 
 
 class Shortcut:

@@ -8,17 +8,17 @@ from math import prod
 from typing import NamedTuple
 
 from .. import thresholds, tolerances
-from ..analysis import Access, Program, Statement, pieces_in
+from ..analysis import Access, Program, Statement, has_lookup, pieces_in
 from ..ir import FLOAT32, FLOAT64, Type
 from ..rules import lookups_in, variables_in
-from .cost import cells_of, estimate, terms_of, timed_pieces
+from .cost import across_rows, cells_of, estimate, terms_of, timed_pieces, with_lane_axes
 from .lanes import is_band
 from .schedule import Schedule
 
 #: Gives the program with or without matrix products and wavefronts, if loops can run it.
 Planner = Callable[[bool, bool], "Program | None"]
 
-# Moving an element into lanes costs about this share of gathering it.
+# Copying an element so that it suits the lanes costs about this share of gathering it.
 _TURNING = 0.25
 # An input is converted beforehand if it is read this often, on average.
 _READS_OF_A_COPY = 4
@@ -128,11 +128,10 @@ def _completed(schedule: Schedule, program: Program, sizes: Mapping[str, int], t
         x for x in given if schedule.lanes == "examples" and arrays[x].examples not in (None, len(arrays[x].sizes) - 1)
     ]
     inputs = [name for name in given if arrays[name].kind == "input"]
-    copied = frozenset(
-        name
-        for name in inputs
-        if per_cell[name] >= _READS_OF_A_COPY and not _is_read_once_by_lanes(name, program, schedule)
-    )
+    rows = with_lane_axes(program, schedule._replace(width=width)) if schedule.lanes != "examples" else ()
+    columns = {x.array for statement, axes in rows for x in across_rows(statement, axes) if has_lookup(x.indices[-1])}
+    often = [x for x in inputs if per_cell[x] >= (_TURNING if x in columns else _READS_OF_A_COPY)]
+    copied = frozenset(name for name in often if not _is_read_once_by_lanes(name, program, schedule))
     shared = [
         name for name in per_cell if arrays[name].examples is None and (name in copied or arrays[name].kind == "chart")
     ]

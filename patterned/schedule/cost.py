@@ -26,14 +26,26 @@ def cells_of(access: Access, statement: Statement, sizes: Mapping[str, int]) -> 
 
 
 def estimate(program: Program, schedule: Schedule, sizes: Mapping[str, int]) -> float:
-    short, total = {size for size, length in schedule.constants if 2 * length <= schedule.width}, 0.0
+    return sum(
+        _cycles(statement, axes, program, schedule, sizes) for statement, axes in with_lane_axes(program, schedule)
+    )
+
+
+def with_lane_axes(program: Program, schedule: Schedule) -> Iterator[tuple[Statement, Sequence[int]]]:
+    """Each statement, with the axes of its left side along which lanes would move, were they not examples."""
+    short = {size for size, length in schedule.constants if 2 * length <= schedule.width}
     for piece, times in timed_pieces(program.steps, {}):
         array, timed = program.arrays[piece.array], [variables_in([time]) for time in times]
         fixed = {array.examples, *(max(axes, default=None) for axes in timed)}
         lane = lane_axis(piece, array, [axis for axis in range(len(array.sizes)) if axis not in fixed], short)
         axes = () if lane is None else next((own for own in timed if lane in own), (lane,))
-        total += sum(_cycles(statement, axes, program, schedule, sizes) for statement in piece.statements)
-    return total
+        yield from ((statement, axes) for statement in piece.statements)
+
+
+def across_rows(statement: Statement, axes: Sequence[int]) -> list[Access]:
+    """The factors of which each lane reads another row."""
+    moving = set(variables_in(statement.out.indices[axis] for axis in axes))
+    return [x for x in statement.factors if not moving.isdisjoint(variables_in(x.indices[:-1]))]
 
 
 def timed_pieces(steps: Sequence[Step], times: Mapping[str, list[Affine]]) -> Iterator[tuple[Piece, list[Affine]]]:
@@ -50,17 +62,25 @@ def timed_pieces(steps: Sequence[Step], times: Mapping[str, list[Affine]]) -> It
         yield from timed_pieces(step.body, {name: [*times.get(name, ()), *more] for name, more in own.items()})
 
 
-def _cycles(statement: Statement, axes: Sequence[int], program: Program, schedule: Schedule, sizes: Mapping[str, int]) -> float:
-    """`axes` are those along which lanes would move, were they not examples."""
+def _cycles(
+    statement: Statement, axes: Sequence[int], program: Program, schedule: Schedule, sizes: Mapping[str, int]
+) -> float:
     array, terms, width = program.arrays[statement.out.array], terms_of(statement, sizes), schedule.width
     if statement.out.array in schedule.matrices:
         entries = sum(cells_of(x, statement, sizes) for x in (statement.out, *statement.factors))
         return (_MULTIPLY_ADD * terms + _PACKED * min(entries, terms / 4)) / width
     if schedule.lanes == "examples" and array.examples is not None:
-        length, gathered, extra = float(sizes[array.sizes[array.examples]]), gathers(statement, [array.examples]), 0.0
+        length, gathered, extra = (
+            float(sizes[array.sizes[array.examples]]),
+            float(gathers(statement, [array.examples])),
+            0.0,
+        )
     elif axes:
         length, extra = min(sizes[array.sizes[axis]] for axis in axes) / len(axes), 0
-        gathered = gathers(statement, axes) + _strided(statement, axes, program, sizes)
+        given = [x for x in across_rows(statement, axes) if program.arrays[x.array].kind == "input"]
+        gathered = (
+            gathers(statement, axes) + sum(2 * cells_of(x, statement, sizes) > terms for x in given) / 2
+        )  # not copied
     elif statement.summed:
         length, extra = sizes[statement.sizes[statement.summed[-1]]], _FOLD * cells_of(statement.out, statement, sizes)
         gathered = max(len(statement.factors) - 1, bool(looked_up_with(statement.expressions)))
@@ -68,11 +88,3 @@ def _cycles(statement: Statement, axes: Sequence[int], program: Program, schedul
         length, gathered, extra = 1, 0, 0
     vectors = terms / max(length, 1) * -(-length // width)
     return vectors * (_TERM + _FACTOR * len(statement.factors) + _GATHERED * width * gathered) + extra
-
-
-def _strided(statement: Statement, axes: Sequence[int], program: Program, sizes: Mapping[str, int]) -> float:
-    """Inputs that are read across their rows, and too seldom to be copied. A weight is half of what a number can be."""
-    moving = set(variables_in(statement.out.indices[axis] for axis in axes))
-    given = [x for x in statement.factors if program.arrays[x.array].kind == "input"]
-    once = [x for x in given if 2 * cells_of(x, statement, sizes) > terms_of(statement, sizes)]
-    return sum(not moving.isdisjoint(variables_in(x.indices[:-1])) for x in once) / 2

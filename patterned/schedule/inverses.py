@@ -84,7 +84,7 @@ def terms_at(
     )
     ties = list(map(_Tie, term.out.indices, cell, sizes))
     while ties:
-        ties.sort(key=lambda tie: len(set(term.free).intersection(variables_in([tie.ours]))))  # noqa: B023
+        ties.sort(key=lambda tie: len(set(term.free).intersection(variables_in([tie.ours]))))
         solutions = ((tie, solve_for(tie.ours.plus(tie.known, -1), term.free)) for tie in ties)
         tie, solved = next((pair for pair in solutions if pair[1] is not None), (ties[0], None))
         ties.remove(tie)
@@ -92,7 +92,7 @@ def terms_at(
             term, (variable, value) = term.fixing(*solved), solved
             ties = [
                 x._replace(ours=x.ours.substituted(lambda a: value if a == variable else Affine.of(a))) for x in ties
-            ]  # noqa: B023
+            ]
         else:
             term, more = _inverted(term, tie, program, inverses)
             ties += more

@@ -187,7 +187,9 @@ def examples_at_once(nest: Nest, sizes: Mapping[str, int]) -> int:
         if EXAMPLE in (x.variable for x in product.rows):
             rows = prod(max(1, sizes[product.sizes[x.variable]] // 2) for x in product.rows if x.variable != EXAMPLE)
             entries = prod(sizes[product.sizes[x.variable]] for x in (*product.depth, *product.columns))
-            wanted.append(-(-thresholds.LOOP_MATRIX_ROWS * (1 + min(3, 8 * entries // thresholds.CACHED_CELLS)) // rows))
+            wanted.append(
+                -(-thresholds.LOOP_MATRIX_ROWS * (1 + min(3, 8 * entries // thresholds.CACHED_CELLS)) // rows)
+            )
     return max(wanted)
 
 

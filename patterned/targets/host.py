@@ -43,5 +43,3 @@ def host() -> Host:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return Host(binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
-
-

@@ -175,7 +175,11 @@ class _Writer:
                     else f"sub {_type(kind)} zeroinitializer, {_name(op.operands[0])}"
                 )
         if op.operands[0].type.is_float:
-            operation = f"fcmp {'u' if name == 'ne' else 'o'}{name}" if name in COMPARISONS else f"f{name}"
+            operation = (
+                f"fcmp {'u' if name == 'ne' else 'o'}{name}"
+                if name in COMPARISONS
+                else f"f{name}" + " contract" * self._function.contracts
+            )
         else:
             operation = (
                 f"icmp {_ON_INTEGERS.get(name, f's{name}')}" if name in COMPARISONS else _ON_INTEGERS.get(name, name)
@@ -242,7 +246,9 @@ class _Writer:
         return f"shufflevector {self._as_vector(a)}, {self._as_vector(b)}, <{len(picks)} x i32> <{lanes}>"
 
     def _pick(self, values: Value, picks: Value) -> str:
-        if (symbol := _PERMUTATIONS.get(values.type)) and (self._shared.host.has_avx512 if "512" in symbol else self._shared.host.has("avx2")):
+        if (symbol := _PERMUTATIONS.get(values.type)) and (
+            self._shared.host.has_avx512 if "512" in symbol else self._shared.host.has("avx2")
+        ):
             return self._shared.call(_type(values.type), f"llvm.x86.{symbol}", _typed(values), _typed(picks))
         vector, element, number = _type(values.type), _SCALARS[values.type.scalar], _SCALARS[picks.type.scalar]
         mask = f"<{', '.join([f'{number} {values.lanes - 1}'] * values.lanes)}>"

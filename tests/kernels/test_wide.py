@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from patterned.kernels import wide_arrays
-from patterned.targets.exceptions import watched
 from patterned.kernels.tiers import Kernel
 from patterned.kernels.wide_views import WIDE
+from patterned.targets.exceptions import watched
 
 SPECIAL = [0.0, -0.0, math.inf, -math.inf, math.nan, 1.0, -2.5, 5e-324, 1e-300, -1e300, 2.0**256, 2.0**-256]
 

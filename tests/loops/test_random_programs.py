@@ -49,7 +49,7 @@ class Case(NamedTuple):
 
     @staticmethod
     def of(seed):
-        program = Program(draw := random.Random(seed))
+        program = Program(draw := random.Random(seed), most=draw.choice([1, 1, 1, 2, 2, 3]))
         (semiring, write, read), (dtype, error) = draw.choice(SEMIRINGS), draw.choice(DTYPES)
         masks = [1e9, 1e30, torch.finfo(dtype).max] * (semiring.logarithmic and dtype != torch.float16)
         weights = [name for name in program.shapes if name[0] == "w" and name not in program.tables]
