@@ -95,10 +95,10 @@ CACHED_CELLS = 2**19
 LOOP_MATRIX_ENTRIES = 128
 #: Examples go through a matrix product together, until it has about this many rows.
 LOOP_MATRIX_ROWS = 24
-#: Starting a thread costs about as much as this many terms of a loop.
-LOOP_TERMS_PER_THREAD = 2**17
-#: A run with more terms than this could take a good part of a second, so it runs where Ctrl-C can end it.
-INTERRUPTIBLE_TERMS = 2**25
+#: Starting a thread costs about as much as this many of a loop's estimated cycles.
+CYCLES_PER_THREAD = 2**16
+#: A run with more than this could take a good part of a second, so it runs where Ctrl-C can end it.
+INTERRUPTIBLE_CYCLES = 2**27
 #: Blocks for charts are kept for later calls up to this total. Below the second size, malloc does that well enough.
 SPARE_BYTES, LEAST_SPARE_BYTES = 2**27, 2**20
 

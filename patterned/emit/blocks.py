@@ -40,7 +40,7 @@ def _write_multiply(code: Code, scalar: str, lanes: int) -> None:
     """Tiles go down the columns, and ask for the next columns as they go."""
     target, a, b = (Buffer(address, scalar) for address in code.function.parameters[:3])
     adds, rows, depth, columns, along_rows, along_depth, pitch = code.function.parameters[3:]
-    tallest = 8 if lanes * Type(scalar).itemsize == 64 else 6  # only such vectors have 32 registers
+    tallest = 8 if lanes * Type(scalar).itemsize == 64 else 6  # only with such vectors are there 32 registers
     with code.count(0, columns - 1, TILE_VECTORS * lanes) as left:
         first, starts = code.constant(0), [left + number * lanes for number in range(TILE_VECTORS)]
         for tall in tallest, tallest // 2, 1:

@@ -11,7 +11,7 @@ from collections import Counter
 from ..analysis import Access
 from ..ir import FLOAT64, INT, Buffer, Value
 from ..schedule import Define, defines_in
-from .layout import layout_of
+from .layout import layout_of, quotient
 from .memory import CellNotes, Memory, Plane
 from .numbers import Scores
 from .planes import GRADIENTS
@@ -87,7 +87,7 @@ class Gradients:
     def _row(self, name: str, position: Value) -> Value:
         """Where its mark lies."""
         layout = self._memory.layout(name, len(self._arrays[name].window))
-        return position.apply("udiv", layout.extents[-1].at_least(1)) * 2
+        return quotient(position, layout.extents[-1]) * 2
 
     def _marks(self, name: str) -> Buffer:
         def extents(scope: Scope) -> list[Value]:

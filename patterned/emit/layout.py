@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..analysis import Array, Coordinate, at
-from ..ir import Value
+from ..ir import FLOAT64, INT, Value
 from ..rules import Affine
 from .positions import Position
 from .scope import Scope
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
             elif kind == "window":
                 own = own.mapped(lambda x: x & (extent - 1), scope.lanes)  # noqa: B023
             elif kind == "wrap":
-                own = own.mapped(lambda x: (x - least).apply("urem", extent.at_least(1)), scope.lanes)  # noqa: B023
+                own = own.mapped(lambda x: x - least - quotient(x - least, extent) * extent, scope.lanes)  # noqa: B023
             total = total.plus(own, stride)
         return total
 
@@ -52,6 +52,11 @@ def group_size(scope: Scope) -> Value:
     if scope.schedule.lanes == "examples":
         return scope.code.constant(scope.schedule.width)
     return scope.code.argument("group") if scope.schedule.matrices else scope.code.constant(1)
+
+
+def quotient(count: Value, divisor: Value) -> Value:
+    """In floats, which are exact for any place in memory, have vectors, and can be divided ahead of a loop."""
+    return ((count.to(FLOAT64) + 0.5) / divisor.at_least(1).to(FLOAT64)).to(INT)
 
 
 def rounded_up(count: Value, multiple: int) -> Value:

@@ -21,6 +21,7 @@ def plan_loops(segment: Segment, plan_otherwise: Callable[[Segment], TensorStage
 
     job, charts = segment.job, [name for component in segment.components for name in component]
     how = (
+        job.is_real,
         job.has_matrices,
         job.is_narrow,
         job.for_gradients,

@@ -34,7 +34,8 @@ class Job(NamedTuple):
     for_gradients: bool = True
     #: Whether cells are computed a level at a time, as autograd and plain iteration need.
     by_levels: bool = False
-    #: Whether loops may compute in float32, and a `Schedule` that they must take.
+    #: For loops: whether the numbers are plain ones, whether float32 may serve, and a `Schedule` that they must take.
+    is_real: bool = False
     is_narrow: bool = False
     schedule: Any = None
     #: Whether its rules are solved so often that even a small job repays compiling.

@@ -98,6 +98,7 @@ def prepare(
         has_matrices=is_native(semiring) and not semiring.selective,
         for_gradients=differentiated or may_differentiate,
         by_levels=not is_native(semiring) or options.method == "fixed-point",
+        is_real=semiring.is_real,
         is_narrow=sums_logs and (is_narrow or dtype.itemsize < 8),
         schedule=schedule,
     )

@@ -144,7 +144,7 @@ class Shortcut:
         solved = None if sizes is None else self._repeat.forward(sizes, tables, weights)
         if solved is None or solved.largest >= self._largest:
             return None
-        return _Known.apply((self, solved), *weights) if self._repeat.keeps else solved.results[0]
+        return _link((self, solved), *weights) if self._repeat.keeps else solved.results[0]
 
     def gradients(
         self, solved: Pass, weights: Sequence[Tensor], seed: Tensor, are_wanted: tuple[bool, ...]
@@ -176,3 +176,7 @@ class _Known(torch.autograd.Function):
         solved = ctx.solved._replace(blocks=saved[len(are_wanted) :])
         found = iter(ctx.shortcut.gradients(solved, saved[: len(are_wanted)], seed, are_wanted))
         return None, *[next(found) if is_wanted else None for is_wanted in are_wanted]
+
+
+# `Function.apply` only looks for transforms before it calls this, and that is a tenth of a small call.
+_link = super(torch.autograd.Function, _Known).apply

@@ -35,9 +35,9 @@ _NO_BYTES, _NO_INTERRUPT = ctypes.c_char * 0, array("q", [0])
 
 
 class Work(NamedTuple):
-    """About how many terms a call has, and how many examples should go through a matrix product together."""
+    """About how many cycles a pass takes, and how many examples should go through a matrix product together."""
 
-    terms: int
+    cycles: float
     examples: int
 
 
@@ -115,10 +115,10 @@ def address_of(table: Indices) -> int:
 
 def _deal(kernel: Kernel, setting: Setting) -> tuple[list[tuple[int, int]], int]:
     """The run of examples of each share, and how many of them go through the loops together."""
-    nest, (terms, at_once) = kernel.nest, setting.work
+    nest, (cycles, at_once) = kernel.nest, setting.work
     count = 1 if nest.examples is None else setting.sizes[nest.examples]
     unit = nest.schedule.width if nest.schedule.lanes == "examples" else 1
-    threads = threads_for(units := -(-count // unit), terms // thresholds.LOOP_TERMS_PER_THREAD)
+    threads = threads_for(units := -(-count // unit), int(cycles / thresholds.CYCLES_PER_THREAD))
     runs = [(unit * (units * n // threads), min(count, unit * (units * (n + 1) // threads))) for n in range(threads)]
     if unit == 1 and nest.schedule.matrices:  # groups of like size
         most = max(1, -(-count // threads))
@@ -141,7 +141,7 @@ def _point(table: array[int], places: Iterable[int], tensors: Iterable[Tensor]) 
 
 def _run(kernel: Kernel, shares: Sequence[array[int]], work: Work) -> bool:
     """Returns whether a real number left the range of floats."""
-    has_left_range, is_long = [False] * len(shares), work.terms > thresholds.INTERRUPTIBLE_TERMS
+    has_left_range, is_long = [False] * len(shares), work.cycles > thresholds.INTERRUPTIBLE_CYCLES
 
     def run(number: int, interrupt: int) -> None:
         shares[number][INTERRUPT], table = interrupt, shares[number].buffer_info()[0]

@@ -11,8 +11,8 @@ from .. import thresholds
 from ..analysis import Program, Tabled, Unordered, Variant, exposed_values, outline, plan_program, steps_in
 from ..engine import TensorStage
 from ..pattern import Pattern
-from ..rules import RuleSet, Tables, count_terms
-from ..schedule import Nest, Schedule, Traits, choose, examples_at_once, tasks_name
+from ..rules import RuleSet, Tables
+from ..schedule import Nest, Schedule, Traits, choose, estimate, examples_at_once, tasks_name
 from ..targets import host
 from ..util import CACHE
 from .kernels import Compiled
@@ -31,6 +31,7 @@ class Request(NamedTuple):
     #: The patterns of the tensors that the rules read.
     patterns: Mapping[str, Pattern]
     #: Those of `Traits`.
+    is_real: bool
     has_matrices: bool
     is_narrow: bool
     for_gradients: bool
@@ -57,7 +58,7 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
         raise Unordered("the tables order its cells one by one, which listing does as quickly")
 
     def stage(variant: Variant) -> Loops:
-        traits = Traits(host.host().vector_bytes, request.has_matrices, request.is_narrow)
+        traits = Traits(host.host().vector_bytes, request.is_real, request.has_matrices, request.is_narrow)
         schedule = request.schedule or choose_for(rules, variant, sizes, traits)
         compiled = program_for(rules, variant, schedule)
         setting = setting_for(compiled, nest := compiled.nest(schedule), sizes, tables, work_of(compiled, nest, sizes))
@@ -95,8 +96,13 @@ def program_for(rules: RuleSet, variant: Variant, schedule: Schedule) -> Compile
 
 
 def work_of(compiled: Compiled, nest: Nest, sizes: Mapping[str, int]) -> Work:
+    """It is kept for like sizes, since estimating takes longer than a small call."""
     rough = dict(zip(sizes, rough_sizes(sizes), strict=True))
-    return Work(count_terms(compiled.spaces, rough), examples_at_once(nest, rough))
+
+    def estimated() -> Work:
+        return Work(estimate(compiled.program, nest.schedule, rough), examples_at_once(nest, rough))
+
+    return CACHE.get((nest.schedule, *rough.items()), estimated, owner=compiled)
 
 
 def setting_for(compiled: Compiled, nest: Nest, sizes: Mapping[str, int], tables: Tables, work: Work) -> Setting:

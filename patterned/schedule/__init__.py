@@ -3,6 +3,7 @@
 from ..analysis import Program
 from .choice import Traits, choose
 from .copies import turned, with_copies
+from .cost import estimate
 from .fusion import ranges_of
 from .interior import opposite
 from .inverses import Inverse
@@ -28,7 +29,7 @@ from .windows import with_windows
 
 __all__ = [
     "EXAMPLE", "LANES", "Again", "Branch", "Define", "Inverse", "Loop", "Nest", "Node", "Prepare", "Product", "Range", "Schedule",
-    "Tasks", "Traits", "choose", "defines_in", "examples_at_once", "opposite", "ranges_of", "scheduled", "tasks_name", "turned",
+    "Tasks", "Traits", "choose", "defines_in", "estimate", "examples_at_once", "opposite", "ranges_of", "scheduled", "tasks_name", "turned",
 ]  # fmt: skip
 
 #: Each is a function from a program and a schedule to a program with the same results.

@@ -26,6 +26,8 @@ _READS_OF_A_COPY = 4
 _ADDITIONS_TO_SPREAD = 4
 # The cycles that it takes to keep a vector of cells in memory and fetch it back.
 _FETCHED = 60
+# Plain numbers take so little arithmetic that loops cost as much. With this many vectors of examples, two go together.
+_MANY_VECTORS = 8
 # A wavefront gives matrix products more rows, so it wins a near tie.
 _WAVEFRONT_ROWS = 0.75
 
@@ -34,7 +36,8 @@ class Traits(NamedTuple):
     """What the choice knows of a call besides its sizes."""
 
     vector_bytes: int
-    #: Whether sums are those of numbers, and whether the inputs have no more digits than float32 computes with.
+    #: Whether the numbers are plain ones, whether sums add rather than choose, and whether float32 may serve.
+    is_real: bool
     has_matrices: bool
     is_narrow: bool
 
@@ -123,6 +126,8 @@ def _completed(schedule: Schedule, program: Program, sizes: Mapping[str, int], t
     )
     scalar = FLOAT32 if is_narrow else FLOAT64
     width, arrays = traits.vector_bytes // Type(scalar).itemsize, program.arrays
+    if traits.is_real and schedule.lanes == "examples" and sizes[program.examples or ""] >= _MANY_VECTORS * width:
+        width *= 2
     given = [name for name in per_cell if arrays[name].kind != "chart"]
     across = [
         x for x in given if schedule.lanes == "examples" and arrays[x].examples not in (None, len(arrays[x].sizes) - 1)

@@ -92,6 +92,8 @@ class _Nester:
         self._program = program._replace(arrays=self.arrays)
         self.tasks, self.inverses, self.prepared = list[Tabled](), list[Inverse](), list[Node]()
         self._spread = {*schedule.spread, *map(copy_of, schedule.spread)} - schedule.matrices
+        reads = (read for statement in program.statements for read in statement.factors)
+        self._looked_up = {(x.array, axis) for x in reads for axis, index in enumerate(x.indices) if has_lookup(index)}
         self._short = {size for size, length in schedule.constants if 2 * length <= schedule.width}
         #: For each array, the depth of its heaviest reader whose lanes move along its axes, and how far along each.
         self._directions: dict[str, tuple[int, tuple[int, ...]]] = {}
@@ -169,7 +171,11 @@ class _Nester:
         free = sorted(frame.free, key=lambda axis: axis == lane)
         if array.kind == "chart" and len(frame.times) > self._laid_out.get(piece.array, -1):
             self._laid_out[piece.array] = len(frame.times)
-            array = array._replace(coordinates=coordinates(array, frame.times, free))
+            order = coordinates(array, frame.times, free)
+            if not array.window:  # a sum then runs through one stretch of memory for each entry of a table
+                picked = [Affine.of(axis) for axis in free[:-1] if (piece.array, axis) in self._looked_up]
+                order = tuple(sorted(order, key=lambda x: x.position not in picked))
+            array = array._replace(coordinates=order)
         self.arrays[piece.array] = array._replace(has_lane_gradients=is_spread and array.kind == "chart")
 
         names, bounds = _axis_names(piece, len(array.sizes)), self._bounds(piece, frame)

@@ -83,7 +83,7 @@ def random_schedule(draw, program, semiring, dtype):
     partials = [f"<{number}>" for number in range(1, 40)]
     return Schedule(
         draw.choice(LANES),
-        draw.choice([4, 8]) * (1 + is_narrow),
+        draw.choice([4, 8]) * (1 + (is_narrow or (semiring is REAL and draw.random() < 0.3))),
         "float32" if is_narrow else "float64",
         turned=some(program.shapes),
         copied=some(program.shapes),
@@ -142,7 +142,7 @@ def test_loops_agree_with_brute_force(seed, monkeypatch):
     case, rng = Case.of(seed), np.random.default_rng(seed)
     print(case.program.text, case[1:], sep="\n")
     if seed % 2:
-        monkeypatch.setattr(thresholds, "LOOP_TERMS_PER_THREAD", 1)
+        monkeypatch.setattr(thresholds, "CYCLES_PER_THREAD", 1)
         torch.set_num_threads(2)
     if seed % 3 == 0:
         monkeypatch.setattr(thresholds, "FUNCTION_READS", 3)
