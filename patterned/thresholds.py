@@ -81,6 +81,8 @@ COMPILED_OFFSET = 8
 TOTALS_TRIED = 32
 #: The search for a loop's time tries this many for each piece, and compares this many valid ones.
 TIMES_TRIED, TIMES_COMPARED = 400, 8
+#: How hard LLVM works. Level 3 takes longer and gains nothing, since vectors are spelled out.
+OPTIMIZATION = 2
 #: LLVM's time grows faster than a function does, so a long nest is cut into functions of about this many factors.
 FUNCTION_READS = 64
 #: A job with fewer terms than this takes one plain schedule, since choosing would cost more than it saves.

@@ -38,10 +38,10 @@ def factor(statement: Statement, names: Iterator[str], for_matrices: bool) -> li
         worthwhile = (x for x in choices if _lowers_order(statement, x) or (for_matrices and _is_matrix(statement, x)))
         if (chosen := next(worthwhile, None)) is None:
             return [*found, statement]
-        if len(chosen.factors) == len(statement.factors) and statement.out.array.startswith(PARTIAL_MARK):
-            if len(chosen.summed) == len(statement.summed):  # it has an array to itself already
-                blocks = (tuple(v for v in x.variables if _is_block(statement, v)) for x in statement.factors)
-                return [*found, statement._replace(blocks=tuple(blocks))]
+        is_whole = (len(chosen.factors), len(chosen.summed)) == (len(statement.factors), len(statement.summed))
+        if is_whole and statement.out.array.startswith(PARTIAL_MARK):  # it has an array to itself already
+            blocks = (tuple(v for v in x.variables if _is_block(statement, v)) for x in statement.factors)
+            return [*found, statement._replace(blocks=tuple(blocks))]
         partial, statement = split_off(statement, chosen.factors, chosen.kept, next(names), chosen.summed)
         found += factor(partial, names, for_matrices)
 
@@ -90,7 +90,7 @@ def _is_block(statement: Statement, variable: int) -> bool:
 def split_off(
     statement: Statement, factors: Collection[int], kept: Sequence[int], name: str, summed: Sequence[int] | None = None
 ) -> tuple[Statement, Statement]:
-    """The partial product of some factors over the `kept` variables, and what is left. By default it sums all others."""
+    """The partial product of some factors over `kept` variables, and what is left. By default it sums all others."""
     choice = _Elimination(
         list(factors), [x for x in statement.free if x not in kept] if summed is None else list(summed), list(kept)
     )

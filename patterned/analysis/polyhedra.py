@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import islpy as isl
@@ -66,6 +66,9 @@ class Polyhedron:
             if constraint.is_equality():
                 found.append(Affine().plus(found[-1], -1))
         return found
+
+    def without(self, atoms: Collection[Atom]) -> list[Affine]:
+        return self.projected(lambda atom: atom not in atoms)
 
     def _text(self, expression: Affine) -> str:
         return " + ".join([str(expression.offset), *(f"{times}*{self._names[x]}" for x, times in expression.terms)])

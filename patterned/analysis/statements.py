@@ -116,9 +116,11 @@ class Statement(NamedTuple):
             tests=tuple(Condition(difference.substituted(replace), relation) for difference, relation in self.tests),
         )
 
+    def replacing(self, variable: int, value: Affine) -> Statement:
+        return self.changed(lambda atom: Affine.of(atom).replacing(variable, value))
+
     def fixing(self, variable: int, value: Affine) -> Statement:
-        fixed = self.changed(lambda atom: value if atom == variable else Affine.of(atom))
-        return fixed._replace(free=tuple(other for other in self.free if other != variable))
+        return self.replacing(variable, value)._replace(free=tuple(other for other in self.free if other != variable))
 
     def where_zero(self, difference: Affine) -> Statement:
         """The terms in which an expression is 0. If it can be solved for a free variable, that variable goes."""

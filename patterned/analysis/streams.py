@@ -13,46 +13,41 @@ from ..rules import Affine, variables_in
 from .factor import partial_array, split_off
 from .order import dependences
 from .polyhedra import has_lookup
-from .program import Piece, Program, Step, Timed, pieces_in
+from .program import Piece, Program, Timed, pieces_in
 from .statements import Statement, at, over_axes
 
 
 def with_readers_in_loops(program: Program, names: Iterator[str]) -> Program:
-    steps, arrays = list(program.steps), dict(program.arrays)
-    for position in range(len(steps)):
-        if not isinstance(loop := steps[position], Timed):
-            continue
-        later = steps[position + 1 :]
-        unfinished = {piece.array for piece in pieces_in(later)}
-        passing = _short_lived(loop) - {
-            x.array
-            for step in later
-            for piece in pieces_in([step])
-            for statement in piece.statements
-            if piece is not step or arrays[piece.array].kind == "output" or _moment(statement, loop, unfinished) is None
-            for x in statement.factors
-        }
-        times, body = dict(loop.times), list[Step](loop.body)
+    for position, step in enumerate(program.steps):
+        if isinstance(step, Timed):
+            program = _with_readers(program, position, step, names)
+    return program
 
-        def taken(statement: Statement, loop: Timed = loop) -> Statement:
-            moment = _moment(statement, loop, ())
-            assert moment is not None
-            if set(variables_in([moment])).intersection(statement.summed):
-                statement, moment = _with_variable_for(moment, statement)
-            kept = list(dict.fromkeys([*statement.out.variables, *variables_in([moment])]))
-            partial, rest = split_off(statement, range(len(statement.factors)), kept, name := next(names))
-            example = program.example_of(statement)
-            axis = None if example is None else partial.out.indices.index(example)
-            arrays[name], times[name] = partial_array(partial)._replace(examples=axis), over_axes(moment, kept)  # noqa: B023
-            body.append(Piece(name, name, [partial]))  # noqa: B023
-            return rest
 
-        for number, step in enumerate(later, position + 1):
-            if isinstance(step, Piece):
-                own = [taken(x) if passing.intersection(y.array for y in x.factors) else x for x in step.statements]
-                steps[number] = step._replace(statements=own)
-        steps[position] = Timed(times, body)
-    return program._replace(arrays=arrays, steps=steps)
+def _with_readers(program: Program, position: int, loop: Timed, names: Iterator[str]) -> Program:
+    later, arrays, times, body = program.steps[position + 1 :], dict(program.arrays), dict(loop.times), list(loop.body)
+    unfinished, passing = {piece.array for piece in pieces_in(later)}, _short_lived(loop)
+    for step in later:
+        for piece in pieces_in([step]):
+            may_move = piece is step and arrays[piece.array].kind != "output"
+            staying = (x for x in piece.statements if not may_move or _moment(x, loop, unfinished) is None)
+            passing -= {read.array for statement in staying for read in statement.factors}
+
+    def taken(statement: Statement) -> Statement:
+        if passing.isdisjoint(x.array for x in statement.factors) or (moment := _moment(statement, loop, ())) is None:
+            return statement
+        if set(variables_in([moment])).intersection(statement.summed):
+            statement, moment = _with_variable_for(moment, statement)
+        kept = list(dict.fromkeys([*statement.out.variables, *variables_in([moment])]))
+        partial, rest = split_off(statement, range(len(statement.factors)), kept, name := next(names))
+        example = program.example_of(statement)
+        axis = None if example is None else partial.out.indices.index(example)
+        arrays[name], times[name] = partial_array(partial)._replace(examples=axis), over_axes(moment, kept)
+        body.append(Piece(name, name, [partial]))
+        return rest
+
+    later = [x._replace(statements=list(map(taken, x.statements))) if isinstance(x, Piece) else x for x in later]
+    return program._replace(arrays=arrays, steps=[*program.steps[:position], Timed(times, body), *later])
 
 
 def _short_lived(loop: Timed) -> set[str]:

@@ -121,6 +121,5 @@ class Cell:
 
 def _is_one_long_sum(branch: Branch) -> bool:
     """Then it is tidy already."""
-    return branch.loop is not None or (
-        not branch.reads and len(branch.inner or ()) == 1 and _is_one_long_sum(branch.inner[0])
-    )  # type: ignore[index]
+    inner = branch.inner or ()
+    return branch.loop is not None or (not branch.reads and len(inner) == 1 and _is_one_long_sum(inner[0]))

@@ -64,7 +64,7 @@ class Gradients:
         position.add(plane.buffer, flow, mask)
         if access.array in self.marked:
             with self._code.when((reaches := flow.ne(0)).any()):
-                rows, counts = position.mapped(lambda x: self._row(access.array, x), scope.lanes), reaches.to(FLOAT64)
+                rows, counts = Position.of(self._row(access.array, position.spelled(scope.lanes))), reaches.to(FLOAT64)
                 rows.add(self._marks(access.array), counts, reaches)
                 rows.add(
                     self._marks(access.array).moved(1), counts * position.spelled(scope.lanes).to(FLOAT64), reaches

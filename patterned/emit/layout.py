@@ -40,9 +40,10 @@ class Layout(NamedTuple):
             if kind == "examples" and scope.group is not None:
                 own = own.plus(Position.of(scope.group[0]), -1)
             elif kind == "window":
-                own = own.mapped(lambda x: x & (extent - 1), scope.lanes)  # noqa: B023
+                own = Position.of(own.spelled(scope.lanes) & (extent - 1))
             elif kind == "wrap":
-                own = own.mapped(lambda x: x - least - quotient(x - least, extent) * extent, scope.lanes)  # noqa: B023
+                count = own.spelled(scope.lanes) - least
+                own = Position.of(count - quotient(count, extent) * extent)
             total = total.plus(own, stride)
         return total
 

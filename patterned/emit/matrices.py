@@ -67,7 +67,7 @@ class MatrixProduct:
                     memory.write(self._define.cell, (total,), inner)
                     return
                 is_small = total < 4.0 ** tolerances.FAINT_EXPONENT[total.type.scalar]
-                node = code.branch(is_faint & (is_small if inner.mask is None else is_small & inner.mask).any())
+                node = code.branch(is_faint & inner.only(is_small, False).any())
                 with code.inside(node.then):
                     self._cell.compute(inner)
                 with code.inside(node.otherwise):
@@ -134,7 +134,7 @@ class MatrixProduct:
             peak = self._code.local(floor)
             with self._along(other, middle, other == matrix.minor) as (inner, other_place):
                 exponent = self._exponent(access, sign, {role: place, other: other_place}, inner)
-                peak.set(exponent.at_least(old := peak.get()).where(inner.mask, old))  # type: ignore[arg-type]
+                peak.set(inner.only(exponent, -math.inf).at_least(peak.get()))
             place.store(scales, peak.get().folded(Value.at_least, middle.lanes), middle.mask)
 
     def _fill(self, matrix: _Matrix, access: Access, role: str, sign: int, scope: Scope) -> Value:
@@ -144,7 +144,7 @@ class MatrixProduct:
             if self._extended is not None:
                 gap = self._exponent(access, sign, places, inner) - self._scale(role, places, inner)
                 entry, faint = entry.apply("scale", gap), tolerances.FAINT_EXPONENT[entry.type.scalar]
-                is_faint.set(is_faint.get() | ((gap < faint) & (gap > -math.inf) & inner.mask))  # type: ignore[operator]
+                is_faint.set(is_faint.get() | inner.only((gap < faint) & (gap > -math.inf), False))
             self._entry(matrix, places).store(self._plane(matrix), entry.widened(inner.lanes), inner.mask)
         return is_faint.get().any()
 
@@ -164,7 +164,7 @@ class MatrixProduct:
         strides = {a.major: self._pitch(a.minor, scope), a.minor: self._code.constant(1)}
         counts = [self._count(role, scope) for role in (target.major, b.major, target.minor)]
         sizes = [*counts, strides[target.major], strides[b.major], self._pitch(target.minor, scope)]
-        multiply(*map(self._plane, (target, a, b)), scope.schedule.width, sizes, adds)  # type: ignore[call-arg, arg-type]
+        multiply(self._plane(target), self._plane(a), self._plane(b), scope.schedule.width, sizes, adds)
 
     def _transpose(self, matrix: _Matrix, scope: Scope) -> _Matrix:
         rows, columns = self._count(matrix.major, scope), self._count(matrix.minor, scope)
@@ -175,7 +175,8 @@ class MatrixProduct:
     def _operand(self, name: str, access: Access, *roles: str) -> _Matrix:
         """It is packed in the order in which it lies."""
         minors = [role for role in roles if any(self._is_fastest(access, x.variable) for x in self._loops[role][-1:])]
-        return _Matrix(name, *(roles[::-1] if minors == [roles[0]] else roles))  # type: ignore[arg-type]
+        matrix = _Matrix(name, roles[0], roles[1])
+        return matrix.turned() if minors == [roles[0]] else matrix
 
     def _is_fastest(self, access: Access, variable: int) -> bool:
         position = self._memory.layout(access.array, 0).dimensions[-1].position

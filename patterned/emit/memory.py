@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cache, reduce
 from typing import NamedTuple
@@ -53,8 +54,7 @@ class Memory:
             weight = self.numbers.written(number)
             self._require(weight.eq(weight), scope)
             size, largest = weight.apply("abs").widened(scope.lanes), self._largest[scope.lanes]
-            counts = size < math.inf if scope.active is None else (size < math.inf) & scope.active
-            largest.set(size.where(counts, 0).at_least(largest.get()))
+            largest.set(scope.only(size.where(size < math.inf, 0), 0).at_least(largest.get()))
             self.numbers.note_result(weight, CellNotes(self, cell, cell.array, scope))
             number = (weight.to(self.scalar(cell.array)),)
         elif array.holds == "numbers":
@@ -64,7 +64,7 @@ class Memory:
 
     def report(self) -> None:
         """Answer whether any weight or number was beyond the format, and the greatest size of a finite result."""
-        is_doubtful = reduce(Value.__or__, [(~x.get()).any() for x in self._trust.values()])
+        is_doubtful = reduce(operator.or_, [(~x.get()).any() for x in self._trust.values()])
         largest = reduce(Value.at_least, [x.get().folded(Value.at_least) for x in self._largest.values()])
         table = Buffer(self.code.function.parameters[0], INT)
         for key, value in ("is_doubtful", is_doubtful), ("largest", largest.at_most(FAR)):
@@ -153,14 +153,14 @@ class Memory:
         with code.inside(node.otherwise):
             for part, plane in zip(parts, planes, strict=True):
                 part.set(self.load(plane, access, scope))
-        return tuple(part.get() if scope.active is None else part.get().where(scope.active, 0) for part in parts)
+        return tuple(scope.only(part.get(), 0) for part in parts)
 
     def _layout(self, name: str, windows: int) -> Layout:
         return layout_of(self.nest.arrays[name], windows, self.root)
 
     def _require(self, flags: Value | None, scope: Scope) -> None:
         if flags is not None and not self.is_backward:
-            flags = flags | ~scope.active if flags.lanes > 1 and scope.active is not None else flags
+            flags = scope.only(flags, True) if flags.lanes > 1 else flags
             self._trust[flags.lanes].set(self._trust[flags.lanes].get() & flags)
 
     def _look_up(self, lookup: Lookup, scope: Scope) -> Value:

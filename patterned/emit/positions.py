@@ -39,9 +39,6 @@ class Position(NamedTuple):
         """As one value, which has a single lane if it is uniform."""
         return self.start if self.is_uniform else self._distances(lanes) + self.start
 
-    def mapped(self, function: Callable[[Value], Value], lanes: int) -> Position:
-        return Position.of(function(self.spelled(lanes)))
-
     def load(self, buffer: Buffer, lanes: int, mask: Value | None) -> Value:
         """Some lane must be in the mask."""
         if self.is_uniform:

@@ -13,7 +13,7 @@ from functools import reduce
 from .. import thresholds
 from ..analysis import has_lookup
 from ..ir import ADDRESS, FLAG, FLOAT32, INT, INT32, Block, Code, Type, Value
-from ..rules import Affine, Condition, Lookup, coefficient, variables_in
+from ..rules import Affine, Atom, Condition, Lookup, coefficient, variables_in
 from ..schedule import EXAMPLE, Range, Schedule, opposite
 from .positions import Position
 
@@ -51,14 +51,19 @@ class Scope:
     def active(self) -> Value | None:
         return self.present if self.mask is None else self.mask
 
+    def only(self, value: Value, otherwise: float) -> Value:
+        """With another number in the lanes that do not count."""
+        return value if self.active is None else value.where(self.active, otherwise)
+
     def size(self, name: str) -> Value:
         known = dict(self.schedule.constants).get(name, int(name) if name.isdecimal() else None)
         return self.code.argument(("size", name)) if known is None else self.code.constant(known)
 
     def value(self, expression: Affine) -> Position:
         """Outer variables are added first, so that their part leaves the inner loops."""
-        total, order = Position.of(self.code.constant(0)), {x: n for n, x in enumerate(self.variables, 1)}
-        for atom, times in sorted(expression.terms, key=lambda term: order.get(term[0], 0)):  # type: ignore[arg-type]
+        total = Position.of(self.code.constant(0))
+        order: dict[Atom, int] = {x: n for n, x in enumerate(self.variables, 1)}
+        for atom, times in sorted(expression.terms, key=lambda term: order.get(term[0], 0)):
             if isinstance(atom, int):
                 total = total.plus(self.variables[atom], times)
             else:

@@ -31,7 +31,7 @@ def exponential(x: Value, unit: int = 1) -> tuple[Value, Value]:
 
 
 def quick_exp(x: Value) -> Value:
-    """With an error of about one place of x, which must be below 80. It is 0 for NaN, and where it would be subnormal."""
+    """With an error of about one place of x, which must be below 80. It is 0 for NaN, and for what is subnormal."""
     least = np.finfo(x.type.scalar).minexp
     bits = (x * (1 / math.log(2))).at_least(least)
     whole, series = bits.apply("round"), [math.log(2) ** n / math.factorial(n) for n in range(_DEGREES[x.type.scalar])]

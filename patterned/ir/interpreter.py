@@ -108,7 +108,7 @@ class _Machine:
     def _element(self, address: Any, kind: Type) -> Any:
         if not any(start <= address <= start + size - kind.itemsize for start, size in self._spans):
             raise IndexError(f"the address {address:#x} is outside the memory of this call")
-        return np.frombuffer((ctypes.c_char * kind.itemsize).from_address(int(address)), _dtype(kind))
+        return np.ctypeslib.as_array((ctypes.c_byte * kind.itemsize).from_address(int(address))).view(_dtype(kind))
 
 
 def _dtype(kind: Type) -> str:

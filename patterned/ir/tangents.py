@@ -12,13 +12,13 @@ from .values import Value
 
 #: The derivative by each operand, as a function of that operand's tangent, the result and all the operands.
 _SLOPES: dict[str, Sequence[Callable[..., Value] | None]] = {
-    "add": [lambda t, *_: t] * 2,
+    "add": [lambda t, *_: t, lambda t, *_: t],
     "sub": [lambda t, *_: t, lambda t, *_: -t],
     "neg": [lambda t, *_: -t],
     "mul": [lambda t, r, a, b: t * b, lambda t, r, a, b: a * t],
     "times": [lambda t, r, a, b: t.apply("times", b), lambda t, r, a, b: a.apply("times", t)],
     "div": [lambda t, r, a, b: t / b, lambda t, r, a, b: -(t * r / b)],
-    "fma": [lambda t, r, a, b, c: t * b, lambda t, r, a, b, c: a * t, lambda t, *_: t],
+    "fma": [lambda t, r, a, b, c: t * b, lambda t, r, a, b, c: a * t, lambda t, r, a, b, c: t],
     "scale": [lambda t, r, a, b: t.apply("scale", b), None],
     "mantissa": [lambda t, r, a: (t * (r / a)).where(a.ne(0), 0)],
 }
@@ -71,8 +71,7 @@ class _Tangents(Rewriter):
         if op.name == "argument":
             return code.argument(tangent_key(op.detail), ADDRESS) if kind.scalar == ADDRESS else None
         if op.name in ("get", "set"):
-            twin = self._twins.get(op.detail)
-            return None if twin is None else twin.get() if op.name == "get" else twin.set(filled[0])  # type: ignore[func-returns-value]
+            return getattr(self._twins[op.detail], op.name)(*filled) if op.detail in self._twins else None
         if not _has_twin(kind) or all(t is None for t in tangents):
             return None
         if op.name in ("offset", "load", "store", "add_to"):

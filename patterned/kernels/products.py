@@ -51,10 +51,11 @@ def _run(tile: Callable[..., Any], outputs: int, a: Array, b: Array, **others: A
     (batch, height, depth), columns, width = a.shape, b.shape[2], _VECTORS * host.host().vector_bytes // a.itemsize
     results = [np.empty((batch, height, columns), a.dtype) for _ in range(outputs)]
     arrays: dict[Hashable, Array] = {name: np.ascontiguousarray(x) for name, x in {"a": a, "b": b, **others}.items()}
+    arrays.update(enumerate(results))
     library = _compiled(tile, outputs, a.dtype.name, host.host())
 
     def work(first: int, stop: int) -> None:
-        own = {**arrays, **dict(enumerate(results)), "panel": np.empty(depth * width, a.dtype)}
+        own = arrays | {"panel": np.empty(depth * width, a.dtype)}
         sizes = {"height": height, "depth": depth, "columns": columns, "first": first, "stop": stop}
         library.call("panels", {key: x.ctypes.data for key, x in own.items()} | sizes)
 

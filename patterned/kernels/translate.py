@@ -28,7 +28,7 @@ from .tiers import ENTRY, prefetch
 _FLAG, _INT, _FLOAT, _WIDE = Type(FLAG), Type(INT), Type(FLOAT64), Type(FLOAT64, 2)
 _MATH = {math.exp: "exp", math.expm1: "expm1", math.log: "log", math.log1p: "log1p", abs: "abs"}
 _ELEMENTS = {"b": Type(BYTE), "i": Type(INT32), "l": _INT, "q": _INT, "d": _FLOAT, "V": _WIDE}
-_OPERATIONS = {
+_OPERATIONS: dict[Any, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.FloorDiv: "udiv", ast.Mod: "urem"},
     **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.LShift: "shl", ast.RShift: "shr"},
     **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},

@@ -119,7 +119,7 @@ class Shortcut:
             own_copy,
         )
         self._repeat = Repeat(stage, settings.native, [*self._weights, *self._literals], evaluation.call.dtype)
-        is_watched = settings.semiring.logarithmic and stage.for_gradients
+        is_watched = settings.native.logarithmic and stage.for_gradients
         self._largest = coarse_total(settings.dtype) if is_watched else math.inf
 
     def __call__(self, given: Mapping[str, Any]) -> Tensor | None:

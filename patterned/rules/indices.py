@@ -41,6 +41,9 @@ class Affine(NamedTuple):
         terms = tuple([term for term in coefficients.items() if term[1] or isinstance(term[0], Lookup)])
         return Affine(self.offset + times * other.offset, terms)
 
+    def replacing(self, variable: int, value: Affine) -> Affine:
+        return self.substituted(lambda atom: value if atom == variable else Affine.of(atom))
+
     def substituted(self, replace: Callable[[int | str], Index]) -> Affine:
         """The expression with each variable and size replaced, inside look-ups too."""
 

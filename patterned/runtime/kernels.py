@@ -15,7 +15,8 @@ from ..targets.machine import Library
 
 #: The first places of every table of arguments. No code reads the last.
 FIRST, STOP, GROUP, INTERRUPT, IS_DOUBTFUL, LARGEST, _UNREAD = range(7)
-_FIRST_KEYS = dict(zip(["first", "stop", "group", "interrupt", "is_doubtful", "largest", None], range(7), strict=True))
+_FIRST_NAMES = "first", "stop", "group", "interrupt", "is_doubtful", "largest", "unread"
+_FIRST_KEYS: Mapping[Hashable, int] = {name: place for place, name in enumerate(_FIRST_NAMES)}
 # About what a nest and its machine code take for each statement.
 _STATEMENT_BYTES = 2**17
 

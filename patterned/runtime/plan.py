@@ -50,7 +50,7 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
         own_sizes, own_tables = exposed_values(name, pattern)
         sizes, tables = (
             sizes | own_sizes,
-            tables | {x: np.require(own, np.int64, "CW") for x, own in own_tables.items()},
+            tables | {x: np.require(own, np.int64, ["C", "W"]) for x, own in own_tables.items()},
         )
     outlines = tuple([(name, outline(pattern)) for name, pattern in structured.items()])
     variant = _informed(request, Variant(tuple(request.charts), tuple(request.outputs), outlines))

@@ -9,7 +9,7 @@ from .schedule import Schedule
 
 
 def turned(name: str) -> str:
-    """The name of an input or a table once its examples are in lanes. Look-ups keep their names, and find it by this."""
+    """The name of an input or a table once its examples are in lanes. Look-ups keep the old one."""
     return f"{name}ᵀ"
 
 

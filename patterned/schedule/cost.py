@@ -20,6 +20,10 @@ def terms_of(statement: Statement, sizes: Mapping[str, int]) -> int:
     return prod(sizes[size] for size in statement.space)
 
 
+def elements_of(program: Program, name: str, sizes: Mapping[str, int]) -> int:
+    return prod(sizes[size] for size in program.arrays[name].sizes)
+
+
 def cells_of(access: Access, statement: Statement, sizes: Mapping[str, int]) -> int:
     """At most how many cells a statement touches in one array."""
     return prod(sizes[statement.sizes[x]] for x in access.variables)

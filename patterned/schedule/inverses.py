@@ -31,7 +31,8 @@ class Inverse(NamedTuple):
     size: str
 
     def name(self, part: object) -> str:
-        return f"{self.table}.{part}{'.'.join(map(str, self.free))}({self.size}{f'{self.shift}' if self.shift != Affine() else ''})"
+        shift = "" if self.shift == Affine() else f" + {self.shift}"
+        return f"{self.table}.{part}{'.'.join(map(str, self.free))}({self.size}{shift})"
 
     def arrays(self, program: Program) -> dict[str, Array]:
         given = tuple(size for axis, size in enumerate(program.arrays[self.table].sizes) if axis not in self.free)
@@ -89,10 +90,7 @@ def terms_at(
         tie, solved = next((pair for pair in solutions if pair[1] is not None), (ties[0], None))
         ties.remove(tie)
         if solved is not None:
-            term, (variable, value) = term.fixing(*solved), solved
-            ties = [
-                x._replace(ours=x.ours.substituted(lambda a: value if a == variable else Affine.of(a))) for x in ties
-            ]
+            term, ties = term.fixing(*solved), [x._replace(ours=x.ours.replacing(*solved)) for x in ties]
         else:
             term, more = _inverted(term, tie, program, inverses)
             ties += more

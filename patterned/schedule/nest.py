@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from math import prod
 from typing import NamedTuple, TypeAlias
 
-from .. import thresholds
 from ..analysis import Access, Array, Tabled
 from ..rules import Affine, Condition, show_index, variables_in
 from .inverses import Inverse
@@ -81,9 +79,14 @@ class Define(NamedTuple):
     def expressions(self) -> list[Affine]:
         branches = list(self.value.walk())
         loops = [*self.loops, *(x.loop for x in branches if x.loop is not None)]
-        guards = [guard.difference for x in (self, *branches, *loops) for guard in x.guards]
+        guards = [*self.guards, *(x for y in branches for x in y.guards), *(x for y in loops for x in y.guards)]
         indices = [index for read in self.value.all_reads for index in read.indices]
-        return [*self.cell.indices, *indices, *guards, *(bound for x in loops for bound in x.bounds)]
+        return [
+            *self.cell.indices,
+            *indices,
+            *(x.difference for x in guards),
+            *(bound for x in loops for bound in x.bounds),
+        ]
 
 
 class Loop(NamedTuple):
@@ -95,7 +98,7 @@ class Loop(NamedTuple):
 
 
 class Tasks(NamedTuple):
-    """A loop over the rows that `order_tasks` gives. A row picks one of the body, and sets variables from `first` down."""
+    """A loop over the rows of a table. Each picks one of the body, and sets the variables from `first` down."""
 
     number: int
     first: int
@@ -175,22 +178,6 @@ class Nest(NamedTuple):
                 )
                 assert all(len(x.indices) == len(self.arrays[x.array].sizes) for x in accesses), node
                 assert self.arrays[node.cell.array].kind in ("chart", "output"), node
-
-
-def examples_at_once(nest: Nest, sizes: Mapping[str, int]) -> int:
-    """How many examples give each matrix product enough rows. A range is on average half of its size.
-
-    A matrix that is larger than the cache needs more rows to repay fetching it.
-    """
-    wanted = [1]
-    for product in (x.product for x in defines_in(nest.body) if x.product is not None):
-        if EXAMPLE in (x.variable for x in product.rows):
-            rows = prod(max(1, sizes[product.sizes[x.variable]] // 2) for x in product.rows if x.variable != EXAMPLE)
-            entries = prod(sizes[product.sizes[x.variable]] for x in (*product.depth, *product.columns))
-            wanted.append(
-                -(-thresholds.LOOP_MATRIX_ROWS * (1 + min(3, 8 * entries // thresholds.CACHED_CELLS)) // rows)
-            )
-    return max(wanted)
 
 
 def defines_in(body: Sequence[Node]) -> list[Define]:

@@ -130,7 +130,8 @@ class _Writer:
 
     def _instruction(self, op: Op) -> str | None:
         """The last one of an operation. Any others are emitted on the way."""
-        name, call, typed = op.name, self._shared.call, list(map(_typed, op.operands))
+        name, call = op.name, self._shared.call
+        names, typed = list(map(_name, op.operands)), list(map(_typed, op.operands))
         kind = op.operands[-1].type if op.result is None else op.result.type
         if name in ("load", "store", "add_to"):
             return self._access(op, kind)
@@ -157,7 +158,7 @@ class _Writer:
             case "select":
                 return f"select {', '.join(typed)}"
             case "shuffle":
-                return self._shuffle(*op.operands, op.detail)
+                return self._shuffle(op.operands[0], op.operands[1], op.detail)
             case "pick":
                 return self._pick(*op.operands)
             case "any":
@@ -169,22 +170,15 @@ class _Writer:
             case "prefetch":
                 return call("void", "llvm.prefetch.p0", typed[0], "i32 0", "i32 2", "i32 1")
             case "neg":
-                return (
-                    f"fneg {typed[0]}"
-                    if kind.is_float
-                    else f"sub {_type(kind)} zeroinitializer, {_name(op.operands[0])}"
-                )
-        if op.operands[0].type.is_float:
-            operation = (
-                f"fcmp {'u' if name == 'ne' else 'o'}{name}"
-                if name in COMPARISONS
-                else f"f{name}" + " contract" * self._function.contracts
-            )
-        else:
-            operation = (
-                f"icmp {_ON_INTEGERS.get(name, f's{name}')}" if name in COMPARISONS else _ON_INTEGERS.get(name, name)
-            )
-        return f"{operation} {typed[0]}, {_name(op.operands[1])}"
+                return f"fneg {typed[0]}" if kind.is_float else f"sub {_type(kind)} zeroinitializer, {names[0]}"
+        return f"{self._operator(name, op.operands[0].type)} {typed[0]}, {names[1]}"
+
+    def _operator(self, name: str, operands: Type) -> str:
+        if not operands.is_float:
+            return f"icmp {_ON_INTEGERS.get(name, f's{name}')}" if name in COMPARISONS else _ON_INTEGERS.get(name, name)
+        if name in COMPARISONS:
+            return f"fcmp {'u' if name == 'ne' else 'o'}{name}"
+        return f"f{name}" + " contract" * self._function.contracts
 
     def _access(self, op: Op, kind: Type) -> str | None:
         address, index, mask, *value = op.operands
@@ -194,14 +188,13 @@ class _Writer:
             self._add_in_turn(place, mask, value[0], tag)
             return None
         if mask.known is True and index.lanes == 1:
-            return f"{'store ' + _typed(value[0]) if value else 'load ' + _type(kind)}, ptr {place}, align {kind.itemsize}{tag}"
+            what = _typed(value[0]) if value else _type(kind)
+            return f"{op.name} {what}, ptr {place}, align {kind.itemsize}{tag}"
         if index.lanes == 1:
             name, place = f"{op.name}.v{kind.lanes}{_suffix(Type(kind.scalar))}.p0", f"ptr {place}"
         else:
-            name, place = (
-                f"{'scatter' if value else 'gather'}.{_suffix(kind)}.v{kind.lanes}p0",
-                f"<{kind.lanes} x ptr> {place}",
-            )
+            name = f"{'scatter' if value else 'gather'}.{_suffix(kind)}.v{kind.lanes}p0"
+            place = f"<{kind.lanes} x ptr> {place}"
         middle = place, f"i32 {kind.itemsize}", self._as_vector(mask)
         if value:
             return self._shared.call("void", f"llvm.masked.{name}", self._as_vector(value[0]), *middle) + tag

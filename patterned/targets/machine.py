@@ -14,6 +14,7 @@ from pathlib import Path
 import llvmlite
 from llvmlite import binding
 
+from .. import thresholds
 from ..ir import Module
 from ..util import replace_file
 from . import host
@@ -35,10 +36,14 @@ class Library:
         machine, self._functions = host.host(), dict[str, Callable[[int], None]]()
         self.keys = {} if isinstance(source, str) else dict(source.keys)
         text = source if isinstance(source, str) else _text(source, machine)
-        name = hashlib.sha256("\n".join([llvmlite.__version__, *machine, text]).encode()).hexdigest()
+        name = hashlib.sha256(
+            "\n".join([llvmlite.__version__, str(thresholds.OPTIMIZATION), *machine, text]).encode()
+        ).hexdigest()
         with _LOCK:
             target = binding.Target.from_triple(machine.triple)
-            maker = target.create_target_machine(cpu=machine.processor, features=machine.features, opt=2, jit=True)
+            maker = target.create_target_machine(
+                cpu=machine.processor, features=machine.features, opt=thresholds.OPTIMIZATION, jit=True
+            )
             if (code := _stored(name)) is None:
                 _store(
                     name, code := _compiled(_text(write(), machine) if write else text, maker, vectorize=bool(write))
@@ -69,7 +74,7 @@ def _compiled(source: str, machine: binding.TargetMachine, vectorize: bool) -> b
     module = binding.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    tuning = binding.create_pipeline_tuning_options(speed_level=2)
+    tuning = binding.create_pipeline_tuning_options(speed_level=thresholds.OPTIMIZATION)
     tuning.loop_vectorization = vectorize
     tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
     builder = binding.create_pass_builder(machine, tuning)

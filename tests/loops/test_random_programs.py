@@ -137,13 +137,15 @@ def assert_right(case, sizes, rng, **options):
         torch.testing.assert_close(found, own, rtol=4 * case.error, atol=case.error / 4)
 
 
-@pytest.mark.parametrize("seed", seeds(*range(48)))
+@pytest.mark.parametrize("seed", seeds(*range(80)))
 def test_loops_agree_with_brute_force(seed, monkeypatch):
     case, rng = Case.of(seed), np.random.default_rng(seed)
     print(case.program.text, case[1:], sep="\n")
     if seed % 2:
         monkeypatch.setattr(thresholds, "CYCLES_PER_THREAD", 1)
         torch.set_num_threads(2)
+    if seed % 8 not in (0, 5):  # optimizing takes most of the time
+        monkeypatch.setattr(thresholds, "OPTIMIZATION", 0)
     if seed % 3 == 0:
         monkeypatch.setattr(thresholds, "FUNCTION_READS", 3)
     if seed % 5 == 0:
@@ -151,8 +153,7 @@ def test_loops_agree_with_brute_force(seed, monkeypatch):
     if case.schedule is None:
         for name in "SCHEDULED_TERMS", "LOOP_MATRIX_ENTRIES":
             monkeypatch.setattr(thresholds, name, 2)
-        draws = [DRAWS[2 + seed % 4]]
-    for draw in DRAWS if case.schedule else draws:
+    for draw in DRAWS if case.schedule else [DRAWS[2 + seed % 4]]:
         assert_right(case, random_sizes(rng, *draw), rng, way="loops", schedule=case.schedule)
     if case.schedule and seed % 7 == 0:
         sizes = random_sizes(rng, *DRAWS[1])
