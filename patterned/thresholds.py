@@ -20,7 +20,7 @@ BATCHED_MATRIX = 1024
 SMALL_RESULT = 256
 #: A real product this large, and this many times its operands, is cleared of NaN by reading the operands instead.
 LARGE_RESULT, RESULT_PER_OPERAND = 4096, 4
-#: Below this many terms, a tropical product takes less time in torch than Numba takes to load.
+#: Below this many terms, a tropical product takes less time in torch than LLVM takes to load.
 COMPILED_TROPICAL_TERMS = 2**18
 #: A log product is redone whole in the compiled kernel if this many terms underflowed, and one in this many,
 #: and its rows are long enough for vectors.

@@ -33,6 +33,7 @@ class Schedule(NamedTuple):
     recomputes_groups: bool = False
 
     def __str__(self) -> str:
+        """Without the width, so that it reads the same on every processor."""
         filling = {"examples": "examples", "axis": "cells of an axis", "wavefront": "cells of a diagonal"}[self.lanes]
         lists = {
             "turned": self.turned,
@@ -41,6 +42,6 @@ class Schedule(NamedTuple):
             "recomputed": ["all"] if self.recomputes_groups else self.recomputed,
             "compiled in": [f"{x} = {n}" for x, n in self.constants],
         }
-        parts = [f"{self.width} {filling} at a time, in {self.scalar}"]
+        parts = [f"{filling} in lanes, in {self.scalar}"]
         parts += [f"{heading}: {', '.join(sorted(names))}" for heading, names in lists.items() if names]
         return "; ".join(parts)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import patterned as pt
+from patterned import thresholds
 
 LOG, VITERBI = pt.LogSemiring(), pt.ViterbiSemiring()
 CHAIN = """
@@ -25,8 +26,19 @@ Z += X[0,-1,0]
 X[i,i,A] += leaf[i,A]
 X[i,j,A] += rule[A,B,C] * X[i,k,B] * X[k+1,j,C]
 """
-#: With the second number of states, a step is a matrix product.
+#: With the second number of states, a step of a large job is a matrix product.
 states = pytest.mark.parametrize("states", [5, 18])
+
+
+@pytest.fixture(autouse=True, params=["small", "as if large"])
+def size(request, monkeypatch):
+    if request.param != "small":
+        for name, value in ("SCHEDULED_TERMS", 0), ("CACHED_CELLS", 2**9):
+            monkeypatch.setattr(thresholds, name, value)
+        pt.clear_caches()
+    yield
+    if request.param != "small":
+        pt.clear_caches()
 
 
 def draw(*shape, scale=1.0):
@@ -250,3 +262,17 @@ def test_the_best_tour_through_short_rows_with_a_test_on_each_cell():
     step, bit = draw(6, 6), 1 << torch.arange(6)
     best = torch.stack([step[order[:-1], order[1:]].sum() for order in itertools.permutations(range(6))]).max()
     assert_same(in_loops(text, VITERBI, step=step, bit=bit, has=torch.arange(64)[:, None] & bit > 0), best, [step])
+
+
+def test_a_factor_in_front_of_an_empty_sum_is_not_read():
+    """Nothing orders X[t,1] after Y[t], since no edge leads there."""
+    text = "shape X[n,2]\nZ += X[t,s]\nX[t,s] += own[t,s]\nY[t] += X[above[t],s]\nX[t,target[e]] += Y[t] * edge[e]"
+    own, edge, tables = draw(3, 2), draw(1), {"above": [1, 2, -1], "target": [0]}
+    rows = [own[2].exp()]
+    for t in 1, 0:
+        rows.append(own[t].exp() + torch.eye(2).double()[0] * rows[-1].sum() * edge.exp())
+    torch.use_deterministic_algorithms(True)  # new memory then holds NaN
+    try:
+        assert_same(in_loops(text, LOG, own=own, edge=edge, **tables), sum(rows).sum().log(), [own, edge])
+    finally:
+        torch.use_deterministic_algorithms(False)

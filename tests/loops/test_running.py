@@ -46,7 +46,7 @@ def start(script, *arguments, **environment):
 
 def test_explain_shows_ways_loops_and_cost():
     shown = str(pt.explain(pt.parse_fgg(ALIGN, **sequences(200, 300)), semiring=LOG))
-    assert "D, Z: loops, at most " in shown and "cells of a diagonal at a time, in float64" in shown
+    assert "D, Z: loops, at most " in shown and "cells of a diagonal in lanes, in float64" in shown
     assert "D[i-1,@1-i-1] * swap′[x[i-1],y[@1-i-1]] for i in lanes" in shown and "m+1 = 301" in shown
     assert "too small" in str(pt.explain(pt.parse_fgg(ALIGN, **sequences(2, 3)), semiring=LOG))
 
