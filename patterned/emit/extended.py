@@ -104,9 +104,10 @@ class Extended(Numbers):
         whole, top = found = total.get(), peak.get()
         if own.result_lanes < own.lanes:
             whole = self.relative(found, top := top.folded(Value.at_least)).folded(Value.__add__)
-        own.notes.store(PEAK, top)
-        own.notes.store(INVERSE, self.inverse(whole))
-        return self.tidy((whole, top))
+        result = self.tidy((whole, top))
+        own.notes.store(PEAK, unit := result[1].at_least(self.floor))  # so that a small flow's quotient is no smaller
+        own.notes.store(INVERSE, self.inverse(self.relative((whole, top), unit)))
+        return result
 
     def reads_again(self, in_long_sum: bool) -> bool:
         return in_long_sum

@@ -24,7 +24,9 @@ class Code:
         """Without `parameters` the function is public."""
         self.module, self._numbers, self._constants = module, count(), dict[Hashable, Value]()
         types = [Type(ADDRESS)] if parameters is None else parameters
-        self.function = module.functions[name] = Function(name, list(map(self._value, types)), is_public=not parameters)
+        self.function = module.functions[name] = Function(
+            name, list(map(self._value, types)), is_public=parameters is None
+        )
         self._body, self._computed = self.function.body, ChainMap[Hashable, Value]()
         #: How many nodes at the start of the function `at_entry` has made, and their values.
         self._entry_length, self._at_entry = 0, self._computed
@@ -60,6 +62,7 @@ class Code:
         return self._computed[key]
 
     def effect(self, name: str, kind: Type | None, *operands: Value, detail: Any = None) -> Any:
+        """An operation that is written even if the same has been."""
         self._body.append(op := Op(name, None if kind is None else self._value(kind), operands, detail))
         return op.result
 
@@ -166,6 +169,7 @@ class Buffer(NamedTuple):
         return Type(self.scalar).itemsize
 
     def prefetch(self, index: Value) -> None:
+        """Asking twice would gain nothing."""
         self.address.code.compute("prefetch", None, self.moved(index).address)
 
     def moved(self, elements: Number) -> Buffer:

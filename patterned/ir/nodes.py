@@ -44,6 +44,7 @@ CONVERSIONS = {
     "offset": 2,  # an address, moved by some bytes
     "argument": 0,  # the entry of the table of arguments whose key is the detail
 }
+#: Those that touch memory or locals, and so keep their order. Only `load` and `get` change nothing.
 #: An access takes an address, an index and a mask. One index is that of consecutive lanes; otherwise each lane has
 #: its own. Lanes outside the mask touch nothing, and load 0. Regions, the details, never overlap unless one is None.
 EFFECTS = {

@@ -42,20 +42,24 @@ class Rewriter:
         return self.code.effect(op.name, None if op.result is None else op.result.type, *operands, detail=op.detail)
 
     def new(self, value: Value) -> Value:
+        """What stands for an old value."""
         return self._values[value] if value.known is None else self.code.constant(value.known, *value.type)
 
     def copy(self, body: Sequence[Node]) -> None:
+        """Write some old nodes, with each operation rewritten."""
         for node in body:
             if isinstance(node, Block):
-                with self.code.block(node.repeats, node.unrolls) as self._blocks[node]:
+                with self.code.block(node.repeats, node.unrolls) as block:
+                    self._blocks[node] = block
                     self.copy(node.body)
             elif isinstance(node, Leave):
                 self.code.leave(self._blocks[node.block])
             elif isinstance(node, If):
-                for old, new in zip(node[1:], self.code.branch(self.new(node.condition))[1:], strict=True):
+                branch = self.code.branch(self.new(node.condition))
+                for old, new in (node.then, branch.then), (node.otherwise, branch.otherwise):
                     with self.code.inside(new):
                         self.copy(old)
-            elif (
-                result := self.rewrite(node, list(map(self.new, node.operands)))
-            ) is not None and node.result is not None:
-                self._values[node.result] = result
+            else:
+                result = self.rewrite(node, list(map(self.new, node.operands)))
+                if node.result is not None:
+                    self._values[node.result] = result

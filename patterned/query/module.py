@@ -109,18 +109,15 @@ class GrammarModule(nn.Module):
         return z.to_dense() if self.dense else z
 
     def _solve_text(self, text: str, weights: dict[str, Any]) -> Any:
-        semiring, given = self.semiring or _REAL, self.weights() | weights if self._patterns else weights
-        plain = (
-            {name: x.physical for name, x in given.items() if name not in weights and x.pattern.is_dense}
-            if self._patterns
-            else {}
-        )
-        calls = calls_like(text, plain := given | plain, semiring, self.sizes, self.options)
+        semiring, given, plain = self.semiring or _REAL, weights, weights
+        if self._patterns:
+            given = (held := self.weights()) | weights
+            plain = {name: x.to_dense() if x.pattern.is_dense else x for name, x in held.items()} | weights
+        calls = calls_like(text, plain, semiring, self.sizes, self.options)
         if calls.shortcut is not None and (found := calls.shortcut(plain)) is not None:
-            return found if self.dense else PatternedTensor.of(found, Pattern.dense(found.shape), semiring.zero)
-        (z,) = calls.prepare(
-            text, given, plain, dict(self.sizes), partial(prepare_with, semiring=semiring, **self.options)
-        ).run()
+            return found if self.dense else _as_result(found, semiring.zero)
+        prepare = partial(prepare_with, semiring=semiring, **self.options)
+        (z,) = calls.prepare(text, given, plain, dict(self.sizes), prepare).run()
         return z.to_dense() if self.dense else z
 
     def _with_weights(self, rules: FGG, given: Mapping[str, Any], own_rules: bool) -> FGG:
@@ -142,6 +139,10 @@ class GrammarModule(nn.Module):
             for name in self._rules.factors.keys() - self._patterns.keys():
                 state_dict.pop(prefix + _key(name), None)
         super()._load_from_state_dict(state_dict, prefix, *arguments)
+
+
+def _as_result(x: torch.Tensor, zero: float) -> PatternedTensor:
+    return PatternedTensor.of(x.squeeze() if 1 in x.shape else x, Pattern.dense(x.shape), zero)
 
 
 def _key(name: str) -> str:

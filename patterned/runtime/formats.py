@@ -14,6 +14,7 @@ from ..emit import Extended, Numbers, Reals, Scores
 from ..ir import FLOAT32, FLOAT64
 from ..pattern import check_copy
 from ..semiring import BuiltinSemiring
+from ..util.devices import HOST
 from .kernels import Form
 from .passes import DTYPES, Pass
 
@@ -31,15 +32,22 @@ def typed(names: Iterable[str], dtypes: Iterable[torch.dtype]) -> tuple[tuple[st
     return tuple(zip(names, map(_SCALARS.__getitem__, dtypes), strict=True))
 
 
-def as_inputs(weights: Sequence[Tensor], are_wide: bool) -> list[Tensor]:
-    """Contiguous, in types that the code reads. Their gradients get those types, and real ones need a wide range."""
+def as_inputs(tensors: Sequence[Tensor], are_wide: bool) -> list[Tensor]:
+    """Contiguous, in types that the code reads. Their gradients get those types, and real ones need a wide range.
+
+    Torch has zeros without memory, and negated views whose memory is not.
+    """
     usual = (torch.float64,) if are_wide else (torch.float32, torch.float64)
-    return [x if x.dtype in usual and x.is_contiguous() else _converted(x, usual[0]) for x in weights]
+    return [
+        x if x.dtype in usual and x.is_contiguous() and x.data_ptr() and not x.is_neg() else _converted(x, usual[0])
+        for x in tensors
+    ]
 
 
 def _converted(x: Tensor, narrowest: torch.dtype) -> Tensor:
     check_copy(x, "a copy of a weight")
-    return x.detach().to(narrowest if x.itemsize < 8 and x.is_floating_point() else torch.float64).contiguous()
+    dtype = narrowest if x.itemsize < 8 and x.is_floating_point() else torch.float64
+    return torch.empty(x.shape, dtype=dtype, device=HOST).copy_(x.detach())
 
 
 def is_enough(solved: Pass) -> bool:

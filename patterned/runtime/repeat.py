@@ -42,7 +42,7 @@ class Repeat:
         self, solved: Pass, weights: Sequence[Tensor], seed: Tensor, are_wanted: tuple[bool, ...]
     ) -> Sequence[Tensor] | None:
         """Autograd gives the gradients their weights' types."""
-        found = backward(solved, as_inputs(weights, self._is_real), [seed.contiguous()], are_wanted)
+        found = backward(solved, as_inputs(weights, self._is_real), as_inputs([seed], False), are_wanted)
         return None if self._is_real and (found.has_left_range or has_nan(found)) else found.results
 
     def _choose(self, sizes: Mapping[str, int], inputs: Sequence[Tensor]) -> tuple[Compiled, Kernel, Work]:

@@ -141,4 +141,4 @@ def _like(x: Tensor | None, like: Tensor) -> Tensor:
     """Contiguous and in float64, with zeros for None."""
     if x is None:
         return torch.zeros(like.shape, dtype=torch.float64, device="cpu")
-    return x.detach().to("cpu", torch.float64).contiguous()
+    return as_inputs([x.detach().cpu()], True)[0]

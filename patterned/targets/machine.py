@@ -32,7 +32,10 @@ class Library:
     """A module's public functions, which each take the address of its table of arguments. They run without the GIL."""
 
     def __init__(self, source: Module | str, write: Callable[[], Module] | None = None) -> None:
-        """`source` is a module with its vectors spelled out, or else all that decides the plain one of `write`."""
+        """`source` is a module, or else a text that decides the one which `write` gives.
+
+        That one is written only if its code is not on disk. It has no vectors, so LLVM looks for some.
+        """
         machine, self._functions = host.host(), dict[str, Callable[[int], None]]()
         self.keys = {} if isinstance(source, str) else dict(source.keys)
         text = source if isinstance(source, str) else _text(source, machine)
@@ -70,16 +73,16 @@ def _text(module: Module, machine: host.Host) -> str:
     return llvm_text(lowered(module, machine), machine)
 
 
-def _compiled(source: str, machine: binding.TargetMachine, vectorize: bool) -> bytes:
+def _compiled(source: str, maker: binding.TargetMachine, vectorize: bool) -> bytes:
     module = binding.parse_assembly(source)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.triple, module.data_layout = maker.triple, str(maker.target_data)
     module.verify()
     tuning = binding.create_pipeline_tuning_options(speed_level=thresholds.OPTIMIZATION)
     tuning.loop_vectorization = vectorize
     tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
-    builder = binding.create_pass_builder(machine, tuning)
+    builder = binding.create_pass_builder(maker, tuning)
     builder.getModulePassManager().run(module, builder)
-    return machine.emit_object(module)
+    return maker.emit_object(module)
 
 
 def _folder() -> Path:

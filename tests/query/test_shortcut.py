@@ -120,3 +120,30 @@ def test_a_small_job_that_repeats_is_compiled(general_calls, monkeypatch, thresh
     for steps in range(1, 9):
         torch.testing.assert_close(module(**(x := draw(steps=steps))), by_torch(**x))
     assert len(general_calls) == 4
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 1), (0, 4, 2), (3, 1, 2)])
+def test_held_weights_and_patterned_results_with_short_axes(general_calls, shape):
+    x = draw(*shape)
+    held = {name: x.pop(name) for name in ("move", "word")}
+    module = pt.GrammarModule(CHAIN, held, semiring=pt.LogSemiring(), way="loops")
+    first, second = module(**x), module(**x)
+    assert len(general_calls) == 1 and second.physical.shape == first.physical.shape and second.default == first.default
+    torch.testing.assert_close(second.to_dense(), by_torch(**held, **x))
+    torch.testing.assert_close(*(torch.autograd.grad(z.to_dense().sum(), module.w_move) for z in (first, second)))
+
+
+@pytest.mark.parametrize("seed", [1e-32, 1e30])
+def test_seeds_near_the_ends_of_float32(warm, seed):
+    x = draw(40, 60, 9, torch.float32)
+    x["move"] = (x["move"].detach() + 3 * torch.arange(9)[:, None]).requires_grad_()
+    torch.testing.assert_close(
+        gradients(warm(**x) * seed, x)[1] / seed, gradients(warm(**x), x)[1], rtol=1e-4, atol=1e-3
+    )
+
+
+def test_a_seed_of_zeros_without_memory(warm):
+    for x in draw(), draw(dtype=torch.float32):
+        assert not any(own.any() for own in gradients(warm(**x).sgn(), x))
+        fgg = warm.fgg(**x)
+        assert not any(own.any() for own in gradients(pt.sum_product(fgg, way="loops").to_dense().sgn(), x))
