@@ -66,6 +66,11 @@ class Sum(NamedTuple):
             return self.terms[0][0].name
         return None
 
+    @property
+    def is_look_up(self) -> bool:
+        """Whether a look-up stands here alone, or shifted by a number."""
+        return len(self.terms) == 1 and isinstance(self.terms[0][0], Mention) and self.terms[0][1] == 1
+
 
 class Comparison(NamedTuple):
     left: Sum

@@ -13,8 +13,8 @@ from .syntax import Name
 _ALL = 2**62
 
 
-class _Read(NamedTuple):
-    """One use of an axis on a right side."""
+class _Site(NamedTuple):
+    """One use of an axis in a rule."""
 
     use: Use
     rule: WrittenRule
@@ -29,14 +29,19 @@ def refuse_unread(
     guessed = {axis for axis in lengths.axes if axis.tensor in nonterminals and axis not in declared}
     if not any(use.written.offset for uses in lengths.uses.values() for use in uses):
         return
-    reads: dict[Axis, list[_Read]] = {}
-    for read in _reads(rules, lengths, sizes):
-        reads.setdefault(read.use.axis, []).append(read)
+    reads: dict[Axis, list[_Site]] = {}
+    writes: dict[Axis, list[_Site]] = {}
+    for site in _sites(rules, lengths, sizes):
+        (writes if _is_left(site.use, site.rule) else reads).setdefault(site.use.axis, []).append(site)
+    # More cells would change nothing if no rule read them, or if none wrote them, unless they moved the end.
+    ends = {axis for rule in rules for axis, index in on_axes(rule) if index.is_literal and index.offset < 0}
+    inner = {axis for axis in guessed - ends if axis.tensor != rules[0].lhs.name}
+    doubtful = guessed - _closed_at_the_end(inner, reads, guessed) - _closed_at_the_end(inner, writes, guessed)
 
     # A nonterminal whose last cells are not read does not need the last elements of what it is made of.
     tails: dict[Axis, tuple[int, Axis]] = {}
     for _ in range(len(nonterminals) + 1):
-        found = {axis: min(_tail(read, guessed, tails) for read in own) for axis, own in reads.items()}
+        found = {axis: min(_tail(read, doubtful, tails) for read in own) for axis, own in reads.items()}
         found = {axis: x for axis, x in found.items() if 0 < x[0] < _ALL and axis.tensor != rules[0].lhs.name}
         if found == tails:
             break
@@ -51,21 +56,42 @@ def refuse_unread(
                 f"all, add the line '{_shape_line(lengths, declared, given, more)}'"
             )
     for lender, borrower in lengths.shifted_loans:
-        if borrower in guessed and lender in given and all(map(_skips_first, reads[lender])):
+        if borrower in doubtful and lender in given and all(map(_skips_first, reads[lender])):
             raise reads[lender][0].use.written.place.error(
                 f"no rule reads the first element of {lender.tensor}, so it does not tell how long {borrower.tensor} "
                 f"is; say so in a line such as '{_shape_line(lengths, declared, given, {borrower: 0})}'"
             )
 
 
-def _reads(rules: Sequence[WrittenRule], lengths: Lengths, sizes: Collection[str]) -> Iterator[_Read]:
+def _sites(rules: Sequence[WrittenRule], lengths: Lengths, sizes: Collection[str]) -> Iterator[_Site]:
     for rule in rules:
-        uses = list(on_axes(rule))
-        for use in uses[len(rule.lhs.indices) :]:
+        for use in (uses := list(on_axes(rule))):
             name, size = use.written.shifted, lengths.axes[use.axis]
             alongside = [x for x in uses if x.written.shifted == name and lengths.axes[x.axis] == size]
             is_free = name is not None and name not in sizes and not _bounds(rule, name, sizes)
-            yield _Read(use, rule, alongside if is_free else None)
+            yield _Site(use, rule, alongside if is_free else None)
+
+
+def _is_left(use: Use, rule: WrittenRule) -> bool:
+    return any(use.written is index for index in rule.lhs.indices)
+
+
+def _closed_at_the_end(axes: set[Axis], sites: Mapping[Axis, Sequence[_Site]], guessed: Collection[Axis]) -> set[Axis]:
+    """The axes on which the sites could pass the end only by a look-up, which is an error, or along with each other."""
+
+    def stops(site: _Site) -> bool:
+        (_, index), rule, alongside = site
+        if alongside is None:
+            return index.is_look_up or (index.is_literal and index.offset == 0)
+        return any(
+            other.axis not in guessed or (other.axis in axes and _is_left(other, rule) != _is_left(site.use, rule))
+            for other in alongside
+            if other.written.offset >= index.offset
+        )
+
+    while still_open := {axis for axis in axes if not all(map(stops, sites.get(axis, ())))}:
+        axes = axes - still_open
+    return axes
 
 
 def _bounds(rule: WrittenRule, name: str, sizes: Collection[str]) -> bool:
@@ -77,7 +103,7 @@ def _bounds(rule: WrittenRule, name: str, sizes: Collection[str]) -> bool:
     return False
 
 
-def _tail(read: _Read, guessed: Collection[Axis], tails: Mapping[Axis, tuple[int, Axis]]) -> tuple[int, Axis]:
+def _tail(read: _Site, guessed: Collection[Axis], tails: Mapping[Axis, tuple[int, Axis]]) -> tuple[int, Axis]:
     """How many last elements a use misses for the sake of a guessed axis, and that axis."""
     (axis, index), rule, alongside = read
     if alongside is None:
@@ -91,7 +117,7 @@ def _tail(read: _Read, guessed: Collection[Axis], tails: Mapping[Axis, tuple[int
     return max([(0, axis), *((count, other) for count, other in missed if other in guessed and count > meant)])
 
 
-def _skips_first(read: _Read) -> bool:
+def _skips_first(read: _Site) -> bool:
     index = read.use.written
     return index.offset != 0 if index.is_literal else read.alongside is not None and index.offset > 0
 

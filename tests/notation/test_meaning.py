@@ -28,6 +28,9 @@ def solve(text, sizes=None, **given):
         ("Z += D[-1,-1]\nD[0,0] += one\nD[i+1,j+1] += D[i,j] * v[i] * u[j]", {"u": V}, 900),
         ("X[0] += one\nX[t+2] += X[t] * v[t]", {}, [1, 0, 2, 0, 10]),
         ("Z += X[0]\nX[-1] += one\nX[t] += X[t+1] * v[t+1]", {}, 15),
+        ("Z += X[k[0]] * X[t]\nX[0] += one\nX[t+1] += X[t] * v[t]", {"k": [0]}, 39),
+        ("Z += Y[k[0]]\nY[t-1] += X[t]\nX[0] += one\nX[t+1] += X[t] * v[t]\nY[t] += X[t]", {"k": [2]}, 36),
+        ("Z += X[k[0]+k[0]+t] if t < 2\nX[0] += one\nX[t+1] += X[t] * v[t]", {"k": [1]}, 36),
     ],
 )
 def test_no_element_is_left_out_in_silence(text, given, expected):
@@ -51,6 +54,20 @@ def test_no_element_is_left_out_in_silence(text, given, expected):
 )
 def test_texts_that_read_what_they_mean(text, expected):
     assert solve(text, v=V) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Z += X[k[0]-1]\nX[0] += one\nX[t+1] += X[t] * v[t]", 6),
+        ("Z += Y[k[0]-1]\nY[t] += X[t] * X[t]\nX[0] += one\nX[t+1] += X[t] * v[t]", 36),
+        ("Z += X[0]\nX[k[0]-1] += one\nX[t] += v[t] * X[t+1]", 6),
+    ],
+)
+def test_a_look_up_says_how_far_to_read(text, expected):
+    assert solve(text, v=V, k=[3]) == expected
+    with pytest.raises(pt.PatternedError, match=r"k\[0\]"):
+        solve(text, v=V, k=[4])
 
 
 @pytest.mark.parametrize("text", ["Z += v[w]", "Z += v[w-1] * v[w-1] if w > 1", "Z += v[i] if i == w\nZ += v[w]"])
