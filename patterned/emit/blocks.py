@@ -37,27 +37,37 @@ def transpose(target: Buffer, source: Buffer, lanes: int, sizes: Sequence[Value]
 
 
 def _write_multiply(code: Code, scalar: str, lanes: int) -> None:
-    """Tiles go down the columns, and ask for the next columns as they go."""
+    """Tiles go down the columns, and ask for the next columns as they go. Past the last row, they repeat it.
+
+    A tile of less than half the height would be no quicker, since each sum waits for its last addition.
+    """
     target, a, b = (Buffer(address, scalar) for address in code.function.parameters[:3])
     adds, rows, depth, columns, along_rows, along_depth, pitch = code.function.parameters[3:]
     tallest = 8 if lanes * Type(scalar).itemsize == 64 else 6  # only with such vectors are there 32 registers
-    with code.count(0, columns - 1, TILE_VECTORS * lanes) as left:
-        first, starts = code.constant(0), [left + number * lanes for number in range(TILE_VECTORS)]
-        for tall in tallest, tallest // 2, 1:
-            with code.count(first, rows - tall, tall) as top:
-                cells = [(top + row) * pitch + start for row in range(tall) for start in starts]
-                sums = [code.local(code.constant(0, scalar, lanes)) for _ in cells]
-                with code.count(0, depth - 1) as k:
-                    across = [b.load(k * pitch + start, lanes) for start in starts]
-                    for start in starts if tall == tallest else ():
-                        b.prefetch(k * pitch + start + TILE_VECTORS * lanes)
-                    entries = (a.moved((top + row) * along_rows).load(k * along_depth) for row in range(tall))
-                    for total, (entry, other) in zip(sums, ((x, y) for x in entries for y in across), strict=True):
-                        total.set(entry.apply("fma", other, total.get()))
-                for cell, total in zip(cells, sums, strict=True):
+
+    def tile(top: Value, height: int, starts: Sequence[Value]) -> None:
+        sums = [[code.local(code.constant(-0.0, scalar, lanes)) for _ in starts] for _ in range(height)]
+        own_rows = [a.moved((top + row).at_most(rows - 1) * along_rows) for row in range(height)]
+        with code.count(0, depth - 1) as k:
+            across = [b.load(k * pitch + start, lanes) for start in starts]
+            for start in starts:
+                b.prefetch(k * pitch + start + TILE_VECTORS * lanes)
+            for own, totals in zip(own_rows, sums, strict=True):
+                entry = own.load(k * along_depth)
+                for total, other in zip(totals, across, strict=True):
+                    total.set(entry.apply("fma", other, total.get()))
+        with code.block() as stores:
+            for row, totals in enumerate(sums):
+                code.leave(stores, top + row >= rows)
+                for total, cell in zip(totals, [(top + row) * pitch + start for start in starts], strict=True):
                     target.prefetch(cell + TILE_VECTORS * lanes)
                     target.store(cell, total.get() + target.load(cell, lanes).where(adds, 0))
-            first = rows - (rows - first).apply("urem", tall)
+
+    with code.count(0, columns - 1, TILE_VECTORS * lanes) as left, code.count(0, rows - 1, tallest) as top:
+        node = code.branch(rows - top > tallest // 2)
+        for body, height in (node.then, tallest), (node.otherwise, tallest // 2):
+            with code.inside(body):
+                tile(top, height, [left + number * lanes for number in range(TILE_VECTORS)])
 
 
 def _write_transpose(code: Code, scalar: str, lanes: int) -> None:

@@ -44,7 +44,7 @@ class Cell:
         return CellNotes(self.memory, self.define.cell, branch.key, scope)
 
     def _value(self, branch: Branch, scope: Scope, level: int) -> Number:
-        numbers, code, arrays = self._numbers, self._code, self.memory.nest.arrays
+        numbers, code = self._numbers, self._code
         if branch.loop is not None:
             return numbers.long_sum(
                 self._long_sum(branch, scope), lambda take: self._terms(branch, scope, scope, [], take)
@@ -53,17 +53,14 @@ class Cell:
         with scope.where(branch.guards) as inner:
             factors = [self.memory.read(x, inner) for x in branch.reads]
             if branch.inner is not None:
-                terms = [self._value(x, inner, level + 1) for x in branch.inner] or [numbers.zero(code)]
-                factors.append(
-                    reduce(numbers.either, terms)
-                    if branch.is_exclusive
-                    else numbers.sum(terms, self.notes(branch, inner))
-                )
-            value = numbers.product(code, factors)
+                possible = (x for x in branch.inner if not (branch.is_exclusive and inner.rules_out(x.guards)))
+                terms = [self._value(x, inner, level + 1) for x in possible] or [numbers.zero(code)]
+                notes = self.notes(branch, inner)
+                factors.append(reduce(numbers.either, terms) if branch.is_exclusive else numbers.sum(terms, notes))
+            value = factors[0] if len(factors) == 1 else numbers.valid(numbers.product(code, factors))
             # Only terms order the cells. Where a sum has none, a factor in front of it may not be computed yet.
-            if branch.inner is not None and any(
-                arrays[x.array].kind == "chart" and not arrays[x.array].source for x in branch.reads
-            ):
+            read = [self.memory.nest.arrays[x.array] for x in branch.reads if branch.inner is not None]
+            if any(x.kind == "chart" and x.source is None for x in read):
                 value = numbers.zero_with(value, factors[-1])
             if level % _UNTIDY_LEVELS == 0 and any(x.inner for x in branch.inner or ()):
                 value = numbers.tidy(value)

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections import Counter
 
 from ..analysis import Access
-from ..ir import FLOAT64, INT, Buffer, Value
+from ..ir import FLOAT64, INT, Buffer, Type, Value
 from ..schedule import Define, defines_in
 from .layout import layout_of, quotient
 from .memory import CellNotes, Memory, Plane
 from .numbers import Scores
-from .planes import GRADIENTS
+from .planes import GRADIENTS, LINE_BYTES
 from .positions import Position
 from .scope import FAR, Scope
 
@@ -22,6 +22,8 @@ from .scope import FAR, Scope
 class Gradients:
     def __init__(self, memory: Memory) -> None:
         self._memory, self._code, self._arrays = memory, memory.code, memory.nest.arrays
+        #: How many gradients a cell has if lanes have their own. They fill one line of the cache.
+        self._copies = min(memory.nest.schedule.width, LINE_BYTES // Type(memory.numbers.scalar).itemsize)
         defines = defines_in(memory.nest.body) if isinstance(memory.numbers, Scores) else []
         pieces = Counter(x.cell.array for x in defines)
         self.marked = {x.cell.array for x in defines if x.interior and pieces[x.cell.array] == 1}
@@ -30,7 +32,7 @@ class Gradients:
         array, key, scalar = self._arrays[name], ("gradient", name), self._memory.scalar(name)
         if array.kind != "chart":
             return Plane(self._code.buffer(key, scalar), 0)
-        lanes, windows = self._memory.nest.schedule.width if array.has_lane_gradients else 1, len(array.window)
+        lanes, windows = self._copies if array.has_lane_gradients else 1, len(array.window)
 
         def extents(scope: Scope) -> list[Value]:
             return [scope.code.constant(lanes), *layout_of(array, windows, scope).extents]
@@ -40,8 +42,8 @@ class Gradients:
     def read(self, cell: Access, scope: Scope) -> Value:
         memory, array, plane = self._memory, self._arrays[cell.array], self.plane(cell.array)
         if array.has_lane_gradients:
-            width = scope.schedule.width
-            return plane.buffer.load(memory.position(plane, cell, scope).start * width, width).folded(Value.__add__)
+            start = memory.position(plane, cell, scope).start * self._copies
+            return plane.buffer.load(start, self._copies).folded(Value.__add__)
         gradient = memory.load(plane, cell, scope)
         if array.kind != "output":
             return gradient
@@ -58,8 +60,12 @@ class Gradients:
         position, mask = memory.position(plane, access, scope), memory.mask(access, scope)
         flow = (flow if scope.mask is None else flow.where(scope.mask, 0)).widened(scope.lanes).to(plane.buffer.scalar)
         if self._arrays[access.array].has_lane_gradients:
-            mask = None if position.is_uniform else mask
-            position = Position.of(self._code.constant(0), int(scope.lanes > 1)).plus(position, scope.schedule.width)
+            if position.is_uniform:
+                flow, mask = flow.folded(Value.__add__, self._copies), None
+                copy = Position.of(self._code.constant(0), int(flow.lanes > 1))
+            else:
+                copy = Position.of(self._code.ramp(scope.lanes) & (self._copies - 1))
+            position = copy.plus(position, self._copies)
         memory.fetch_ahead(plane.buffer, access, position, scope)
         position.add(plane.buffer, flow, mask)
         if access.array in self.marked:

@@ -9,7 +9,7 @@ from functools import cache, reduce
 from typing import NamedTuple
 
 from ..analysis import Access, at
-from ..ir import FLAG, FLOAT64, INT, Buffer, Code, Type, Value
+from ..ir import BYTE, FLAG, FLOAT64, INT, Buffer, Code, Type, Value
 from ..rules import Lookup
 from ..schedule import Nest, turned
 from .layout import Layout, layout_of
@@ -18,8 +18,8 @@ from .planes import GROUP, SCRATCH, THREAD, Planes
 from .positions import Position
 from .scope import FAR, Scope
 
-# How far ahead of its use the caller's memory is asked for, where the processor would not foresee that.
-_AHEAD_BYTES = 128
+# How far ahead of their use the caller's memory and notes are asked for, where the processor would not foresee that.
+_AHEAD_BYTES, _NOTES_AHEAD_BYTES = 128, 2048
 # Shuffling this many vectors costs far less than gathering one.
 _PICKED_VECTORS = 4
 
@@ -190,10 +190,18 @@ class CellNotes(NamedTuple):
     def store(self, slot: int, value: Value) -> None:
         memory = self.memory
         if memory.nest.keeps_notes and (memory.is_backward or memory.nest.arrays[self.cell.array].again is None):
-            memory.store(self._plane(slot, value.type.scalar), self.cell, value, self.scope)
+            memory.store(plane := self._plane(slot, value.type.scalar), self.cell, value, self.scope)
+            if value.type.scalar == BYTE:  # the processor foresees only wider stores
+                self._fetch(plane, _NOTES_AHEAD_BYTES)
 
     def load(self, slot: int, scalar: str) -> Value:
-        return self.memory.load(self._plane(slot, scalar), self.cell, self.scope)
+        self._fetch(plane := self._plane(slot, scalar), -_NOTES_AHEAD_BYTES)  # and only rising rows
+        return self.memory.load(plane, self.cell, self.scope)
+
+    def _fetch(self, plane: Plane, nbytes: int) -> None:
+        plane.buffer.prefetch(
+            self.memory.position(plane, self.cell, self.scope).start + nbytes // plane.buffer.itemsize
+        )
 
     def _plane(self, slot: int, scalar: str) -> Plane:
         return self.memory.own_plane(self.cell.array, ("notes", self.key, slot), scalar, True)

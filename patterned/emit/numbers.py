@@ -61,6 +61,10 @@ class Numbers(ABC):
         """Zero where a factor is, whatever bits the others had. A format that finds NaN for itself need do nothing."""
         return product
 
+    def valid(self, product: Number) -> Number:
+        """A product outside a long sum, as other sums can take it."""
+        return product
+
     def read(self, weight: Value) -> Number:
         return (weight.to(self.scalar),)
 
@@ -191,17 +195,17 @@ class Scores(Numbers):
     def units(self) -> tuple[Sequence[float], Sequence[float]]:
         return (-self.sign * math.inf,), (0.0,)
 
-    def written(self, number: Number) -> Value:
-        return self._best(number[0], self.zero(number[0].code)[0])
+    def valid(self, product: Number) -> Number:
+        return (self._best(product[0], self.zero(product[0].code)[0]),)
 
     def times(self, a: Number, b: Number) -> Number:
         return (a[0] + b[0],)
 
     def either(self, a: Number, b: Number) -> Number:
-        return (self._best(b[0], self.written(a)),)
+        return (self._best(b[0], a[0]),)
 
     def sum(self, terms: Sequence[Number], notes: Notes) -> Number:
-        best = self.written(terms[0])
+        (best,) = terms[0]
         choice = best.code.constant(0, _choice_type(len(terms)))
         for number, (term,) in enumerate(terms[1:], 1):
             choice = best.code.constant(number, choice.type.scalar).where(self._is_better(term, best), choice)

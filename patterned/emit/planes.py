@@ -21,7 +21,7 @@ BACKWARD_POOLS = GRADIENTS, SCRATCH = "gradients", "scratch"
 #: Gives some numbers whose product is that of a plane's elements.
 Extents = Callable[[Scope], Sequence[Value]]
 
-_LINE_BYTES = 64
+LINE_BYTES = 64
 
 
 class Planes:
@@ -38,7 +38,7 @@ class Planes:
 
     def clear(self, pool: str) -> None:
         """A block's first pool."""
-        code, lanes = self._root.code, _LINE_BYTES // 8
+        code, lanes = self._root.code, LINE_BYTES // 8
         block = Buffer(code.argument(("block", pool in BACKWARD_POOLS), ADDRESS), FLOAT64)
         with code.count(0, code.argument(("bytes", pool)) / block.itemsize - 1, lanes) as place:
             block.store(place, code.constant(0, FLOAT64, lanes))
@@ -53,6 +53,6 @@ class Planes:
                 code.answer(("start", key), end)
                 factors = [code.constant(Type(scalar).itemsize), *extents(scope)]
                 # One line more keeps planes of like size from meeting in the cache.
-                end += rounded_up(reduce(Value.__mul__, factors), _LINE_BYTES) + _LINE_BYTES
+                end += rounded_up(reduce(Value.__mul__, factors), LINE_BYTES) + LINE_BYTES
                 estimate += reduce(Value.__mul__, [x.to(FLOAT64) for x in factors])
             code.answer(("bytes", pool), (end - start).where(estimate < FAR, FAR))

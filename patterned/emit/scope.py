@@ -92,6 +92,9 @@ class Scope:
                     scope = stack.enter_context(scope._only(reduce(Value.__and__, own))) if own else scope
             yield scope
 
+    def rules_out(self, guards: Sequence[Condition]) -> bool:
+        return any(x.relation == ">=" and opposite(x.difference) in self.settled for x in guards)
+
     def limits(self, bounds: Sequence[Affine], variable: int) -> tuple[Value, Value]:
         """The least and the greatest value of a variable. Bounds that leave a side open contradict each other."""
         lows, highs = ([end] for end in self.group) if variable == EXAMPLE and self.group else ([], [])
@@ -181,8 +184,8 @@ class Scope:
             yield self if flags.lanes == 1 else replace(self, mask=flags)
 
     def _holds(self, guard: Condition) -> Value:
-        if guard.relation == ">=" and {guard.difference, opposite(guard.difference)}.intersection(self.settled):
-            return self.code.constant(guard.difference in self.settled, FLAG)
+        if self.rules_out([guard]) or (guard.relation == ">=" and guard.difference in self.settled):
+            return self.code.constant(not self.rules_out([guard]), FLAG)
         return self.compared(self.value(guard.difference), _RELATIONS[guard.relation])
 
     def compared(self, position: Position, relation: str) -> Value:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from operator import itemgetter, mul
 
+import numpy as np
+
 from ..limits import MAX_TABLE_ENTRY
 from ..rules import Lookup, Tables
 from .lengths import Axis
@@ -50,9 +52,11 @@ class Ruler:
             return None
         greatest: dict[str | None, int] = {None: 0}
         for name, table in tables.items():
-            greatest[name] = int(table.max(initial=-1))
-            if greatest[name] > MAX_TABLE_ENTRY or table.min(initial=0) < -MAX_TABLE_ENTRY:
-                return None
+            greatest[name] = int(np.maximum.reduce(table.view(np.uint64), None, initial=0))  # most have no negatives
+            if greatest[name] > MAX_TABLE_ENTRY or not table.size:
+                greatest[name] = int(table.max(initial=-1))
+                if greatest[name] > MAX_TABLE_ENTRY or table.min(initial=0) < -MAX_TABLE_ENTRY:
+                    return None
         for size, least, table_name in self._limits:
             if sizes[size] <= least + greatest[table_name]:
                 return None

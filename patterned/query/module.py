@@ -113,12 +113,14 @@ class GrammarModule(nn.Module):
         if self._patterns:
             given = (held := self.weights()) | weights
             plain = {name: x.to_dense() if x.pattern.is_dense else x for name, x in held.items()} | weights
+        found: torch.Tensor | PatternedTensor | None
         calls = calls_like(text, plain, semiring, self.sizes, self.options)
-        if calls.shortcut is not None and (found := calls.shortcut(plain)) is not None:
-            return found if self.dense else _as_result(found, semiring.zero)
-        prepare = partial(prepare_with, semiring=semiring, **self.options)
-        (z,) = calls.prepare(text, given, plain, dict(self.sizes), prepare).run()
-        return z.to_dense() if self.dense else z
+        if calls.shortcut is None or (found := calls.shortcut(plain)) is None:
+            prepare = partial(prepare_with, semiring=semiring, **self.options)
+            found = calls.solve(text, given, plain, dict(self.sizes), prepare)
+        if isinstance(found, PatternedTensor):
+            return found.to_dense() if self.dense else found
+        return found if self.dense else _as_result(found, semiring.zero)
 
     def _with_weights(self, rules: FGG, given: Mapping[str, Any], own_rules: bool) -> FGG:
         self._check_names(list(given))

@@ -20,6 +20,7 @@ from ..grammar import Bound
 from ..limits import fits_in_memory
 from ..notation import Resolved, Ruler, bind, resolve_for
 from ..semiring import Semiring
+from ..tensor import PatternedTensor
 from ..tensor.typed import may_have_digits, with_digits
 from ..util import CACHE, uncompiled
 from ..util.transforms import in_any_transform, is_vectorized
@@ -41,25 +42,28 @@ class Calls:
         self.shortcut: Shortcut | None = None
         self._may_have_shortcut, self._count = may_have_shortcut, 0
 
-    def prepare(
+    def solve(
         self,
         text: str,
         given: Mapping[str, Any],
         plain: Mapping[str, Any],
         sizes: Mapping[str, int],
         prepare: Callable[..., Evaluation],
-    ) -> Evaluation:
-        """One of them in the general way. It leaves a shortcut for the `plain` form of its arguments, if it can."""
+    ) -> Tensor | PatternedTensor:
+        """One of them in the general way. The first that can makes a shortcut for the `plain` form of its arguments.
+
+        It takes that at once, since the shortcut has code of its own.
+        """
         self._count += 1
         prepare = partial(prepare, is_frequent=self._count > thresholds.LOOP_CALLS)
         evaluation = prepare(bound := bind(text, given, sizes))
         if self._may_have_shortcut and self.shortcut is None and _is_usual(evaluation, bound, plain):
-            resolved = resolve_for(text, given, sizes)
+            resolved, general = resolve_for(text, given, sizes), lambda own: prepare(bind(text, own, sizes))
             if not resolved.lengths.free:
-                self.shortcut = Shortcut(
-                    evaluation, bound, plain, resolved, sizes, lambda own: prepare(bind(text, own, sizes))
-                )
-        return evaluation
+                self.shortcut = Shortcut(evaluation, bound, plain, resolved, sizes, general)
+                if (found := self.shortcut(plain)) is not None:
+                    return found
+        return evaluation.run()[0]
 
 
 def calls_like(

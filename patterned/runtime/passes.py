@@ -32,6 +32,7 @@ from .spares import borrow
 DTYPES = {FLOAT32: torch.float32, FLOAT64: torch.float64}
 
 _NO_BYTES, _NO_INTERRUPT = ctypes.c_char * 0, array("q", [0])
+_TILE_ROWS = 4
 
 
 class Work(NamedTuple):
@@ -120,9 +121,10 @@ def _deal(kernel: Kernel, setting: Setting) -> tuple[list[tuple[int, int]], int]
     unit = nest.schedule.width if nest.schedule.lanes == "examples" else 1
     threads = threads_for(units := -(-count // unit), int(cycles / thresholds.CYCLES_PER_THREAD))
     runs = [(unit * (units * n // threads), min(count, unit * (units * (n + 1) // threads))) for n in range(threads)]
-    if unit == 1 and nest.schedule.matrices:  # groups of like size
+    if unit == 1 and nest.schedule.matrices:  # groups of like size, and of whole tiles if they are large
         most = max(1, -(-count // threads))
         unit = -(-most // -(-most // at_once))
+        unit = -(-unit // _TILE_ROWS) * _TILE_ROWS if unit > _TILE_ROWS else unit
     return runs, unit
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,41 +21,48 @@ from ..util.devices import HOST
 _LINE = 64
 
 
+class _Block(NamedTuple):
+    memory: Array
+    #: Where its first whole line of the cache starts, and the bytes from there on.
+    address: int
+    nbytes: int
+
+
 class _Spares:
     """The blocks that no tensor uses. Any thread may return one at any time, so each step is one atomic operation."""
 
     def __init__(self) -> None:
         self.nbytes = min(thresholds.SPARE_BYTES, cache_limit() // 4)
-        self._blocks: deque[Array] = deque()
+        self._blocks: deque[_Block] = deque()
 
-    def take(self, nbytes: int) -> Array:
+    def take(self, nbytes: int) -> _Block:
         with suppress(IndexError):
             for _ in range(len(self._blocks)):
-                if nbytes <= len(block := self._blocks.popleft()) <= 4 * nbytes:
+                if nbytes <= (block := self._blocks.pop()).nbytes <= 4 * nbytes:  # the latest may still be cached
                     return block
-                self._blocks.append(block)
-        return np.empty(
-            nbytes + nbytes // 2, np.uint8
-        )  # the next batch may be larger, and untouched pages cost nothing
+                self._blocks.appendleft(block)
+        nbytes += nbytes // 2  # the next batch may be larger, and untouched pages cost nothing
+        memory = np.empty(nbytes + _LINE, np.uint8)
+        return _Block(memory, -(-memory.ctypes.data // _LINE) * _LINE, nbytes)
 
-    def give_back(self, block: Array) -> None:
+    def give_back(self, block: _Block) -> None:
         if block.nbytes <= self.nbytes:
             self._blocks.append(block)
         with suppress(IndexError):
-            while sum(x.nbytes for x in self._blocks.copy()) > self.nbytes:
+            while sum([x.nbytes for x in self._blocks.copy()]) > self.nbytes:
                 self._blocks.popleft()
 
 
 class _Lease:
     """What the tensors in a block keep alive."""
 
-    def __init__(self, spares: _Spares, block: Array, nbytes: int) -> None:
-        self._spares, self._block = spares, block
-        start = -(-block.__array_interface__["data"][0] // _LINE) * _LINE
-        self.__array_interface__ = {"data": (start, False), "shape": (nbytes,), "typestr": "u1", "version": 3}
+    def __init__(self, spares: _Spares, nbytes: int) -> None:
+        self._spares, self._block = spares, spares.take(nbytes)
+        self.__array_interface__ = {"data": (self._block.address, False), "shape": (nbytes,), "typestr": "u1"}
 
     def __del__(self) -> None:
-        self._spares.give_back(self._block)
+        if hasattr(self, "_block"):  # there may have been no memory for it
+            self._spares.give_back(self._block)
 
 
 @remembered
@@ -66,7 +74,7 @@ def borrow(nbytes: int) -> Tensor:
     """Bytes that start at a line of the cache, with some to spare. They are used again once they are freed."""
     if (nbytes := nbytes + 2 * _LINE) < thresholds.LEAST_SPARE_BYTES:
         return torch.empty(nbytes, dtype=torch.uint8, device=HOST)
-    return torch.from_numpy(np.asarray(_Lease(spares := _spares(), spares.take(nbytes + _LINE), nbytes)))
+    return torch.from_numpy(np.asarray(_Lease(_spares(), nbytes)))
 
 
 def own_copy(table: Array) -> Indices:

@@ -20,6 +20,8 @@ Planner = Callable[[bool, bool], "Program | None"]
 
 # Plain numbers take so little arithmetic that loops cost as much. With this many vectors of examples, two go together.
 _MANY_VECTORS = 8
+# Few examples take half a vector and half the memory, if that has this many bytes.
+_SHORTEST_VECTOR = 32
 # A wavefront gives matrix products more rows, so it wins a near tie.
 _WAVEFRONT_ROWS = 0.75
 
@@ -79,8 +81,10 @@ def _completed(schedule: Schedule, program: Program, sizes: Mapping[str, int], t
 
     def in_type(scalar: str) -> Schedule:
         width = traits.vector_bytes // Type(scalar).itemsize
-        has_many = schedule.lanes == "examples" and sizes[program.examples or ""] >= _MANY_VECTORS * width
-        width *= 2 if traits.is_real and has_many else 1
+        if schedule.lanes == "examples":
+            vectors = sizes[program.examples or ""] / width
+            width *= 2 if traits.is_real and vectors >= _MANY_VECTORS else 1
+            width //= 2 if traits.vector_bytes > _SHORTEST_VECTOR and vectors <= 1 / 2 else 1
         return with_storage(schedule._replace(scalar=scalar, width=width), program, sizes)
 
     if traits.is_narrow and suits_float32(narrow := in_type(FLOAT32), program, sizes):

@@ -40,8 +40,8 @@ def gradients(z, x, **options):
 
 @pytest.fixture
 def general_calls(monkeypatch):
-    calls, prepare = [], shortcut.Calls.prepare
-    monkeypatch.setattr(shortcut.Calls, "prepare", lambda *arguments: calls.append(1) or prepare(*arguments))
+    calls, solve = [], shortcut.Calls.solve
+    monkeypatch.setattr(shortcut.Calls, "solve", lambda *arguments: calls.append(1) or solve(*arguments))
     return calls
 
 
