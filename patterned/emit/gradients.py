@@ -26,7 +26,11 @@ class Gradients:
         self._copies = min(memory.nest.schedule.width, LINE_BYTES // Type(memory.numbers.scalar).itemsize)
         defines = defines_in(memory.nest.body) if isinstance(memory.numbers, Scores) else []
         pieces = Counter(x.cell.array for x in defines)
-        self.marked = {x.cell.array for x in defines if x.interior and pieces[x.cell.array] == 1}
+        whole = (
+            (x.cell.array, self._arrays[x.cell.array]) for x in defines if x.interior and pieces[x.cell.array] == 1
+        )
+        #: Not those whose diagonals wrap round, since two of them share a row.
+        self.marked = {name for name, x in whole if not any(own.wraps_as for own in x.coordinates[len(x.window) :])}
 
     def plane(self, name: str) -> Plane:
         array, key, scalar = self._arrays[name], ("gradient", name), self._memory.scalar(name)

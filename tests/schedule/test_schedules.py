@@ -52,3 +52,15 @@ def test_look_ups_in_short_and_long_rows(words):
     schedule = Schedule("examples", 16, "float32")
     module = pt.GrammarModule(text, semiring=pt.LogSemiring(), dense=True, way="loops", schedule=schedule)
     torch.testing.assert_close(module(score=score, word=word), score[word].sum(1))
+
+
+def test_the_best_path_through_diagonals_that_wrap_round():
+    text = "Z += W[-1,-1]\nW[0,0] += gain[0,0]\nW[i,j] += gain[i,j] * (W[i-1,j-1] + W[i-1,j] + W[i,j-1])"
+    gain, paths = torch.randn(23, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64), []
+    for options in (
+        {"way": "listed"},
+        {"way": "loops", "schedule": Schedule("wavefront", 4, "float64", has_windows=False)},
+    ):
+        z = pt.GrammarModule(text, semiring=pt.ViterbiSemiring(), dense=True, **options)(gain=gain.requires_grad_())
+        paths += torch.autograd.grad(z, gain)
+    torch.testing.assert_close(*paths)
