@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 
+from .analysis import Array, Segments, has_lookup
 from .schedule import Again, Branch, Define, Loop, Nest, Node, Prepare, Tasks, defines_in
 
 
@@ -23,13 +24,15 @@ def keeping(nest: Nest, reads_again: Callable[[bool], bool]) -> Nest:
     defines, levels = defines_in([*nest.shared, *nest.body]), _recomputed(nest)
     kept = {name for define in defines for name in needed(define.value, False)}
     # What is computed again needs all that it reads, but for what is computed again with it.
+    together = ("group", "group"), ("group", "segment"), ("segment", "segment")
     reads = ((x.cell.array, read.array) for x in defines if x.cell.array in levels for read in x.value.all_reads)
-    kept |= {read for reader, read in reads if not levels[reader] == levels.get(read) == 0}
+    kept |= {read for reader, read in reads if (levels[reader], levels.get(read)) not in together}
     arrays = {
         name: x._replace(is_kept=name in kept or x.holds == "integers", again=levels.get(name))
         for name, x in nest.arrays.items()
     }
-    return nest._replace(arrays=arrays, keeps_notes=True)
+    body = [_in_segments(node, arrays) if isinstance(node, Loop) else node for node in nest.body]
+    return nest._replace(arrays=arrays, body=body, keeps_notes=True)
 
 
 def adjoint(nest: Nest, wanted: Collection[str]) -> Nest:
@@ -43,33 +46,52 @@ def adjoint(nest: Nest, wanted: Collection[str]) -> Nest:
         waiting += (found := set(readers.get(waiting.pop(), ())) - flowing)
         flowing |= found
 
-    def again(body: Sequence[Node], level: int) -> list[Node]:
-        own = [x for x in body if any(nest.arrays[y.cell.array].again == level for y in defines_in([x]))]
+    def again(body: Sequence[Node], *levels: str) -> list[Node]:
+        own = [x for x in body if any(nest.arrays[y.cell.array].again in levels for y in defines_in([x]))]
         return [Again(own)] if own else []
 
     def backwards(body: Sequence[Node]) -> Iterator[Node]:
         for node in reversed(body):
             if isinstance(node, Loop):
-                yield from (
-                    [node._replace(body=[*again(node.body, 1), *own])] if (own := list(backwards(node.body))) else ()
-                )
+                if own := list(backwards(node.body)):
+                    yield node._replace(body=[*again(node.body, "row"), *own])
             elif isinstance(node, Tasks):
                 yield node._replace(body={number: x for number, x in node.body.items() if x.cell.array in flowing})
             elif isinstance(node, Define | Prepare) and node.cell.array in flowing:
                 yield node
 
-    body = [*again(nest.body, 0), *backwards(nest.body)]
+    body = [*again(nest.body, "group", "segment") * nest.recomputes_groups, *backwards(nest.body)]
     return nest._replace(shared=list(backwards(nest.shared)), body=body, flowing=frozenset(flowing))
 
 
-def _recomputed(nest: Nest) -> dict[str, int]:
-    """The arrays that the backward pass computes again, each with the number of loops around the place of that."""
-    defines = defines_in(nest.body)
-    if nest.schedule.recomputes_groups and nest.examples is not None:
-        return {x.cell.array: 0 for x in defines if nest.arrays[x.cell.array].kind == "chart"}
-    pieces = Counter(x.cell.array for x in defines)
-    in_loops = [
-        x.cell.array for loop in nest.body if isinstance(loop, Loop) for x in loop.body if isinstance(x, Define)
-    ]
+def _recomputed(nest: Nest) -> dict[str, str]:
+    """The arrays that the backward pass computes again, each with how much of it at a time."""
+    names, loops = [x.cell.array for x in defines_in(nest.body)], [x for x in nest.body if isinstance(x, Loop)]
+    found = {name: "group" for name in names if nest.recomputes_groups and nest.arrays[name].kind == "chart"}
+    if nest.schedule.has_checkpoints:
+        return found | {x.cell.array: "segment" for x in defines_in(loops) if nest.arrays[x.cell.array].window}
+    pieces, in_loops = Counter(names), [x.cell.array for loop in loops for x in loop.body if isinstance(x, Define)]
     passing = (name for name in in_loops if pieces[name] == 1 and nest.arrays[name].window[:1] == (1,))
-    return {name: 1 for name in passing if name in nest.schedule.recomputed}
+    return found or {name: "row" for name in passing if name in nest.schedule.recomputed}
+
+
+def _in_segments(loop: Loop, arrays: dict[str, Array]) -> Loop:
+    """With checkpoints for the arrays that are computed again a segment at a time, which are told so."""
+
+    def only_theirs(body: Sequence[Node]) -> Iterator[Node]:
+        for node in body:
+            if isinstance(node, Loop):
+                yield node._replace(body=list(only_theirs(node.body)))
+            elif isinstance(node, Tasks):
+                yield node._replace(body={n: x for n, x in node.body.items() if x.cell.array in windows})
+            elif isinstance(node, Define) and node.cell.array in windows:
+                yield node
+
+    own = [x for x in defines_in(loop.body) if arrays[x.cell.array].again == "segment"]
+    if not (windows := {x.cell.array: arrays[x.cell.array].window[0] for x in own}):
+        return loop
+    spans = tuple(tuple(bound for bound in bounds if not has_lookup(bound)) for bounds in loop.spans)
+    segments = Segments(loop.variable, spans, max(windows.values()) - 1)
+    arrays |= {name: arrays[name]._replace(segments=segments) for name in windows}
+    saved = [x for x in own if windows[x.cell.array] > 1]
+    return loop._replace(segments=segments, saved=saved, again=list(only_theirs(loop.body)))

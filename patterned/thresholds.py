@@ -79,6 +79,8 @@ LOOP_RULES = 256
 COMPILED_OFFSET = 8
 #: The most sums of axes, or of their differences, along which an array's support is bounded.
 TOTALS_TRIED = 32
+#: The most directions across a recursion's steps along which support and demand are bounded.
+SLANTS_TRIED = 8
 #: The search for a loop's time tries this many for each piece, and compares this many valid ones.
 TIMES_TRIED, TIMES_COMPARED = 400, 8
 #: How hard LLVM works. Level 3 takes longer and gains nothing, since vectors are spelled out.
@@ -89,6 +91,9 @@ FUNCTION_READS = 64
 SCHEDULED_TERMS = 2**17
 #: One with more than this has its models' axes up to this length compiled in.
 SPECIALIZED_TERMS, SHORT_AXIS = 2**21, 8
+#: Copying an element so that it suits the lanes costs about this share of gathering it. An input that is read less
+#: often stays as it is, whatever its type and strides, unless it has fewer elements than the second number.
+SELDOM_READ, UNCONVERTED_ELEMENTS = 0.25, 2**16
 #: Lanes have gradients of their own only for an array of up to this many cells, so that those stay in the cache.
 SPREAD_CELLS = 2**12
 #: What a backward pass needs of this many cells stays in the processor's cache.
@@ -99,6 +104,10 @@ LOOP_MATRIX_ENTRIES = 128
 LOOP_MATRIX_ROWS = 24
 #: Starting a thread costs about as much as this many of a loop's estimated cycles.
 CYCLES_PER_THREAD = 2**16
+#: A ragged batch with more than this is sorted by length. Its longest run alone if that is this many times as fast.
+SORTED_CYCLES, GAIN_OF_RUNNING_ALONE = 2**21, 1.5
+#: Rather than keep more bytes than this for a backward pass, loops compute again.
+KEPT_BYTES = 2**30
 #: A run with more than this could take a good part of a second, so it runs where Ctrl-C can end it.
 INTERRUPTIBLE_CYCLES = 2**27
 #: Blocks for charts are kept for later calls up to this total. Below the second size, malloc does that well enough.
@@ -219,6 +228,9 @@ WALK_STEPS, WALK_TERMS, WALK_GROWTH = 128, 2**16, 4
 WALK_KEPT_SHARE = 16
 #: A sample finds its term among up to this many by counting, and among more by bisection.
 WALK_COUNTED_TERMS = 128
+#: A best derivation of charts with more cells than this is found by the loops' backward pass, which keeps far less.
+#: That pass first has room to list the second number of reads.
+WALKED_CELLS, TRAIL_ROWS = 2**24, 2**22
 #: A start tensor this small is made dense just to say which of its cells is zero.
 SMALL_BATCH = 2**20
 #: The search for a narrow factorization restarts this often, and looks at this many nodes. It never reads the clock.

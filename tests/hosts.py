@@ -1,7 +1,7 @@
 """An older processor in the place of this one, and the IR's interpreter in the place of any."""
 
 from patterned import ir
-from patterned.runtime import kernels, passes, tasks
+from patterned.runtime import arguments, kernels, passes, shares, tasks, trails
 from patterned.targets import host
 
 
@@ -13,7 +13,7 @@ def without_avx512(monkeypatch):
 
 def interpret_loops(monkeypatch):
     """Loops that are compiled from now on are checked, and may touch only the memory that they are given."""
-    spans, point, address_of = [(passes._NO_INTERRUPT.buffer_info()[0], 8)], passes._point, passes.address_of
+    spans, point, address_of = [(arguments.NOTHING.buffer_info()[0], 8)], arguments.point, arguments.address_of
 
     class Interpreted(kernels.Library):
         def __init__(self, module):
@@ -24,7 +24,7 @@ def interpret_loops(monkeypatch):
             )
 
     def noting_tensors(table, places, tensors):
-        spans.extend((x.data_ptr(), x.nbytes) for x in tensors)
+        spans.extend((x.data_ptr(), x.nbytes if x.is_contiguous() else x.untyped_storage().nbytes()) for x in tensors)
         point(table, places, tensors)
 
     def noting_table(table):
@@ -32,7 +32,8 @@ def interpret_loops(monkeypatch):
         return address
 
     monkeypatch.setattr(kernels, "Library", Interpreted)
-    monkeypatch.setattr(passes, "_point", noting_tensors)
-    for module in passes, tasks:
+    for module in arguments, passes:
+        monkeypatch.setattr(module, "point", noting_tensors)
+    for module in arguments, shares, tasks, trails:
         monkeypatch.setattr(module, "address_of", noting_table)
     monkeypatch.setattr(passes, "watched", lambda function, table: (function(table), False))  # NumPy clears the flags

@@ -22,6 +22,10 @@ TABLES = {
     "step": (["N"], lambda sizes, _: (1, 3)),
     "mask": (["N"], lambda sizes, _: (0, 2)),
     "length": (["B"], lambda sizes, _: (-1, sizes["N"])),
+    "width": (["B"], lambda sizes, _: (-1, sizes["M"])),
+    "low": (["N"], lambda sizes, position: (min(position, sizes["M"]) - 2, min(position, sizes["M"]) + 1)),
+    "row": (["M"], lambda sizes, position: (position - 1, position + 1)),
+    "guide": (["B", "N"], lambda sizes, _: (-1, max(1, sizes["M"] - 1))),
     "earlier": (["N"], lambda sizes, position: (-1, position)),
     "later": (["N"], lambda sizes, position: (position + 1, sizes["N"]) if position + 1 < sizes["N"] else (-1, 0)),
     "back": (["N"], lambda sizes, _: (-1, sizes["N"])),
@@ -82,9 +86,19 @@ class Program:
             self.shapes[chart] = [RANGES[axis] + "+1" * (axis in "ij" and random.random() < 0.4) for axis in self.axes]
         kept = self.pick(["b"], ["b"], [], self.axes) if "b" in self.axes else self.pick([], [], self.axes)
         self.shapes["Z"] = [RANGES[axis] for axis in kept]
-        ends = {"i": ["-1", "0", "N-1", "i", "length[b]" if "b" in self.axes else "i"], "j": ["-1", "0", "j"]}
+        is_ragged = "b" in self.axes and random.random() < 0.7
+        ends = {
+            "i": ["-1", "0", "N-1", "i", *["length[b]"] * 6 * is_ragged],
+            "j": ["-1", "0", "j", *["width[b]"] * 3 * is_ragged],
+        }
         read = [axis if axis in kept else self.pick(*ends.get(axis, [axis])) for axis in self.axes]
-        self.add(Line(("Z", kept), [(self.charts[-1], read)]))
+        lengths = [x for x in ("i <= length[b]", "j < width[b]") if is_ragged and x[0] in self.axes]
+        self.add(Line(("Z", kept), [(self.charts[-1], read)], [x for x in lengths if x[0] in read]))
+        bands = ["low[i] <= j <= low[i]+2", "low[i] <= j <= i+step[i]", "row[j] <= i <= row[j]+1"]
+        bands += ["guide[b,i] <= j < guide[b,i]+3"] * 2 * ("b" in self.axes)
+        #: Conditions that all recursive lines have.
+        self.fences = [self.pick(*bands)] if "j" in self.axes and random.random() < 0.35 else []
+        self.fences += lengths * (random.random() < 0.2)
         for number, chart in enumerate(self.charts):
             starts = {axis: ["0" if self.signs[axis] > 0 else "-1", axis, "i"] for axis in "ij"}
             self.add(Line((chart, [self.pick(*starts.get(axis, [axis])) for axis in self.axes])))
@@ -117,6 +131,7 @@ class Program:
         extra = ["mask[i]", "state[i] != state[i-1]", "2*i != N", "jump[i] <= 1", "state[i] == state[N-1-i]"]
         extra += ["i-2 <= j <= i+1", "i <= j", "i+j < N+1", "j == 2*i", "j != i"] * ("j" in written)
         line.conditions += [self.pick(*extra)] * (self.random.random() < 0.3)
+        line.conditions += self.fences
         return line
 
     def earlier(self, number, written, conditions):
@@ -186,6 +201,21 @@ class Program:
                 for lhs, *cells in _terms([line.lhs, *factors], line.conditions, lengths, sizes, inputs):
                     terms.setdefault(lhs, []).append(cells)
         return terms
+
+    def read(self, sizes, inputs):
+        """The cells of weights that some derivation of Z has, whatever its weight."""
+        terms = self.terms(sizes, inputs)
+
+        @cache
+        def exists(cell):
+            return cell[0] in inputs or any(all(map(exists, cells)) for cells in terms.get(cell, ()))
+
+        found = set(waiting := [cell for cell in terms if cell[0] == "Z"])
+        while waiting:
+            new = {x for cells in terms.get(waiting.pop(), ()) if all(map(exists, cells)) for x in cells} - found
+            found |= new
+            waiting += new
+        return {cell for cell in found if cell[0] in inputs}
 
     def brute_force(self, sizes, inputs, best):
         """For each cell of Z, the sum of its derivations or the best one, with the expected uses of each weight."""

@@ -1,17 +1,18 @@
-"""What follows from rules alone: where cells can be non-zero, what is worth keeping, and in what order to go.
+"""What follows from rules alone: which cells can matter, what is worth keeping, and in what order to go.
 
 `plan` lists the passes. Importing this package loads isl, so only a job that wants loops does.
 """
 
+from .bands import Band
 from .expose import exposed_values, outline
 from .order import Unordered
 from .plan import Variant, plan_program
 from .polyhedra import Polyhedron, has_lookup, pruned
-from .program import Array, Coordinate, Piece, Program, Step, Tabled, Timed, pieces_in, steps_in
-from .statements import Access, Statement, at, both_ways, canonical
+from .program import Array, Coordinate, Piece, Program, Segments, Step, Tabled, Timed, pieces_in, steps_in
+from .statements import Access, Statement, at, both_ways, canonical, is_within
 
 __all__ = [
-    "Access", "Array", "Coordinate", "Piece", "Polyhedron", "Program", "Statement", "Step", "Tabled", "Timed",
-    "Unordered", "Variant", "at", "both_ways", "canonical", "exposed_values", "has_lookup", "outline",
-    "pieces_in", "plan_program", "pruned", "steps_in",
+    "Access", "Array", "Band", "Coordinate", "Piece", "Polyhedron", "Program", "Segments", "Statement", "Step",
+    "Tabled", "Timed", "Unordered", "Variant", "at", "both_ways", "canonical", "exposed_values", "has_lookup",
+    "is_within", "outline", "pieces_in", "plan_program", "pruned", "steps_in",
 ]  # fmt: skip

@@ -108,10 +108,17 @@ def split_off(
 
 
 def _without_idle_lookups(partial: Statement) -> Statement:
-    """Without the bounds on other factors' look-ups, which the reader checks, and which would rule out matrices."""
+    """Without the bounds on other factors' look-ups, which the reader checks, and which would rule out matrices.
+
+    One that holds a variable, as a band does, stays.
+    """
     if any(access.array.startswith(PARTIAL_MARK) for access in partial.factors):  # it is set only within such bounds
         return partial
     own = set(lookups_in(index for access in partial.factors for index in access.indices))
     summed = set(partial.summed)
-    needed = (x for x in partial.bounds if own.issuperset(lookups_in([x])) or summed.intersection(variables_in([x])))
-    return partial._replace(bounds=tuple(needed))
+
+    def is_needed(bound: Affine) -> bool:
+        holds_a_variable = any(isinstance(atom, int) for atom, _ in bound.terms)
+        return holds_a_variable or own.issuperset(lookups_in([bound])) or not summed.isdisjoint(variables_in([bound]))
+
+    return partial._replace(bounds=tuple(filter(is_needed, partial.bounds)))

@@ -74,9 +74,7 @@ def order(pieces: Sequence[Piece], arrays: Mapping[str, Array], by_wavefronts: b
 
     With `by_wavefronts`, a diagonal is the time wherever that leaves the cells of one time independent.
     """
-    axes = {
-        x.name: [a for a in range(len(own.sizes)) if a != own.examples] for x in pieces for own in [arrays[x.array]]
-    }
+    axes = {x.name: arrays[x.array].loop_axes for x in pieces}
     return _steps({piece.name: piece for piece in pieces}, dependences(pieces), axes, by_wavefronts)
 
 

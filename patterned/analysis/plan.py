@@ -8,6 +8,8 @@ from itertools import count
 from typing import NamedTuple
 
 from ..rules import RuleSet, lookups_in
+from .bands import with_bands, with_widths
+from .demand import with_demand
 from .examples import with_examples
 from .expose import Outline, expose
 from .factor import PARTIAL_MARK, factor, partial_array
@@ -35,6 +37,8 @@ class Variant(NamedTuple):
     #: Whether each sum that is a matrix product gets an array to itself.
     for_matrices: bool = False
     by_wavefronts: bool = False
+    #: Whether arrays have all their cells, even if tables hold them within a band.
+    ignores_bands: bool = False
 
     def output(self, chart: str) -> str:
         """The name of the array in which a chart is given to the caller."""
@@ -59,6 +63,7 @@ def _program(rules: RuleSet, statements: Sequence[Statement], supports: Supports
     names = (name for number in count(1) if (name := f"{PARTIAL_MARK}{number}>") not in rules.shapes)
     statements = [x for statement in statements if (x := within_supports(statement, supports)) is not None]
     plain = _unordered(rules, statements, supports, variant)
+    plain = plain if variant.ignores_bands else with_bands(plain)
     with suppress(Unordered):  # a partial product can lack the axis that orders its rule
         return _ordered(_with_partials(plain, variant.for_matrices, names), variant, names)
     return _ordered(plain, variant, names)
@@ -114,4 +119,4 @@ def _ordered(program: Program, variant: Variant, names: Iterator[str]) -> Progra
             raise
         blanks = [Piece(name, name, []) for name in dict.fromkeys(x.array for x in parts if x.name != x.array)]
         steps = [*blanks, *order(parts, program.arrays, variant.by_wavefronts)]
-    return with_readers_in_loops(program._replace(steps=steps), names)
+    return with_widths(with_demand(with_readers_in_loops(program._replace(steps=steps), names)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import islpy as isl
 
-from ..rules import Affine, Atom, Lookup
+from ..rules import Affine, Atom, Lookup, lookups_in
 from ..util import CACHE
 
 
@@ -79,12 +79,23 @@ def has_lookup(expression: Affine) -> bool:
 
 
 def pruned(bounds: Sequence[Affine], context: Sequence[Affine]) -> list[Affine]:
-    """The bounds without those that follow from the others and a context. No look-up is trusted for that."""
+    """The bounds without those that follow from the others and a context.
+
+    One follows only from bounds that have no look-up but its own, so loops keep limits that no table can move.
+    """
     plain, given = [x for x in context if not has_lookup(x)], set(context)
     known = Polyhedron.of(plain)
     kept = [x for x in dict.fromkeys(bounds) if x not in given and (has_lookup(x) or known.minimum(x) < 0)]
     for bound in reversed(kept.copy()):
-        others = [x for x in kept if x is not bound and not has_lookup(x)]
-        if others and not has_lookup(bound) and Polyhedron.of([*plain, *others]).minimum(bound) >= 0:
+        own = set(lookups_in([bound]))
+        others = [x for x in kept if x is not bound and own.issuperset(lookups_in([x]))]
+        others += [x for x in context if has_lookup(x) and own.issuperset(lookups_in([x]))] if own else ()
+        may_follow = any(_lean_alike(bound, x) for x in others) if own else others
+        if may_follow and Polyhedron.of([*plain, *others]).minimum(bound) >= 0:
             kept.remove(bound)
     return kept
+
+
+def _lean_alike(ours: Affine, theirs: Affine) -> bool:
+    """Whether some look-up has the same sign in both."""
+    return any(isinstance(atom, Lookup) and times * dict(theirs.terms).get(atom, 0) > 0 for atom, times in ours.terms)

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from ..rules import Affine, lookups_in, show_index
+from ..rules import Affine, looked_up_with, lookups_in, show_index
 from .statements import Access, Statement, at
+
+if TYPE_CHECKING:
+    from .bands import Band
 
 
 class Coordinate(NamedTuple):
     """One dimension of an array's memory: an expression over its axes, which lies between some bounds over sizes."""
 
     position: Affine
-    #: Each is at least 0 when variable 0 is the position.
+    #: Each is at least 0 when variable 0 is the position. Their look-ups depend on nothing but the example.
     bounds: Sequence[Affine]
     #: If the position is a diagonal, the axis that it replaces. It is taken modulo that axis's extent.
     wraps_as: Coordinate | None = None
+
+
+class Segments(NamedTuple):
+    """The turns of a loop that a backward pass runs again in parts, each from a checkpoint."""
+
+    variable: int
+    #: Lists of bounds over sizes. Each turn is within one.
+    spans: tuple[tuple[Affine, ...], ...]
+    #: How many turns back a cell can read.
+    lag: int
 
 
 class Array(NamedTuple):
@@ -31,6 +44,8 @@ class Array(NamedTuple):
     examples: int | None = None
     #: "weights" as the caller has them, "numbers" as the code computes with them, or "integers".
     holds: str = "numbers"
+    #: The part of the domain that leaves out cells which are never read, or which lie outside a band.
+    demand: tuple[Affine, ...] = ()
 
     # The rest is for a schedule to fill in.
 
@@ -42,10 +57,27 @@ class Array(NamedTuple):
     window: tuple[int, ...] = ()
     #: Whether the backward pass reads its values, which then have no window.
     is_kept: bool = False
-    #: If that pass computes it again, the number of loops around the place where it does.
-    again: int | None = None
+    #: If that pass computes it again, whether it does so for a "group" of examples, a "segment" or a "row" at a time.
+    again: str | None = None
+    segments: Segments | None = None
     #: Whether each lane adds to a gradient of its own.
     has_lane_gradients: bool = False
+
+    @property
+    def rows(self) -> tuple[int, ...]:
+        """The axes at which the bounds of others are looked up."""
+        return looked_up_with(x for x in self.domain if any(isinstance(atom, int) for atom, _ in x.terms))
+
+    @property
+    def ranges(self) -> list[Coordinate]:
+        """All the coordinates whose ends its layout needs."""
+        return [own for x in self.coordinates for own in (x, x.wraps_as) if own is not None]
+
+    @property
+    def loop_axes(self) -> list[int]:
+        """All but that of the examples, with the `rows` first."""
+        rows = self.rows
+        return sorted((x for x in range(len(self.sizes)) if x != self.examples), key=lambda axis: axis not in rows)
 
 
 class Piece(NamedTuple):
@@ -85,6 +117,8 @@ class Program(NamedTuple):
     formulas: Mapping[str, Affine]
     #: The number of examples, by the name of that size.
     examples: str | None = None
+    #: What must be worked out from the tables of each call, in this order.
+    bands: Sequence[Band] = ()
 
     def __str__(self) -> str:
         return "\n".join(_lines(self.steps, ""))
@@ -105,6 +139,19 @@ class Program(NamedTuple):
         indices = [index for access in (statement.out, *statement.factors) for index in access.indices]
         accesses = [*statement.factors, *map(Access.of, lookups_in([*indices, *statement.constraints]))]
         return statement.bounded(at(bound, x.indices) for x in accesses for bound in self.arrays[x.array].domain)
+
+    def within_domains(self, statement: Statement) -> Statement:
+        """The same for its left side too."""
+        name, indices = statement.out
+        return self.with_domains(statement.bounded(at(bound, indices) for bound in self.arrays[name].domain))
+
+    def changed(self, change: Callable[[Statement], Statement]) -> Program:
+        def changed(step: Step) -> Step:
+            if isinstance(step, Piece):
+                return step._replace(statements=list(map(change, step.statements)))
+            return step._replace(body=list(map(changed, step.body)))  # type: ignore[arg-type]
+
+        return self._replace(steps=list(map(changed, self.steps)))
 
     def example_of(self, statement: Statement) -> Affine | None:
         axis = self.arrays[statement.out.array].examples

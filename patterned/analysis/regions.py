@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from ..rules import Affine
-from .polyhedra import Polyhedron, has_lookup
+from .polyhedra import Polyhedron
 from .program import Piece
-from .statements import Statement
 
 
 def cut(piece: Piece) -> list[Piece]:
     """Pieces whose regions do not meet. The cells between them are left to the caller."""
-    groups = [([statement], [_cells_of(statement)]) for statement in piece.statements]
+    groups = [([statement], [statement.shadow(statement.out.indices)]) for statement in piece.statements]
     while True:
         regions = [_hull(shadows) for _, shadows in groups]
         pairs = combinations(range(len(groups)), 2)
@@ -30,10 +29,6 @@ def cut(piece: Piece) -> list[Piece]:
         return [piece]
     named = enumerate(zip(groups, regions, strict=True))
     return [Piece(f"{piece.array}/{number}", piece.array, own, region) for number, ((own, _), region) in named]
-
-
-def _cells_of(statement: Statement) -> Sequence[Affine]:
-    return [bound for bound in statement.shadow(statement.out.indices) if not has_lookup(bound)]
 
 
 def _hull(shadows: Sequence[Sequence[Affine]]) -> tuple[Affine, ...]:

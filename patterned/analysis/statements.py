@@ -82,14 +82,24 @@ class Statement(NamedTuple):
     def expressions(self) -> list[Affine]:
         return [*(index for access in (self.out, *self.factors) for index in access.indices), *self.constraints]
 
-    def shadow(self, indices: Sequence[Affine]) -> list[Affine]:
-        """Bounds that the values of some indices obey, over axes that stand for them."""
-        first = len(self.names)
-        ties = [x for axis, index in enumerate(indices) for x in both_ways(index.plus(Affine.of(first + axis), -1))]
-        cells = Polyhedron.of([*self.bounds, *ties]).projected(
-            lambda x: isinstance(x, str) or (isinstance(x, int) and x >= first)
-        )
-        return [over_axes(bound, range(first, first + len(indices))) for bound in cells]
+    def shadow(self, indices: Sequence[Affine], keeps: Callable[[Lookup], bool] = lambda _: False) -> list[Affine]:
+        """Bounds that the values of some indices obey, over axes that stand for them.
+
+        They may have those look-ups of the axes that it `keeps`.
+        """
+        axes, ties = range(len(indices)), list[Affine]()
+        values = {variable: Affine.of(len(axes) + variable) for variable in range(len(self.names))}
+
+        def moved(expression: Affine) -> Affine:
+            return expression.substituted(lambda atom: values[atom] if isinstance(atom, int) else Affine.of(atom))
+
+        for axis, index in enumerate(indices):
+            if solved := solve_for(moved(index).plus(Affine.of(axis), -1), [len(axes) + x for x in self.free]):
+                values = {variable: value.replacing(*solved) for variable, value in values.items()}
+        for axis, index in enumerate(indices):
+            ties += both_ways(moved(index).plus(Affine.of(axis), -1))
+        cells = Polyhedron.of([*map(moved, self.bounds), *(tie for tie in ties if tie != Affine())])
+        return cells.projected(lambda atom: is_within(atom, axes) and (not isinstance(atom, Lookup) or keeps(atom)))
 
     def show(self, expression: Affine) -> str:
         return show_index(expression, [*self.names, *_LOOP_NAMES])

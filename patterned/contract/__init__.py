@@ -1,6 +1,6 @@
 """Plan an einsum from patterns, then run it on plain tensors."""
 
-from .budget import multiple
+from .budget import multiple, run_within_budget
 from .dense import DenseProduct
 from .equation import Equation, Letters, parse_equation
 from .order import Estimate, Problem
@@ -23,4 +23,5 @@ __all__ = [
     "parse_equation",
     "plan_einsum",
     "private_sums",
+    "run_within_budget",
 ]

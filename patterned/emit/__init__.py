@@ -1,9 +1,14 @@
 """A scheduled program as a module of the IR, in one of the formats of `Numbers`."""
 
 from .extended import Extended
+from .given import Given
 from .needs import write_needs
 from .nests import write
 from .numbers import Numbers, Reals, Scores
-from .planes import BACKWARD_POOLS, FORWARD_POOLS
+from .planes import BACKWARD_POOLS, FORWARD_POOLS, Found
+from .trail import cell_width
 
-__all__ = ["BACKWARD_POOLS", "FORWARD_POOLS", "Extended", "Numbers", "Reals", "Scores", "write", "write_needs"]
+__all__ = [
+    "BACKWARD_POOLS", "FORWARD_POOLS", "Extended", "Found", "Given", "Numbers", "Reals", "Scores", "cell_width",
+    "write", "write_needs",
+]  # fmt: skip

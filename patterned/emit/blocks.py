@@ -25,15 +25,24 @@ def multiply(target: Buffer, a: Buffer, b: Buffer, lanes: int, sizes: Sequence[V
     )
 
 
-def transpose(target: Buffer, source: Buffer, lanes: int, sizes: Sequence[Value]) -> None:
+def transpose(
+    target: Buffer,
+    source: Buffer,
+    lanes: int,
+    sizes: Sequence[Value],
+    orders: tuple[Buffer | None, Buffer | None] = (None, None),
+) -> None:
     """`sizes` are the source's rows, its columns and its pitch, and then the target's columns and its pitch.
 
     The target may have more columns than the source has rows. Up to the end of a vector, they then repeat the last.
+    For the target or else for the source, `orders` may list where the rows are.
     """
-    code, name = target.address.code, f"transpose_{target.scalar}"
-    if name not in code.module.functions:
-        _write_transpose(Code(code.module, name, [Type(ADDRESS)] * 2 + [Type(INT)] * 5), target.scalar, lanes)
-    code.call(code.module.functions[name], target.address, source.address, *sizes)
+    code, are_listed = target.address.code, [x is not None for x in orders]
+    addresses = [x.address for x in (target, source, *orders) if x is not None]
+    if (name := "transpose_{}_{:d}{:d}".format(target.scalar, *are_listed)) not in code.module.functions:
+        own = Code(code.module, name, [Type(INT)] * 5 + [Type(ADDRESS)] * len(addresses))
+        _write_transpose(own, target.scalar, lanes, are_listed)
+    code.call(code.module.functions[name], *sizes, *addresses)
 
 
 def _write_multiply(code: Code, scalar: str, lanes: int) -> None:
@@ -70,18 +79,20 @@ def _write_multiply(code: Code, scalar: str, lanes: int) -> None:
                 tile(top, height, [left + number * lanes for number in range(TILE_VECTORS)])
 
 
-def _write_transpose(code: Code, scalar: str, lanes: int) -> None:
+def _write_transpose(code: Code, scalar: str, lanes: int, are_listed: Sequence[bool]) -> None:
     """Interleaving the two halves of a square, once for each bit of its side, transposes it."""
-    target, source = (Buffer(address, scalar) for address in code.function.parameters[:2])
-    (rows, columns, pitch, room, target_pitch), half = code.function.parameters[2:], lanes // 2
+    (rows, columns, pitch, room, target_pitch, *addresses), half = code.function.parameters, lanes // 2
+    target, source = (Buffer(address, scalar) for address in addresses[:2])
+    target_row, source_row = (Buffer(addresses[-1], INT).load if x else lambda row: row for x in are_listed)
     low = [lane // 2 + lane % 2 * lanes for lane in range(lanes)]
     with code.count(0, rows - 1, lanes) as top, code.count(0, columns - 1, lanes) as left:
         mask, target_mask = code.ramp(lanes) < columns - left, code.ramp(lanes) < room - top
-        square = [source.load((top + row).at_most(rows - 1) * pitch + left, lanes, mask) for row in range(lanes)]
+        starts = (source_row((top + row).at_most(rows - 1)) * pitch for row in range(lanes))
+        square = [source.load(start + left, lanes, mask) for start in starts]
         for _ in range(half.bit_length()):
             pairs = zip(square[:half], square[half:], strict=True)
             square = [a.shuffled([pick + shift for pick in low], b) for a, b in pairs for shift in (0, half)]
         with code.block() as stores:
             for column, vector in enumerate(square):
                 code.leave(stores, left + column >= columns)
-                target.store((left + column) * target_pitch + top, vector, target_mask)
+                target.store(target_row(left + column) * target_pitch + top, vector, target_mask)

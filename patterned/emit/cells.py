@@ -11,6 +11,7 @@ from .gradients import Gradients
 from .memory import CellNotes, Memory
 from .numbers import LongSum, Number, TermFlow
 from .scope import Scope
+from .trail import add_to_trail
 
 # Numbers are tidied at every so many levels of a tree, so that they stay far from overflow.
 _UNTIDY_LEVELS = 3
@@ -22,6 +23,7 @@ class Cell:
         self._numbers, self._code = memory.numbers, memory.code
 
     def compute(self, scope: Scope) -> None:
+        scope = scope.unmasked() if self.define.has_spare_lanes else scope
         value, array = self.define.value, self.memory.nest.arrays[self.define.cell.array]
         if array.holds == "integers":
             number = self.memory.read(value.all_reads[0], scope)
@@ -31,6 +33,7 @@ class Cell:
         self.memory.write(self.define.cell, number, scope)
 
     def differentiate(self, scope: Scope) -> None:
+        scope = scope.unmasked() if self.define.has_spare_lanes else scope
         gradient = self.gradients.read(self.define.cell, scope)
         with self._code.when(gradient.apply("nonzero").any()):
             self.gradients.clear(self.define.cell, scope)
@@ -111,6 +114,8 @@ class Cell:
             for number, read in enumerate(branch.reads):
                 if read.array in (self.memory.nest.flowing or ()):
                     self.gradients.add(read, gradient(number), inner)
+                if self.memory.nest.leaves_trail:
+                    add_to_trail(self.memory.nest, self.define.cell, read, gradient(number), inner)
             upward = upward if inner.mask is None or inner.mask is scope.mask else upward.where(inner.mask, 0)
             result.set(upward if loop is None else result.get() + upward)
         return result.get().folded(Value.__add__, scope.lanes)

@@ -33,20 +33,20 @@ class Gradients:
         self.marked = {name for name, x in whole if not any(own.wraps_as for own in x.coordinates[len(x.window) :])}
 
     def plane(self, name: str) -> Plane:
-        array, key, scalar = self._arrays[name], ("gradient", name), self._memory.scalar(name)
+        array, key, scalar = self._arrays[name], ("gradient", name), self._memory.scalar(name, of_gradient=True)
         if array.kind != "chart":
-            return Plane(self._code.buffer(key, scalar), 0)
-        lanes, windows = self._copies if array.has_lane_gradients else 1, len(array.window)
+            return Plane(self._code.buffer(key, scalar), self._memory.layout(name, ()))
+        lanes = self._copies if array.has_lane_gradients else 1
 
         def extents(scope: Scope) -> list[Value]:
-            return [scope.code.constant(lanes), *layout_of(array, windows, scope).extents]
+            return [scope.code.constant(lanes), *layout_of(array, array.window, scope).extents]
 
-        return Plane(self._memory.planes.get(key, scalar, GRADIENTS, extents), windows)
+        return Plane(self._memory.planes.get(key, scalar, GRADIENTS, extents), self._memory.layout(name, array.window))
 
     def read(self, cell: Access, scope: Scope) -> Value:
         memory, array, plane = self._memory, self._arrays[cell.array], self.plane(cell.array)
         if array.has_lane_gradients:
-            start = memory.position(plane, cell, scope).start * self._copies
+            start = plane.position(cell, scope).start * self._copies
             return plane.buffer.load(start, self._copies).folded(Value.__add__)
         gradient = memory.load(plane, cell, scope)
         if array.kind != "output":
@@ -61,8 +61,9 @@ class Gradients:
 
     def add(self, access: Access, flow: Value, scope: Scope) -> None:
         memory, plane = self._memory, self.plane(access.array)
-        position, mask = memory.position(plane, access, scope), memory.mask(access, scope)
-        flow = (flow if scope.mask is None else flow.where(scope.mask, 0)).widened(scope.lanes).to(plane.buffer.scalar)
+        mask = memory.mask(access, position := plane.position(access, scope), scope)
+        flow = scope.only(flow, 0) if scope.mask is not None or scope.has_junk else flow
+        flow = flow.widened(scope.lanes).to(plane.buffer.scalar)
         if self._arrays[access.array].has_lane_gradients:
             if position.is_uniform:
                 flow, mask = flow.folded(Value.__add__, self._copies), None
@@ -84,7 +85,7 @@ class Gradients:
         """The least and the greatest value of a marked array's last loop at which there can be a gradient."""
         name, loop, code = define.cell.array, define.loops[-1], self._code
         first, last = scope.limits(loop.bounds, loop.variable)
-        start = self._memory.position(self.plane(name), define.cell, scope.bound(loop.variable, Position.of(first)))
+        start = self.plane(name).position(define.cell, scope.bound(loop.variable, Position.of(first)))
         ends = code.local(code.constant(FAR)), code.local(-code.constant(FAR))
         with code.when(first <= last):
             mark = self._marks(name).moved(self._row(name, start.start))
@@ -96,12 +97,11 @@ class Gradients:
 
     def _row(self, name: str, position: Value) -> Value:
         """Where its mark lies."""
-        layout = self._memory.layout(name, len(self._arrays[name].window))
-        return quotient(position, layout.extents[-1]) * 2
+        return quotient(position, self.plane(name).layout.extents[-1]) * 2
 
     def _marks(self, name: str) -> Buffer:
         def extents(scope: Scope) -> list[Value]:
             array = self._arrays[name]
-            return [scope.code.constant(2), *layout_of(array, len(array.window), scope).extents[:-1]]
+            return [scope.code.constant(2), *layout_of(array, array.window, scope).extents[:-1]]
 
         return self._memory.planes.get(("marks", name), FLOAT64, GRADIENTS, extents)

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 from .. import tolerances
 from ..analysis import Access, at
-from ..ir import FLAG, INT, Buffer, Value
+from ..ir import FLAG, INT, Buffer, Local, Value
 from ..rules import coefficient
-from ..schedule import EXAMPLE
+from ..schedule import EXAMPLE, Range
 from .blocks import TILE_VECTORS, multiply, transpose
 from .cells import Cell
 from .extended import INVERSE, Extended
@@ -174,12 +175,13 @@ class MatrixProduct:
 
     def _operand(self, name: str, access: Access, *roles: str) -> _Matrix:
         """It is packed in the order in which it lies."""
-        minors = [role for role in roles if any(self._is_fastest(access, x.variable) for x in self._loops[role][-1:])]
+        lasts = ((role, x) for role in roles for x in self._loops[role][-1:] if not _is_sparse(x))
+        minors = [role for role, x in lasts if self._is_fastest(access, x.variable)]
         matrix = _Matrix(name, roles[0], roles[1])
         return matrix.turned() if minors == [roles[0]] else matrix
 
     def _is_fastest(self, access: Access, variable: int) -> bool:
-        position = self._memory.layout(access.array, 0).dimensions[-1].position
+        position = self._memory.layout(access.array, ()).dimensions[-1].position
         return coefficient(at(position, access.indices), variable) == 1
 
     @contextmanager
@@ -191,24 +193,36 @@ class MatrixProduct:
             yield inner, {matrix.major: row, matrix.minor: column}
 
     @contextmanager
-    def _along(self, role: str, scope: Scope, in_lanes: bool) -> Iterator[tuple[Scope, Position]]:
-        """The loops of a role, with the number of each of their turns."""
-        place, ends = (
-            Position.of(self._code.constant(0)),
-            [scope.limits(x.bounds, x.variable) for x in self._loops[role]],
-        )
-        with ExitStack() as stack:
-            for loop, (first, last) in zip(self._loops[role], ends, strict=True):
-                scope = stack.enter_context(
-                    scope.loop(loop._replace(in_lanes=in_lanes and loop is self._loops[role][-1]))
-                )
-                place = Position.of(-first).plus(place, last - first + 1).plus(scope.variables[loop.variable])
-            yield scope, place
+    def _along(
+        self, role: str, scope: Scope, in_lanes: bool, turns: Local | None = None
+    ) -> Iterator[tuple[Scope, Position]]:
+        """The loops of a role, with the number of each of their turns. Those that a guard stops have none."""
+        code = self._code
+        if not self._loops[role]:
+            yield scope, Position.of(code.constant(0))
+            return
+        (*outer, last), turns = self._loops[role], turns or code.local(code.constant(0))
+        with scope.loops(outer) as row:
+            if _is_sparse(last):
+                with row.loop(last._replace(in_lanes=False)) as inner:
+                    yield inner, Position.of(place := turns.get())
+                    turns.set(place + 1)
+                return
+            (first, end), start = row.limits(last.bounds, last.variable), turns.get()
+            with row.loop(last._replace(in_lanes=in_lanes)) as inner:
+                yield inner, Position.of(start - first).plus(inner.variables[last.variable])
+            turns.set(start + (end - first + 1).at_least(0))
 
     def _entry(self, matrix: _Matrix, places: dict[str, Position]) -> Position:
         return places[matrix.minor].plus(places[matrix.major], self._pitch(matrix.minor, self._memory.root))
 
     def _count(self, role: str, scope: Scope) -> Value:
+        if role == ROWS and self._loops[ROWS]:
+            with self._along(
+                ROWS, replace(scope, whole=None), False, turns := self._code.local(self._code.constant(0))
+            ):
+                pass
+            return turns.get()
         ends = (scope.limits(x.bounds, x.variable) for x in self._loops[role])
         return reduce(Value.__mul__, [(last - first + 1).at_least(0) for first, last in ends], self._code.constant(1))
 
@@ -250,3 +264,8 @@ class MatrixProduct:
 
 def _flows(matrix: _Matrix) -> _Matrix:
     return _Matrix(f"gradient of {matrix.name}", matrix.major, matrix.minor)
+
+
+def _is_sparse(loop: Range) -> bool:
+    """Whether its turns can have values that are not consecutive."""
+    return bool(loop.guards) or loop.variable == EXAMPLE

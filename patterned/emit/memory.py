@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from ..analysis import Access, at
 from ..ir import BYTE, FLAG, FLOAT64, INT, Buffer, Code, Type, Value
-from ..rules import Lookup
-from ..schedule import Nest, turned
-from .layout import Layout, layout_of
-from .numbers import Number, Numbers
-from .planes import GROUP, SCRATCH, THREAD, Planes
+from ..rules import Lookup, variables_in
+from ..schedule import EXAMPLE, ORDER, Nest, turned
+from .given import Given
+from .layout import Layout, Window, layout_of
+from .numbers import Number, Numbers, Reals
+from .planes import GROUP, SCRATCH, THREAD, Found, Planes
 from .positions import Position
 from .scope import FAR, Scope
 
@@ -26,26 +27,32 @@ _PICKED_VECTORS = 4
 
 class Plane(NamedTuple):
     buffer: Buffer
-    #: How many of the array's first coordinates have only their windows.
-    windows: int
+    layout: Layout
+
+    def position(self, access: Access, scope: Scope) -> Position:
+        return self.layout.position(access.indices, scope)
 
 
 class Memory:
-    def __init__(self, code: Code, nest: Nest, numbers: Numbers, scalars: Mapping[str, str]) -> None:
-        """`scalars` has the type of each input and output."""
-        self.code, self.nest, self.numbers, self._scalars = code, nest, numbers, scalars
-        self.root, self.is_backward = Scope(code, nest.schedule, self._look_up), nest.flowing is not None
-        self.planes, self.layout = Planes(self.root), cache(self._layout)
+    def __init__(self, code: Code, nest: Nest, numbers: Numbers, given: Mapping[str, Given], found: Found) -> None:
+        """`given` describes each input and output. Planes are entered in `found`."""
+        self.code, self.nest, self.numbers, self._given = code, nest, numbers, given
+        order = (lambda: code.buffer(("values", ORDER), INT)) if nest.extents else None
+        self.root, self.is_backward = Scope(code, nest.schedule, self._look_up, order), nest.flowing is not None
+        self.planes, self.layout = Planes(self.root, found), cache(self._layout)
         self._trust = {n: code.local(code.constant(True, FLAG, n)) for n in (1, nest.schedule.width)}
         self._largest = {n: code.local(code.constant(0, FLOAT64, n)) for n in self._trust}
 
     def read(self, access: Access, scope: Scope) -> Number:
         planes = self.values(access.array)
         parts = self._picked(planes, access, scope) or tuple(self.load(plane, access, scope) for plane in planes)
-        if self.nest.arrays[access.array].holds != "weights":
+        if (array := self.nest.arrays[access.array]).holds != "weights":
             return parts
-        self._require(self.numbers.is_sound(parts[0]), scope)
-        return self.numbers.read(parts[0])
+        weight = self._given[array.source or access.array].as_float(parts[0])
+        self._require(self.numbers.is_sound(weight), scope)
+        return self.numbers.read(
+            scope.only(weight, 0) if scope.has_junk and array.source and weight.lanes > 1 else weight
+        )
 
     def write(self, cell: Access, number: Number, scope: Scope) -> None:
         """The number must be tidy."""
@@ -74,14 +81,17 @@ class Memory:
 
     def moved_to(self, code: Code) -> Memory:
         """The same memory, for another function."""
-        memory = Memory(code, self.nest, self.numbers, self._scalars)
-        memory.planes.found = self.planes.found
-        return memory
+        return Memory(code, self.nest, self.numbers, self._given, self.planes.found)
 
     def values(self, name: str) -> list[Plane]:
         array, scalar = self.nest.arrays[name], self.scalar(name)
         if array.kind != "chart":
-            return [Plane(self.code.buffer(("values", name), scalar), 0)]
+            layout = self.layout(name, ())
+            if array.kind == "input" and self._given[name].is_strided:
+                layout = layout._replace(
+                    strides=[self.code.argument(("stride", name, x)) for x in range(len(array.sizes))]
+                )
+            return [Plane(self.code.buffer(("values", name), scalar), layout)]
         parts = range(len(self.numbers.units[0]) if array.holds == "numbers" else 1)
         return [self.own_plane(name, ("values", name, part), scalar, array.is_kept) for part in parts]
 
@@ -92,28 +102,36 @@ class Memory:
             pool, is_kept = (SCRATCH, is_kept) if self.is_backward else (THREAD, False)
         else:
             pool = GROUP if is_kept and array.kind == "chart" and array.examples is not None else THREAD
-        windows = array.again or 0 if is_kept else len(array.window)
-        return Plane(self.planes.get(key, scalar, pool, lambda x: layout_of(array, windows, x).extents), windows)
+        window: Window = (None,) if array.segments else array.window[: int(array.again == "row")]
+        window = window if is_kept else array.window
+        buffer = self.planes.get(key, scalar, pool, lambda x: layout_of(array, window, x).extents)
+        return Plane(buffer, self.layout(name, window))
 
-    def scalar(self, name: str) -> str:
+    def scalar(self, name: str, of_gradient: bool = False) -> str:
         array = self.nest.arrays[name]
         if array.holds == "weights":
-            return self._scalars[array.source or name]
+            given = self._given[array.source or name]
+            return (
+                given.gradient(isinstance(self.numbers, Reals))
+                if of_gradient and array.kind == "input"
+                else given.stored
+            )
         return INT if array.holds == "integers" else self.numbers.scalar
 
-    def position(self, plane: Plane, access: Access, scope: Scope) -> Position:
-        return self.layout(access.array, plane.windows).position(access.indices, scope)
-
-    def mask(self, access: Access, scope: Scope) -> Value | None:
+    def mask(self, access: Access, position: Position, scope: Scope) -> Value | None:
+        """An absent example may touch its own lane of our arrays, but no place that it looks up."""
         array = self.nest.arrays[access.array]
-        return scope.mask if array.kind == "chart" and array.examples is not None else scope.active
+        return (
+            scope.mask if array.kind == "chart" and array.examples is not None and position.run == 1 else scope.active
+        )
 
     def load(self, plane: Plane, access: Access, scope: Scope) -> Value:
-        self.fetch_ahead(plane.buffer, access, position := self.position(plane, access, scope), scope)
-        return position.load(plane.buffer, scope.lanes, self.mask(access, scope))
+        self.fetch_ahead(plane.buffer, access, position := plane.position(access, scope), scope)
+        return position.load(plane.buffer, scope.lanes, self.mask(access, position, scope))
 
     def store(self, plane: Plane, cell: Access, value: Value, scope: Scope) -> None:
-        self.position(plane, cell, scope).store(plane.buffer, value.widened(scope.lanes), self.mask(cell, scope))
+        position = plane.position(cell, scope)
+        position.store(plane.buffer, value.widened(scope.lanes), self.mask(cell, position, scope))
 
     def fetch_ahead(self, buffer: Buffer, access: Access, position: Position, scope: Scope) -> None:
         """For the next groups, if the examples are consecutive. If lanes are in different rows, for one of them."""
@@ -128,15 +146,17 @@ class Memory:
 
     def _picked(self, planes: Sequence[Plane], access: Access, scope: Scope) -> Number | None:
         """Where lanes look up their places in one row, and that is short, shuffling it beats a gather."""
-        code, dimensions = self.code, self.layout(access.array, planes[0].windows).dimensions
+        code, dimensions = self.code, planes[0].layout.dimensions
         if scope.lanes == 1 or not access.indices or planes[0].buffer.scalar != self.numbers.scalar:
+            return None
+        if planes[0].layout.strides[-1].known != 1:
             return None
         *others, column = (scope.value(at(x.position, access.indices)) for x in dimensions)
         if column.own is None or dimensions[-1].kind != "plain" or not all(x.is_uniform for x in others):
             return None
         lanes, (_, least, extent, _) = scope.lanes, dimensions[-1]
         start, places = (
-            self.position(planes[0], access, scope).start - column.start + least,
+            planes[0].position(access, scope).start - column.start + least,
             column.spelled(lanes) - least,
         )
         parts, node = (
@@ -155,8 +175,8 @@ class Memory:
                 part.set(self.load(plane, access, scope))
         return tuple(scope.only(part.get(), 0) for part in parts)
 
-    def _layout(self, name: str, windows: int) -> Layout:
-        return layout_of(self.nest.arrays[name], windows, self.root)
+    def _layout(self, name: str, window: Window) -> Layout:
+        return layout_of(self.nest.arrays[name], window, self.root)
 
     def _require(self, flags: Value | None, scope: Scope) -> None:
         if flags is not None and not self.is_backward:
@@ -164,14 +184,19 @@ class Memory:
             self._trust[flags.lanes].set(self._trust[flags.lanes].get() & flags)
 
     def _look_up(self, lookup: Lookup, scope: Scope) -> Value:
-        """It stays inside the table's memory whatever its indices are, so it may be read before their guards."""
-        name = turned(lookup.table) if turned(lookup.table) in self.nest.arrays else lookup.table
+        """It stays inside the table's memory whatever its indices are, so it may be read before their guards.
+
+        An example's lengths decide its memory. So they are read from the caller's table, and are the same in any lane.
+        """
+        is_turned = turned(lookup.table) in self.nest.arrays and variables_in(lookup.indices) != (EXAMPLE,)
+        name = turned(lookup.table) if is_turned else lookup.table
         (plane,), access = self.values(name), Access.of(lookup)._replace(array=name)
-        table, entries = plane.buffer._replace(is_constant=True), self.layout(name, 0).elements
-        position = self.position(plane, access, scope)
-        if position.is_uniform or (name != lookup.table and position.run == 1):  # all lanes are inside, or none
-            start = position.start.where(position.start.apply("below", entries), 0)
-            return position._replace(start=start).load(table, scope.lanes, None)
+        table, entries = plane.buffer._replace(is_constant=True), plane.layout.elements
+        position = plane.position(access, scope)
+        if position.is_uniform or (is_turned and position.run == 1):  # all lanes are inside, or none
+            is_inside = position.start.apply("below", entries)
+            entry = position._replace(start=position.start.where(is_inside, 0)).load(table, scope.lanes, None)
+            return entry.where(is_inside, 0) if variables_in(lookup.indices) == (EXAMPLE,) else entry
         is_inside = position.spelled(scope.lanes).apply("below", entries)
         if position.own is None:  # even a load of no lanes is slow where there is no memory
             position = position._replace(start=position.start.where(is_inside.any(), 0))
@@ -199,9 +224,7 @@ class CellNotes(NamedTuple):
         return self.memory.load(plane, self.cell, self.scope)
 
     def _fetch(self, plane: Plane, nbytes: int) -> None:
-        plane.buffer.prefetch(
-            self.memory.position(plane, self.cell, self.scope).start + nbytes // plane.buffer.itemsize
-        )
+        plane.buffer.prefetch(plane.position(self.cell, self.scope).start + nbytes // plane.buffer.itemsize)
 
     def _plane(self, slot: int, scalar: str) -> Plane:
         return self.memory.own_plane(self.cell.array, ("notes", self.key, slot), scalar, True)

@@ -19,9 +19,8 @@ def write_needs(nest: Nest, loop: Tabled) -> Module:
     Places are numbered piece after piece, in C order. Conditions on other variables than theirs are taken to hold.
     """
     code, tables = Code(Module(), "list"), {name: x for name, x in nest.arrays.items() if x.kind == "table"}
-    root = Memory(
-        code, nest._replace(arrays=tables, schedule=nest.schedule._replace(constants=())), Reals(FLOAT64), {}
-    ).root
+    plain = nest._replace(arrays=tables, schedule=nest.schedule._replace(constants=()))
+    root = Memory(code, plain, Reals(FLOAT64), {}, {}).root
     lengths = {name: [root.size(nest.arrays[name].sizes[axis]) for axis in axes] for name, axes in loop.axes.items()}
     counts = (list(accumulate(own, Value.__mul__, initial=code.constant(1)))[-1] for own in lengths.values())
     starts, found = (

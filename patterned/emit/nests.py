@@ -1,75 +1,73 @@
-"""A nest as a module with two public functions: `measure`, which sizes its memory, and `run`."""
+"""A nest as a module. `run` does the work, and the functions whose names begin with `measure` size its memory."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import reduce
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
 from .. import thresholds
 from ..ir import INT, Code, Module, Value
-from ..rules import lookups_in
+from ..rules import lookups_in, variables_in
 from ..schedule import EXAMPLE, Again, Define, Loop, Nest, Node, Prepare, Tasks, defines_in
 from .blocks import transpose
 from .cells import Cell
+from .checkpoints import segments
 from .extended import Extended
+from .given import Given
 from .gradients import Gradients
-from .layout import group_size
 from .matrices import MatrixProduct
 from .memory import Memory
 from .numbers import Numbers
-from .planes import BACKWARD_POOLS, FORWARD_POOLS, GROUP
+from .planes import BACKWARD_POOLS, FORWARD_POOLS, Found
+from .pools import Pools
 from .positions import Position
 from .scope import FAR, Scope
 
 
-def write(nest: Nest, numbers: Numbers, scalars: Mapping[str, str], keys: Mapping[Hashable, int]) -> Module:
-    """`scalars` has the type of each input and output. The table of arguments starts with `keys`.
+def write(
+    nest: Nest, numbers: Numbers, given: Mapping[str, Given], keys: Mapping[Hashable, int], planes: Found
+) -> Module:
+    """`given` describes each input and output. The table of arguments starts with `keys`.
 
-    `run` serves the examples from "first" to before "stop".
+    `run` serves the slots from "first" to before "stop". A backward pass is given the forward pass's `planes`.
     """
     code = Code(module := Module(keys=dict(keys)), "run")
     code.function.flushes = isinstance(numbers, Extended)  # nothing that small can be seen in a result
-    memory = Memory(code, nest, numbers, scalars)
-    writer = _Writer(memory, Gradients(memory), memory.is_backward)
-    pools = BACKWARD_POOLS if memory.is_backward else FORWARD_POOLS
-    memory.planes.clear(pools[0])
+    memory = Memory(code, nest, numbers, given, planes)
+    writer, pools = _Writer(memory, Gradients(memory), memory.is_backward), Pools(memory)
+    memory.planes.clear((BACKWARD_POOLS if memory.is_backward else FORWARD_POOLS)[0])
     with code.block() as whole:
         scope = replace(memory.root, whole=whole)
         writer.nodes(() if memory.is_backward else nest.shared, scope)
-        with _groups(memory, scope) as inner:
-            writer.nodes(nest.body, inner)
+        if nest.examples is None:
+            writer.nodes(nest.body, scope)
+        else:
+            with pools.groups(scope) as (inner, first, last, memory.planes.group_offset):
+                if nest.is_ragged:  # a function works out its layouts when it starts
+                    writer.apart(nest.body, replace(inner, group=(first, last)))
+                else:
+                    writer.nodes(nest.body, _in_group(inner, first, last, nest))
+            memory.planes.group_offset = code.constant(0)
         writer.nodes(nest.shared if memory.is_backward else (), scope)
     memory.report()
-    memory.planes.write_measure(pools)
+    pools.write()
     for function in module.functions.values():
         function.contracts = True
     return module
 
 
-@contextmanager
-def _groups(memory: Memory, scope: Scope) -> Iterator[Scope]:
-    if memory.nest.examples is None:
-        yield scope
-        return
-    code, size = memory.code, group_size(scope)
-    start, stop = code.argument("first"), code.argument("stop")
-    with scope.count(code.constant(0), (stop - start + size - 1) / size - 1) as (scope, number):
-        memory.planes.group_offset, first = number * code.argument(("bytes", GROUP)), start + number * size
-        yield _in_group(scope, first, first if size.known == 1 else (first + size).at_most(stop) - 1)
-    memory.planes.group_offset = code.constant(0)
-
-
-def _in_group(scope: Scope, first: Value, last: Value) -> Scope:
+def _in_group(scope: Scope, first: Value, last: Value, nest: Nest) -> Scope:
     scope = replace(scope, group=(first, last))
     if scope.schedule.lanes != "examples":
         return scope
     scope = scope.up_to(last, first).bound(EXAMPLE, Position.of(first, 1))
-    return replace(scope, present=scope.mask, mask=None)
+    lengths = (x for x in lookups_in(chain(*nest.extents)) if variables_in(x.indices) == (EXAMPLE,))
+    return replace(scope, present=scope.mask, mask=None).expecting(list(lengths))
 
 
 class _Writer(NamedTuple):
@@ -83,7 +81,7 @@ class _Writer(NamedTuple):
             parts = zip(body, (total // thresholds.FUNCTION_READS for total in accumulate(reads)), strict=True)
             if len(runs := [[node for node, _ in run] for _, run in groupby(parts, itemgetter(1))]) > 1:
                 for run in runs:
-                    self._apart(run, scope)
+                    self.apart(run, scope)
                 return
         for node in body:
             if isinstance(node, Loop):
@@ -98,7 +96,7 @@ class _Writer(NamedTuple):
             else:
                 self._define(node, scope)
 
-    def _apart(self, body: Sequence[Node], outside: Scope) -> None:
+    def apart(self, body: Sequence[Node], outside: Scope) -> None:
         """In a function of its own."""
         outer, times = self.memory, {x: position.start for x, position in outside.variables.items() if x != EXAMPLE}
         given = [outer.code.function.parameters[0], outer.planes.group_offset, *times.values(), *(outside.group or ())]
@@ -107,7 +105,7 @@ class _Writer(NamedTuple):
         _, memory.planes.group_offset, *rest = code.function.parameters
         with code.block() as whole:
             scope = replace(memory.root, whole=whole, depth=outside.depth)
-            scope = scope if outside.group is None else _in_group(scope, *rest[-2:])
+            scope = scope if outside.group is None else _in_group(scope, rest[-2], rest[-1], memory.nest)
             for variable, time in zip(times, rest, strict=False):
                 scope = scope.bound(variable, Position.of(time))
             _Writer(memory, Gradients(memory), self.is_backward).nodes(body, scope)
@@ -118,12 +116,22 @@ class _Writer(NamedTuple):
         return scope.count(last, first, -1) if self.is_backward else scope.count(first, last)
 
     def _loop(self, loop: Loop, scope: Scope) -> None:
-        spans = [scope.limits(bounds, loop.variable) for bounds in loop.spans]
+        spans = [scope.hull(bounds, loop.variable) for bounds in loop.spans]
         if len(spans) > 1:
             spans = [(first.where(first <= last, FAR), last.where(first <= last, -FAR)) for first, last in spans]
         firsts, lasts = zip(*spans, strict=True)
-        with self._turns(reduce(Value.at_most, firsts), reduce(Value.at_least, lasts), scope) as (inner, time):
-            self.nodes(loop.body, inner.bound(loop.variable, Position.of(time)))
+        first, last = reduce(Value.at_most, firsts), reduce(Value.at_least, lasts)
+        if loop.segments is None:
+            self._through(loop.variable, first, last, loop.body, scope)
+            return
+        with scope.code.when(first <= last), segments(loop, first, last, self.memory, scope, self.is_backward) as ends:
+            if self.is_backward:
+                self._replace(is_backward=False)._through(loop.variable, *ends, loop.again, scope)
+            self._through(loop.variable, *ends, loop.body, scope)
+
+    def _through(self, variable: int, first: Value, last: Value, body: Sequence[Node], scope: Scope) -> None:
+        with self._turns(first, last, scope) as (inner, time):
+            self.nodes(body, inner.bound(variable, Position.of(time)))
 
     def _tasks(self, tasks: Tasks, scope: Scope) -> None:
         code, axes = scope.code, max(map(len, self.memory.nest.tasks[tasks.number].axes.values()))
@@ -157,25 +165,23 @@ class _Writer(NamedTuple):
     def _turn(self, define: Define, source: str, outside: Scope) -> None:
         """Move an input's examples into lanes, or their gradients back, a row at a time."""
         memory, code, width = self.memory, outside.code, outside.schedule.width
-        *outer, last = define.loops
+        (*outer, last), axis = define.loops, memory.nest.arrays[source].examples
         with outside.loops(outer) as scope:
-            assert scope.group is not None
-            (first, end), lanes = scope.limits(last.bounds, last.variable), code.constant(width)
-            row, examples, cells = (
-                scope.bound(last.variable, Position.of(first)),
-                scope.group[1] - scope.group[0] + 1,
-                end - first + 1,
-            )
-            names = define.cell.array, source
-            planes = [self.gradients.plane(x) if self.is_backward else memory.values(x)[0] for x in names]
-            starts = [
-                memory.position(plane, define.cell._replace(array=x), row)
-                for plane, x in zip(planes, names, strict=True)
+            assert scope.group is not None and axis is not None
+            (first, end), (slot, last_slot) = scope.hull(last.bounds, last.variable), scope.group
+            examples, cells, lanes = last_slot - slot + 1, end - first + 1, code.constant(width)
+            order = None if scope.order is None else scope.order().moved(slot)
+            row = scope.bound(last.variable, Position.of(first))
+            row = replace(row, variables={**row.variables, EXAMPLE: Position.of(code.constant(0) if order else slot)})
+            planes = [
+                self.gradients.plane(x) if self.is_backward else memory.values(x)[0]
+                for x in (define.cell.array, source)
             ]
-            ours, theirs = (plane.buffer.moved(at.start) for plane, at in zip(planes, starts, strict=True))
+            ours, theirs = (plane.buffer.moved(plane.position(define.cell, row).start) for plane in planes)
+            pitch = planes[1].layout.strides[axis]
             if not self.is_backward:
-                transpose(ours, theirs, width, [examples, cells, starts[1].step, lanes, lanes])
+                transpose(ours, theirs, width, [examples, cells, pitch, lanes, lanes], (None, order))
                 return
-            transpose(theirs, ours, width, [cells, examples, lanes, cells, starts[1].step])
+            transpose(theirs, ours, width, [cells, examples, lanes, cells, pitch], (order, None))
             with code.count(0, cells - 1) as cell:
                 ours.store(cell * width, code.constant(0, ours.scalar, width))

@@ -6,14 +6,14 @@ Code is entered only if some lane counts. So whatever is the same in all lanes i
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from .. import thresholds
 from ..analysis import has_lookup
-from ..ir import ADDRESS, FLAG, FLOAT32, INT, INT32, Block, Code, Type, Value
-from ..rules import Affine, Atom, Condition, Lookup, coefficient, variables_in
+from ..ir import ADDRESS, FLAG, FLOAT32, INT, INT32, Block, Buffer, Code, Type, Value
+from ..rules import Affine, Atom, Condition, Lookup, coefficient, looked_up_with, variables_in
 from ..schedule import EXAMPLE, Range, Schedule, opposite
 from .positions import Position
 
@@ -31,14 +31,19 @@ class Scope:
     code: Code
     schedule: Schedule
     look_up: Callable[[Lookup, Scope], Value]
+    #: If the examples are taken in another order than the caller's, the number of the example in each *slot*.
+    order: Callable[[], Buffer] | None = None
     #: The block that an interrupt leaves.
     whole: Block | None = None
-    #: The first and the last example of the group at hand.
+    #: The first and the last slot of the group at hand, and that of the example at hand.
     group: tuple[Value, Value] | None = None
+    slot: Position | None = None
     variables: Mapping[int, Position] = field(default_factory=dict)
     lanes: int = 1
     #: The lanes that have an example. The others may compute as they like in arrays of ours.
     present: Value | None = None
+    #: Whether those others include examples for which the cell at hand does not exist, and so may hold NaN.
+    has_junk: bool = False
     #: Those that count, if a guard or the end of a loop may have left some out.
     mask: Value | None = None
     #: Look-ups that are read as soon as their variables are bound, so that branches and inner loops share them.
@@ -73,7 +78,15 @@ class Scope:
         return total._replace(start=total.start + expression.offset)
 
     def bound(self, variable: int, position: Position) -> Scope:
-        return replace(self, variables={**self.variables, variable: position}).expecting(self.waiting)
+        """The position of an example is its slot."""
+        slot = position if variable == EXAMPLE else self.slot
+        if variable == EXAMPLE and self.order is not None:
+            position = Position.of(position.load(self.order(), self.lanes, self.active))
+        return replace(self, variables={**self.variables, variable: position}, slot=slot).expecting(self.waiting)
+
+    def unmasked(self) -> Scope:
+        """If the lanes are examples: with those that do not count as absent, which needs no masks in our arrays."""
+        return self if None in (self.present, self.mask) else replace(self, present=self.mask, mask=None, has_junk=True)
 
     def expecting(self, lookups: Sequence[Lookup]) -> Scope:
         ready = [x for x in lookups if self.variables.keys() >= set(variables_in([Affine.of(x)]))]
@@ -106,6 +119,19 @@ class Scope:
         if not (lows and highs):
             return self.code.constant(0), self.code.constant(-1)
         return reduce(Value.at_least, lows), reduce(Value.at_most, highs)
+
+    def hull(self, bounds: Sequence[Affine], variable: int) -> tuple[Value, Value]:
+        """The `limits` for all the examples at hand together."""
+        if EXAMPLE not in looked_up_with(bounds):
+            return self.limits(bounds, variable)
+        least, greatest = self.code.local(self.code.constant(FAR)), self.code.local(-self.code.constant(FAR))
+        with nullcontext(self) if EXAMPLE in self.variables else self.loop(Range(EXAMPLE, ())) as scope:
+            first, last = scope.limits(bounds, variable)
+            has_some = scope.only(first <= last, False)
+            least.set(first.where(has_some, FAR).folded(Value.at_most).at_most(least.get()))
+            greatest.set(last.where(has_some, -FAR).folded(Value.at_least).at_least(greatest.get()))
+        first, last = least.get(), greatest.get()
+        return first.where(first <= last, 0), last.where(first <= last, -1)
 
     @contextmanager
     def count(self, first: Value, last: Value, step: int = 1) -> Iterator[tuple[Scope, Value]]:
@@ -170,11 +196,10 @@ class Scope:
             assert alive.mask is not None
             least = first.where(alive.mask, FAR).folded(Value.at_most) if first.lanes > 1 else first
             greatest = last.where(alive.mask, -FAR).folded(Value.at_least) if last.lanes > 1 else last
-            with (
-                alive.count(least, greatest) as (scope, value),
-                scope._only((first <= value) & (value <= last)) as inner,
-            ):
-                yield inner, Position.of(value)._replace(own=own)
+            with alive.count(least, greatest) as (scope, value):
+                sides = [a <= b for a, b in ((first, value), (value, last)) if max(a.lanes, b.lanes) > 1]
+                with scope._only(reduce(Value.__and__, sides)) as inner:
+                    yield inner, Position.of(value)._replace(own=own)
 
     @contextmanager
     def _only(self, flags: Value) -> Iterator[Scope]:

@@ -18,13 +18,14 @@ from .scalars import ScalarInputs, ScalarLayout, ScalarOutput
 from .schedule import Schedule
 from .stage import ComponentSize, Cost, Run, Stage
 from .sweep import ScalarSweep
-from .tensors import Constant, Duals, Label, Tensors, TensorStage, refuse_bad_weights
+from .tensors import BadWeights, Constant, Duals, Label, Tensors, TensorStage, refuse_bad_weights
 from .unknowns import Places, Unknowns, Vector
 from .wide import WideRun
 
 __all__ = [
     "ROW",
     "SCALARS",
+    "BadWeights",
     "BlockInput",
     "BlockJacobian",
     "BlockProducts",

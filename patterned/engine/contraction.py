@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import tolerances
-from ..contract import Plan
-from ..limits import check_memory, memory_limit
+from ..contract import Equation, Plan, run_within_budget
+from ..limits import MAX_SLICES, check_memory, fits_in_memory, memory_limit
 from ..pattern import Pattern, intersect, transfer
+from ..semiring import Semiring
 from .stage import Cost, Run
 from .tensors import Constant, Label, Tensors, TracedStage, refuse_bad_weights
 
@@ -25,6 +26,9 @@ _FLOAT32_MAX = torch.finfo(torch.float32).max
 
 class PlannedRule(NamedTuple):
     operands: Sequence[Label]
+    equation: Equation
+    #: Those of the operands, as the plan has them.
+    patterns: tuple[Pattern, ...]
     plan: Plan
     #: The plan's pattern, with the axes of length 1 that the left side has.
     pattern: Pattern
@@ -49,9 +53,9 @@ class Contraction(TracedStage):
     def check(self) -> None:
         """Assert that a rule reads no later nonterminal, and that its cells are among those of its own."""
         for number, (name, rules) in enumerate(self.rules.items()):
-            for operands, _, pattern in rules:
-                assert set(operands).isdisjoint(list(self.rules)[number:])
-                assert intersect(pattern, self.patterns[name])[0].count == pattern.count
+            for rule in rules:
+                assert set(rule.operands).isdisjoint(list(self.rules)[number:])
+                assert intersect(rule.pattern, self.patterns[name])[0].count == rule.pattern.count
 
     @cached_property
     def inputs(self) -> list[Label]:
@@ -88,7 +92,7 @@ class Contraction(TracedStage):
 
     def trace(self, values: Tensors, run: Run, memo: Any) -> None:
         differentiated = torch.is_grad_enabled() and any(values[label].requires_grad for label in self.inputs)
-        segments = {name: [_segments(x.plan, differentiated) for x in rules] for name, rules in self.rules.items()}
+        runners = {name: [_runner(x, differentiated) for x in rules] for name, rules in self.rules.items()}
         known = {label: values[label].to(run.device, run.dtype) for label in self.inputs}
         least = torch.stack([x.detach().amin() for x in known.values() if x.numel()] or [torch.zeros(())]).amin()
         refuse_bad_weights(values, self.inputs, least.item(), run)
@@ -96,21 +100,24 @@ class Contraction(TracedStage):
         semiring = run.multiplying
         for name, rules in self.rules.items():
             pattern, terms = self.patterns[name], list[Tensor]()
-            for rule, count in zip(rules, segments[name], strict=True):
-                product = rule.plan.run([known[label] for label in rule.operands], semiring, count)
+            for rule, runner in zip(rules, runners[name], strict=True):
+                product = runner([known[label] for label in rule.operands], semiring)
                 terms.append(transfer(product, rule.pattern, pattern, semiring.zero))
             total = reduce(semiring.add, terms) if terms else torch.zeros(0, dtype=run.dtype, device=run.device)
             known[name] = values[name] = total
 
 
-def _segments(plan: Plan, differentiated: bool) -> int:
-    """In how many segments a plan must run to fit in memory. More than one costs a second forward pass."""
-    largest = max(plan.terms, key=lambda term: term.pattern.count)
-    elements, segments = max(plan.peak, largest.pattern.count), 1
-    if differentiated:
-        elements = sum(term.pattern.count for term in plan.terms)
-        if 8 * _COPIES * elements > memory_limit() and plan.steps:
-            segments = max(1, math.isqrt(_COPIES * elements // max(1, plan.peak)))
-            elements = max(plan.peak, largest.pattern.count, elements // segments + segments * plan.peak // _COPIES)
-    check_memory(8 * _COPIES * elements, f"a plan with a table over {len(largest.letters)} variables")
-    return segments
+def _runner(rule: PlannedRule, differentiated: bool) -> Callable[[Sequence[Tensor], Semiring], Tensor]:
+    """A plan that does not fit in memory runs in segments, or else on slices. Either costs a second forward pass."""
+    plan, limit = rule.plan, memory_limit()
+    largest, total = max(plan.terms, key=lambda term: term.pattern.count), sum(x.pattern.count for x in plan.terms)
+    elements, segments = total if differentiated else max(plan.peak, largest.pattern.count), 1
+    if differentiated and 8 * _COPIES * total > limit and plan.steps:
+        segments = max(1, math.isqrt(_COPIES * total // max(1, plan.peak)))
+        elements = max(plan.peak, largest.pattern.count, total // segments + segments * plan.peak // _COPIES)
+    if fits_in_memory(nbytes := 8 * _COPIES * elements):
+        return partial(plan.run, segments=segments)
+    slices = min(MAX_SLICES, max(1, plan.pattern.count))  # each cell of the result may be an example
+    check_memory(nbytes // slices, f"a plan with a table over {len(largest.letters)} variables")
+    budget = limit / _COPIES * (plan.peak / total if differentiated else 1)
+    return lambda storage, semiring: run_within_budget(rule.equation, rule.patterns, storage, semiring, budget)[0]

@@ -68,6 +68,10 @@ class TensorStage(Stage[Tensors]):
     def nbytes(self) -> int:
         return self.cost.nbytes
 
+    def memory(self, run: Run) -> tuple[list[str], int]:
+        """What `explain` says of its memory, and about how many bytes that is."""
+        return [], 8 * self.cost.elements
+
     def traces_from(self, names: Sequence[str]) -> bool:
         """Whether `trace` is as fast as `forward` and meets all of some inputs, so that autograd can do the rest."""
         return False
@@ -146,6 +150,10 @@ def _number(value: float, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.full((), value, dtype=dtype, device=device)
 
 
+class BadWeights(PatternedError):
+    """A stage has met a weight that it cannot take. Whether a derivation reads one is for its caller to find."""
+
+
 def refuse_bad_weights(tensors: Tensors, labels: Iterable[Label], least: float, run: Run) -> None:
     """Refuse NaN, and negative real weights that feed a recursion.
 
@@ -156,11 +164,6 @@ def refuse_bad_weights(tensors: Tensors, labels: Iterable[Label], least: float, 
         return
     for name in labels:
         if isinstance(name, str) and name in run.weights:
-            values, recursion = tensors[name].detach(), run.weights[name]
-            if values.isnan().any():
-                raise PatternedError(f"factor {brief(name)} holds NaN")
-            if run.semiring.is_real and recursion is not None and (values < 0).any():
-                raise PatternedError(
-                    f"factor {brief(name)} has the negative weight {values.min().item()} and feeds the recursive "
-                    f"nonterminal {brief(recursion)}; a least solution needs weights from 0 to Infinity"
-                )
+            values, is_unsigned = tensors[name].detach(), run.semiring.is_real and run.weights[name] is not None
+            if values.isnan().any() or (is_unsigned and (values < 0).any()):
+                raise BadWeights(f"factor {brief(name)} holds NaN, or a negative weight that feeds a recursion")

@@ -6,14 +6,30 @@
 from .checker import check
 from .code import Buffer, Code, Local
 from .interpreter import interpret
-from .nodes import ADDRESS, BYTE, FLAG, FLOAT32, FLOAT64, INT, INT32, Block, Function, If, Leave, Module, Op, Type
+from .nodes import (
+    ADDRESS,
+    BYTE,
+    FLAG,
+    FLOAT32,
+    FLOAT64,
+    INT,
+    INT16,
+    INT32,
+    Block,
+    Function,
+    If,
+    Leave,
+    Module,
+    Op,
+    Type,
+)
 from .printer import show
 from .rewriting import Rewriter
 from .tangents import tangent_key, with_tangents
 from .values import Number, Value
 
 __all__ = [
-    "ADDRESS", "BYTE", "FLAG", "FLOAT32", "FLOAT64", "INT", "INT32", "Block", "Buffer", "Code", "Function", "If",
-    "Leave", "Local", "Module", "Number", "Op", "Rewriter", "Type", "Value", "check", "interpret", "show",
+    "ADDRESS", "BYTE", "FLAG", "FLOAT32", "FLOAT64", "INT", "INT16", "INT32", "Block", "Buffer", "Code", "Function",
+    "If", "Leave", "Local", "Module", "Number", "Op", "Rewriter", "Type", "Value", "check", "interpret", "show",
     "tangent_key", "with_tangents",
 ]  # fmt: skip

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from .values import Value
 
 #: NumPy has the same names for all but the last.
-FLAG, BYTE, INT32, INT, FLOAT32, FLOAT64, ADDRESS = "bool", "int8", "int32", "int64", "float32", "float64", "address"
-BITS = {FLAG: 1, BYTE: 8, INT32: 32, INT: 64, FLOAT32: 32, FLOAT64: 64, ADDRESS: 64}
+FLAG, BYTE, INT16, INT32, INT = "bool", "int8", "int16", "int32", "int64"
+FLOAT32, FLOAT64, ADDRESS = "float32", "float64", "address"
+BITS = {FLAG: 1, BYTE: 8, INT16: 16, INT32: 32, INT: 64, FLOAT32: 32, FLOAT64: 64, ADDRESS: 64}
 
 #: Those whose result has the type of their operands, with the number of these.
 ARITHMETIC = {

@@ -250,3 +250,11 @@ def as_linear(sums: Sums, first: int, owners: Ints, values: Floats, linear: Line
         linear.constant[row], linear.ways_out[row] = constant, out
     linear.starts[size] = found
     return is_computed
+
+
+@Kernel
+def add_backwards(pairs: Ints, weights: Floats) -> None:
+    """For each pair of cells from the last, add the weight of the second to that of the first."""
+    for number in range(len(pairs) // 2):
+        place = len(pairs) - 2 * number - 2
+        weights[pairs[place]] += weights[pairs[place + 1]]

@@ -22,8 +22,9 @@ def plan_contractions(network: Network) -> Contraction:
                 one: Label = constants.label(Pattern.dense(()))
                 factors, known[one] = [(one, ())], Pattern.dense(())
             labels, inputs = zip(*factors, strict=True)
-            plan = plan_einsum(Equation(inputs, out), tuple([_without_unit_axes(known[label]) for label in labels]))
-            rules[lhs].append(PlannedRule(labels, plan, _with_unit_axes(plan.pattern, shape)))
+            equation, patterns = Equation(inputs, out), tuple([_without_unit_axes(known[label]) for label in labels])
+            plan = plan_einsum(equation, patterns)
+            rules[lhs].append(PlannedRule(labels, equation, patterns, plan, _with_unit_axes(plan.pattern, shape)))
         known[lhs] = unite(*(rule.pattern for rule in rules[lhs])) if rules[lhs] else Pattern.empty(shape)
     return Contraction(rules, constants.added_to(network).constants, {lhs: known[lhs] for lhs in rules})
 

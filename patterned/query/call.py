@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,13 +12,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..engine import Duals, MaybeTensors, Program, Run, Tensors, WideRun, jacobian_vector, leaf, vector_jacobian
-from ..errors import PatternedError
+from ..engine import (
+    BadWeights,
+    Duals,
+    MaybeTensors,
+    Program,
+    Run,
+    Tensors,
+    WideRun,
+    jacobian_vector,
+    leaf,
+    vector_jacobian,
+)
+from ..errors import PatternedError, brief
 from ..semiring import RealSemiring, is_native
 from ..solve import Solved
 from ..util import shielded
 from ..util.devices import moved
 from .rescue import Rescue
+from .unread import Reading
 
 #: A tensor for some inputs, or for some targets, by number. The others are zero.
 Vector = Mapping[int, Tensor]
@@ -39,7 +52,7 @@ class _Tangents(NamedTuple):
 class ForwardPass:
     """What a forward pass leaves for derivatives. It holds no input, since autograd must watch over those."""
 
-    #: The stages' results, and copies of the inputs if those came from an accelerator.
+    #: The stages' results, and copies of the inputs if those came from an accelerator or had to be cleaned.
     results: Mapping[Any, Tensor]
     memos: Sequence[Any]
     #: The latest pass on dual numbers, since the gradient of a tangent needs it again.
@@ -64,10 +77,24 @@ class Call:
     device: torch.device
     #: Plans the same job in listed cells.
     listed: Callable[[], Program]
+    reading: Reading
 
     @shielded
     def solve(self, storage: Sequence[Tensor], traced: bool = False) -> ForwardPass:
         """With `traced`, autograd follows every step."""
+        with suppress(BadWeights):
+            return self._solve(storage, traced)
+        cleaned = self._cleaned(storage)
+        solved = self._solve(list(map(cleaned.get, self.names, storage)), traced)
+        return replace(solved, results={**cleaned, **solved.results})
+
+    def _cleaned(self, storage: Sequence[Tensor]) -> dict[str, Tensor]:
+        fed = self.settings.weights.items() if self.settings.semiring.is_real else ()
+        why = " and feeds the recursive nonterminal {}; a least solution needs weights from 0 to Infinity"
+        unsigned = {name: why.format(brief(recursion)) for name, recursion in fed if recursion is not None}
+        return self.reading.cleaned(dict(zip(self.names, storage, strict=True)), unsigned)
+
+    def _solve(self, storage: Sequence[Tensor], traced: bool) -> ForwardPass:
         is_crossing, program = self.device != self.settings.device, self.program
         tensors = self._named(moved(storage, self.settings.device) if is_crossing else storage)
         run = program.trace if traced or not is_native(self.settings.semiring) else program.forward
@@ -115,15 +142,23 @@ class Call:
         With `seeds`, it is instead the gradient by the `wanted` inputs of the sum of seeds times those targets.
         """
         if self.device == self.settings.device:
-            return self._derivative(solved, storage, seeds, directions, wanted)
+            return self._derivative_if_clean(solved, storage, seeds, directions, wanted)
         vectors = [seeds or {}, *directions]
         arrived = iter(moved([x for vector in vectors for x in vector.values()], self.settings.device))
         own_seeds, *own = [{number: next(arrived) for number in vector} for vector in vectors]
         own_storage = [solved.results[name] for name in self.names]
-        found = moved(self._derivative(solved, own_storage, seeds and own_seeds, own, wanted), self.device)
+        found = moved(self._derivative_if_clean(solved, own_storage, seeds and own_seeds, own, wanted), self.device)
         if seeds is None:
             return found
         return [x.to(storage[number].device) for number, x in zip(wanted, found, strict=True)]
+
+    def _derivative_if_clean(self, solved: ForwardPass, storage: Sequence[Tensor], *question: Any) -> list[Tensor]:
+        """Some derivatives take other stages, which touch more of the weights."""
+        with suppress(BadWeights):
+            return self._derivative(solved, storage, *question)
+        cleaned = self._cleaned([x.detach() for x in storage])
+        solved = replace(solved, results={**solved.results, **cleaned})
+        return self._derivative(solved, list(map(cleaned.get, self.names, storage)), *question)
 
     def _derivative(
         self,

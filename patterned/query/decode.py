@@ -8,22 +8,31 @@ from dataclasses import replace
 
 import torch
 
+from .. import thresholds
+from ..engine import Tensors
+from ..limits import fits_in_memory
 from ..rules import Affine, Reference, Rule, RuleSet, variables_in
 from ..tensor import PatternedTensor
 from ..util import CACHE
 from ..walk import OWN, Assembly, Forest, Listed, Piece, Split, assemble, lay_out, split_wide
-from .model import Model
+from .evaluation import Evaluation
+from .model import Inside, Model
+from .tickets import redeem
 
 #: The tensor whose cells are the examples.
 _ROOT = f"{OWN}root"
+# What the chart, the result and the walk take for each cell.
+_CELL_BYTES = 32
 
 
 @torch.no_grad()
-def forest_of(model: Model, best: bool) -> Forest:
-    """With the charts of the greatest weights, or of the total ones."""
-    rules, names, inside = model.rules, model.nonterminals, model.inside(best, everything=True)
+def forest_of(model: Model, best: bool, just_one: bool = False) -> Forest:
+    """With the charts of the greatest weights, or of the total ones. It may hold `just_one` best derivation."""
+    rules, names, looped = model.rules, model.nonterminals, _in_loops(model) if just_one else None
+    inside = model.inside(best, everything=True) if looped is None else model.solve(looped)
     model.refuse(totals := model.totals(inside), math.inf, best)
-    tensors = dict(zip(names, inside.tensors(len(names)), strict=True)) | model.logs
+    found = inside.tensors(len(names)) if looped is None else _best_cells(model, inside)
+    tensors = dict(zip(names, found, strict=True)) | model.logs
     split = split_wide(rules, names, model.sizes, {name: x.pattern for name, x in tensors.items()})
     charts, weights = lay_out({_ROOT: PatternedTensor(totals), **_partials(model, split, tensors, best), **tensors})
     listed = {name: chart.listed for name, chart in charts.items() if chart.listed is not None}
@@ -31,6 +40,25 @@ def forest_of(model: Model, best: bool) -> Forest:
     key = "walk", root, *split.values(), *listed.items()
     assembly = CACHE.get(key, _assembled, rules, root, split, list(charts), listed, owner=rules)
     return Forest(assembly, charts, weights, {**model.sizes, **places}, model.tables)
+
+
+def _in_loops(model: Model) -> Evaluation | None:
+    """The pass for the greatest weights, if the charts are large and loops can do without keeping them."""
+    cells = sum(math.prod(model.shape_of(name)) for name in model.nonterminals)
+    if cells <= thresholds.WALKED_CELLS and fits_in_memory(_CELL_BYTES * cells):
+        return None
+    evaluation = model.prepare(model.rules, {}, [model.start], best=True, may_differentiate=True)
+    return evaluation if [stage.way for stage in evaluation.program.stages] == ["loops"] else None
+
+
+def _best_cells(model: Model, inside: Inside) -> list[PatternedTensor]:
+    from ..runtime import Loops
+
+    (call, ticket, storage), names = inside.point, model.nonterminals
+    (stage,), solved = call.program.stages, redeem(ticket) or call.solve(storage)
+    assert isinstance(stage, Loops)
+    found = stage.best_cells(Tensors(zip(call.names, storage, strict=True)), call.settings, solved.memos[0], names)
+    return [PatternedTensor.of(*found[name], -math.inf) for name in names]
 
 
 def _root(model: Model) -> tuple[Rule, dict[str, int]]:

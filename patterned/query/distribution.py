@@ -38,7 +38,7 @@ class Distribution:
         way: str | None = None,
     ) -> None:
         self._model = Model(fgg, semiring, batch, way)
-        self._forests: dict[bool, Forest] = {}
+        self._forests: dict[tuple[bool, bool], Forest] = {}
         #: By name, and by whether they were made with autograd on.
         self._marginals: dict[bool, dict[str, PatternedTensor]] = {False: {}, True: {}}
 
@@ -79,7 +79,7 @@ class Distribution:
     @shielded
     def argmax(self) -> Derivations:
         """The derivation of greatest weight, for each example."""
-        return Derivations(self._model, self._forest(best=True).best(1), ())
+        return Derivations(self._model, self._forest(best=True, just_one=True).best(1), ())
 
     @shielded
     def topk(self, k: int) -> Derivations:
@@ -93,10 +93,10 @@ class Distribution:
         n, seed = checked_count("n", n), checked_seed(seed)
         return Derivations(self._model, self._forest(best=False).sample(n, seed, self._model.start), (n,))
 
-    def _forest(self, best: bool) -> Forest:
-        if best not in self._forests:
-            self._forests[best] = forest_of(self._model, best)
-        return self._forests[best]
+    def _forest(self, best: bool, just_one: bool = False) -> Forest:
+        if (best, just_one) not in self._forests:
+            self._forests[best, just_one] = forest_of(self._model, best, just_one)
+        return self._forests[best, just_one]
 
 
 def checked_count(name: str, value: Any) -> int:

@@ -29,6 +29,7 @@ from .autograd import Point, Request, solve
 from .call import Call, ForwardPass
 from .counting import Wrapping, as_counts
 from .masks import find_masks, largest
+from .unread import Reading
 
 _NO_TABLES: Tables = MappingProxyType({})
 _DEFAULTS = Options()
@@ -114,7 +115,10 @@ def prepare(
     working_dtype = program.working_dtype(dtype, semiring)
     place = home_of_float64(place) if working_dtype == torch.float64 else place
     run = Run(semiring, options, rounding, working_dtype, place, program.weights)
-    call = Call(program, run, list(storage), targets, semiring.total_dtype(dtype), device, partial(_in_cells, job))
+    switches = [name for name in patterns if weights[name].dtype == torch.bool] if torch.bool in dtypes else ()
+    again = partial(prepare, rules, sizes=sizes, tables=tables, targets=targets, way=way)
+    reading, listed = Reading(again, patterns, switches, semiring.zero), partial(_in_cells, job)
+    call = Call(program, run, list(storage), targets, semiring.total_dtype(dtype), device, listed, reading)
     if semiring.is_real and dtypes - {torch.bool} and semiring.working_dtype(list(dtypes)) == torch.int64:
         wrapped = partial(evaluate, rules, weights, sizes, tables, targets=targets, semiring=Wrapping(torch.int64))
         return _Counting(call, list(storage.values()), wrapped)

@@ -46,16 +46,16 @@ def explain(
     if memory_budget is not None:
         raise PatternedError("memory_budget is an option of einsum, and a grammar's plan has none")
     bound = bound_rules(arguments[0])
-    program = prepare_with(bound, semiring=semiring or arguments[0].semiring, **options).program
-    summary = program.summary()
-    lines = list(_lines(program, bound.rules, bound.sizes))
-    return GrammarExplanation(summary.ways, summary.operations, summary.bytes, lines)
+    call = prepare_with(bound, semiring=semiring or arguments[0].semiring, **options).call
+    summary, memories = call.program.summary(), [stage.memory(call.settings) for stage in call.program.stages]
+    lines = list(_lines(call.program, [own for own, _ in memories], bound.rules, bound.sizes))
+    return GrammarExplanation(summary.ways, summary.operations, sum(nbytes for _, nbytes in memories), lines)
 
 
-def _lines(program: Program, rules: RuleSet, sizes: Mapping[str, int]) -> Iterator[str]:
-    for stage, components in zip(program.stages, program.components, strict=True):
+def _lines(program: Program, memories: Sequence[list[str]], rules: RuleSet, sizes: Mapping[str, int]) -> Iterator[str]:
+    for stage, components, memory in zip(program.stages, program.components, memories, strict=True):
         if stage.way == "loops":
-            yield from str(stage).splitlines()
+            yield from "\n  ".join([str(stage), *memory]).splitlines()
             continue
         own = [component for component in components if component[0] in rules.nonterminals]
         for component in own[-_COMPONENTS_SHOWN:]:

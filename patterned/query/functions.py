@@ -120,7 +120,7 @@ def viterbi(
     Options(tol=tol, kmax=kmax)  # which checks them
     model = Model(fgg, semiring, batch, way, start_asst, default=ViterbiSemiring)
     _refuse_impossible(model, model.inside(best=True, everything=True))
-    trees = build_trees(model, forest_of(model, best=True).best(1, shares=True), shares=True)
+    trees = build_trees(model, forest_of(model, best=True, just_one=True).best(1, shares=True), shares=True)
     return np.array(trees, object).reshape(model.batch_shape).tolist()
 
 

@@ -31,6 +31,7 @@ from ..util.transforms import all_examples
 from .autograd import Point
 from .evaluation import Evaluation, prepare
 from .masks import Masks, find_masks, largest
+from .unread import Reading
 
 
 class Inside(NamedTuple):
@@ -95,7 +96,7 @@ class Model:
         # The logarithm of a real weight needs more digits than that weight has.
         self._is_narrow = given.logarithmic and dtype.itemsize < 8
         #: The log-weights of the factors that the start symbol needs, each in storage of its own, with small masks.
-        self.logs = {name: _as_logs(name, x, given, self.device, self._is_narrow) for name, x in needed.items()}
+        self.logs = self._as_logs(needed, given, way)
         is_cyclic = any(map(self.rules.is_recursive, components))
         self._given_as = precision_of([x.physical for x in needed.values()], dtype) if is_cyclic else dtype
         self._unused = {
@@ -226,6 +227,24 @@ class Model:
         """Counts that are all zero."""
         return _nothing(shape, 0.0, self.dtype, self.home)
 
+    def _as_logs(
+        self, weights: Mapping[str, PatternedTensor], given: BuiltinSemiring, way: str | None
+    ) -> dict[str, PatternedTensor]:
+        own = {name: _own_copy(name, x, given, self.device, self._is_narrow) for name, x in weights.items()}
+        storage, patterns = {name: x for name, (x, _) in own.items()}, {name: x for name, (_, x) in own.items()}
+        least = (all_examples(x).detach().amin().item() for x in storage.values() if x.numel())
+        if any(x != x or (x < 0 and not given.logarithmic) for x in least):
+            why = ", so derivations have no probabilities; if the weights are logarithms, pass semiring=LogSemiring()"
+            switches = [name for name, x in weights.items() if x.dtype == torch.bool]
+            unused = {x: _nothing(self.shape_of(x), -math.inf, torch.float32, HOST) for x in self.rules.terminals}
+
+            def again(marks: dict[str, PatternedTensor], **how: Any) -> Evaluation:
+                return prepare(self.rules, unused | marks, self.sizes, self.tables, way=way, **how)
+
+            reading = Reading(again, patterns, switches, given.zero)
+            storage |= reading.cleaned(storage, dict.fromkeys(() if given.logarithmic else storage, why))
+        return {name: PatternedTensor.of(given.to_logs(x), patterns[name], -math.inf) for name, x in storage.items()}
+
     def _hold(self, storage: Sequence[Tensor]) -> None:
         pairs = zip(self.logs.items(), storage, strict=True)
         self.logs, self._passes = {name: PatternedTensor.of(own, x.pattern, x.default) for (name, x), own in pairs}, {}
@@ -287,10 +306,10 @@ def _refuse_plain_weights(weights: Mapping[str, PatternedTensor], is_graph: bool
         )
 
 
-def _as_logs(
+def _own_copy(
     name: str, x: PatternedTensor, given: BuiltinSemiring, device: torch.device, is_narrow: bool
-) -> PatternedTensor:
-    """In storage of its own. That is float32 if the model `is_narrow`, and no digit of this factor is lost by it."""
+) -> tuple[Tensor, Pattern]:
+    """Its logarithms will be the model's own. It is float32 if the model `is_narrow`, and no digit is lost by that."""
     if x.dtype.is_complex:
         raise PatternedError("a grammar's weights cannot be complex")
     physical, pattern = in_semiring(x, given, name)
@@ -301,10 +320,4 @@ def _as_logs(
     check_cells(pattern.count, dtype.itemsize * copies, f"a query of factor {brief(name)}")
     are_logs = given.logarithmic and given.sign > 0  # any others get their own storage as they are converted
     values = values.to(physical.device if device != HOST else HOST)
-    values = values.to(dtype, copy=are_logs, memory_format=torch.contiguous_format)
-    if not given.logarithmic and ((plain := all_examples(values)) < 0).any():
-        raise PatternedError(
-            f"factor {brief(name)} has the negative weight {plain.min().item():g}, so derivations have no "
-            "probabilities; if the weights are logarithms, pass semiring=LogSemiring()"
-        )
-    return PatternedTensor.of(given.to_logs(values), pattern, -math.inf)
+    return values.to(dtype, copy=are_logs, memory_format=torch.contiguous_format), pattern

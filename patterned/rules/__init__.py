@@ -1,6 +1,6 @@
 """The compiler's input. A `RuleSet` is immutable, hashable and printable, and keeps its index expressions."""
 
-from .cells import Assignments, Tables, cells_where, holds_where, value_of
+from .cells import Assignments, Tables, cells_where, holds_where, range_of, value_of
 from .cost import count_terms, terms_formula
 from .indices import (
     Affine,
@@ -39,6 +39,7 @@ __all__ = [
     "looked_up_with",
     "lookups_in",
     "on_axis",
+    "range_of",
     "show_index",
     "solve_for",
     "terms_formula",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from ..limits import check_memory
 from ..pattern import Indices, Pattern, listed
-from .indices import Affine, Condition, Index, Lookup, as_affine, variables_in
+from .indices import Affine, Condition, Index, Lookup, as_affine, coefficient, variables_in
 
 Tables: TypeAlias = Mapping[str, Indices]
 
@@ -65,6 +66,25 @@ def holds_where(conditions: Sequence[Condition], known: Mapping[Any, Any], table
     return holds
 
 
+def range_of(variable: int, bounds: Sequence[Affine], known: Mapping[Any, Any], tables: Tables) -> tuple[Any, Any]:
+    """The least and the greatest value of a variable at which some expressions are all at least 0.
+
+    It is never negative, and they must bound it from above. `known` is as for `value_of`.
+
+    >>> range_of(0, [Affine(-3, ((0, 2),)), Affine(0, ((0, -1), ("n", 1)))], {"n": 7}, {})
+    (np.int64(2), np.int64(7))
+    """
+    lows, highs, holds = [], [], True
+    for bound in bounds:
+        times = coefficient(bound, variable)
+        rest, defined = value_of(bound, {**known, variable: 0}, tables)
+        holds = holds & (defined if times else defined & (rest >= 0))
+        lows += [-(rest // times)] if times > 0 else []
+        highs += [rest // -times] if times < 0 else []
+    least = reduce(np.maximum, lows, np.int64(0))
+    return least, np.where(holds, reduce(np.minimum, highs or [-1]), -1)[()]
+
+
 def value_of(index: Index, known: Mapping[Any, Any], tables: Tables) -> tuple[Any, Any]:
     """An index's value, and whether its look-ups all stay within their tables.
 
@@ -75,7 +95,7 @@ def value_of(index: Index, known: Mapping[Any, Any], tables: Tables) -> tuple[An
     """
     total, terms = as_affine(index)
     defined: Any = True
-    for atom, coefficient in terms:
+    for atom, times in terms:
         if isinstance(atom, Lookup):
             table, positions = tables[atom.table], []
             for inner, length in zip(atom.indices, table.shape, strict=True):
@@ -87,6 +107,6 @@ def value_of(index: Index, known: Mapping[Any, Any], tables: Tables) -> tuple[An
             value = table[tuple(positions)] if table.size else 0
         else:
             value = known[atom]
-        value = value if coefficient == 1 else coefficient * value
+        value = value if times == 1 else times * value
         total = value if isinstance(total, int) and not total else total + value
     return total, defined

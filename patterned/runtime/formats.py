@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from .. import tolerances
-from ..emit import Extended, Numbers, Reals, Scores
+from .. import thresholds, tolerances
+from ..emit import Extended, Given, Numbers, Reals, Scores
 from ..ir import FLOAT32, FLOAT64
 from ..pattern import check_copy
+from ..schedule import Schedule
 from ..semiring import BuiltinSemiring
 from ..util.devices import HOST
 from .kernels import Form
-from .passes import DTYPES, Pass
 
-_SCALARS = {dtype: scalar for scalar, dtype in DTYPES.items()}
+if TYPE_CHECKING:
+    from .passes import Pass
+
+_READABLE = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
 
 def numbers_for(semiring: BuiltinSemiring, scalar: str) -> Numbers:
@@ -28,20 +32,25 @@ def numbers_for(semiring: BuiltinSemiring, scalar: str) -> Numbers:
     return Extended(scalar) if semiring.logarithmic else Reals(scalar)
 
 
-def typed(names: Iterable[str], dtypes: Iterable[torch.dtype]) -> tuple[tuple[str, str], ...]:
-    return tuple(zip(names, map(_SCALARS.__getitem__, dtypes), strict=True))
+def described(names: Iterable[str], tensors: Iterable[Tensor]) -> tuple[tuple[str, Given], ...]:
+    given = (Given(str(x.dtype).removeprefix("torch."), not x.is_contiguous()) for x in tensors)
+    return tuple(zip(names, given, strict=False))
 
 
-def as_inputs(tensors: Sequence[Tensor], are_wide: bool) -> list[Tensor]:
-    """Contiguous, in types that the code reads. Their gradients get those types, and real ones need a wide range.
+def as_inputs(
+    tensors: Iterable[Tensor], names: Iterable[str], are_wide: bool, seldom_read: Collection[str]
+) -> list[Tensor]:
+    """As the code reads them. Most are brought into C order and a usual type, so that calls share their code.
 
     Torch has zeros without memory, and negated views whose memory is not.
     """
-    usual = (torch.float64,) if are_wide else (torch.float32, torch.float64)
-    return [
-        x if x.dtype in usual and x.is_contiguous() and x.data_ptr() and not x.is_neg() else _converted(x, usual[0])
-        for x in tensors
-    ]
+    usual, found = (torch.float64,) if are_wide else (torch.float32, torch.float64), []
+    for name, x in zip(names, tensors, strict=True):
+        stays = (x.dtype in usual and x.is_contiguous()) or (
+            name in seldom_read and x.dtype in _READABLE and x.numel() >= thresholds.UNCONVERTED_ELEMENTS
+        )
+        found.append(x if stays and x.data_ptr() and not x.is_neg() else _converted(x, usual[0]))
+    return found
 
 
 def _converted(x: Tensor, narrowest: torch.dtype) -> Tensor:
@@ -51,12 +60,12 @@ def _converted(x: Tensor, narrowest: torch.dtype) -> Tensor:
 
 
 def is_enough(solved: Pass) -> bool:
-    numbers = solved.kernel.form.numbers
+    numbers = solved.form.numbers
     if type(numbers) is Extended:
         return numbers.is_careful or (
             not solved.is_doubtful and solved.largest <= tolerances.TRUSTED_LOG[numbers.scalar]
         )
-    return not ((solved.is_doubtful or solved.kernel.form.is_dual) and numbers == Reals(FLOAT64) and has_nan(solved))
+    return not ((solved.is_doubtful or solved.form.is_dual) and numbers == Reals(FLOAT64) and has_nan(solved))
 
 
 def has_nan(found: Pass) -> bool:
@@ -65,10 +74,22 @@ def has_nan(found: Pass) -> bool:
 
 
 def wider(form: Form) -> Form:
-    """float64 comes after float32, and then the careful format, which has no matrix products."""
-    schedule, numbers = form.schedule, form.numbers
+    """float64 comes after float32, and then the careful format."""
+    numbers = form.numbers
     if numbers.scalar == FLOAT32:
-        schedule = schedule._replace(scalar=FLOAT64, width=schedule.width // 2)
-        return form._replace(schedule=schedule, numbers=replace(numbers, scalar=FLOAT64))
+        return fitted(form._replace(numbers=replace(numbers, scalar=FLOAT64)), form.schedule)
     assert isinstance(numbers, Extended | Reals)
-    return form._replace(schedule=schedule._replace(matrices=frozenset()), numbers=replace(numbers, is_careful=True))
+    return fitted(form._replace(numbers=replace(numbers, is_careful=True)), form.schedule)
+
+
+def fitted(form: Form, schedule: Schedule) -> Form:
+    """Under another schedule, in the wider of the two types. A careful format has no matrix products."""
+    numbers, old = form.numbers, form.schedule
+    if schedule.scalar == FLOAT64:
+        numbers = replace(numbers, scalar=FLOAT64)
+    elif numbers.scalar == FLOAT64:
+        schedule = schedule._replace(scalar=FLOAT64, width=schedule.width // 2)
+    if isinstance(numbers, Extended | Reals) and numbers.is_careful:
+        schedule = schedule._replace(matrices=frozenset())
+    schedule = schedule._replace(has_checkpoints=old.has_checkpoints, recomputes_groups=old.recomputes_groups)
+    return form._replace(schedule=schedule, numbers=numbers)

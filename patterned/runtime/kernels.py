@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import compress
 from typing import NamedTuple
+
+import torch
 
 from ..adjoint import adjoint, keeping
 from ..analysis import Program
-from ..emit import BACKWARD_POOLS, FORWARD_POOLS, Numbers, write, write_needs
+from ..emit import BACKWARD_POOLS, FORWARD_POOLS, Found, Given, Numbers, Reals, write, write_needs
 from ..ir import tangent_key, with_tangents
 from ..schedule import Nest, Schedule, scheduled
 from ..targets.machine import Library
 
 #: The first places of every table of arguments. No code reads the last.
-FIRST, STOP, GROUP, INTERRUPT, IS_DOUBTFUL, LARGEST, _UNREAD = range(7)
-_FIRST_NAMES = "first", "stop", "group", "interrupt", "is_doubtful", "largest", "unread"
+FIRST, STOP, GROUP, INTERRUPT, IS_DOUBTFUL, LARGEST, WEIGHTS, TRAIL, ROOM, ROWS, _UNREAD = range(11)
+_FIRST_NAMES = "first", "stop", "group", "interrupt", "is_doubtful", "largest", "weights", "trail", "room", "rows", None
 _FIRST_KEYS: Mapping[Hashable, int] = {name: place for place, name in enumerate(_FIRST_NAMES)}
 # About what a nest and its machine code take for each statement.
 _STATEMENT_BYTES = 2**17
@@ -26,53 +29,77 @@ class Form(NamedTuple):
 
     schedule: Schedule
     numbers: Numbers
-    #: The inputs and the outputs, in the order in which they are passed, each with its type.
-    inputs: tuple[tuple[str, str], ...]
-    outputs: tuple[tuple[str, str], ...]
+    #: The inputs and the outputs, in the order in which they are passed.
+    inputs: tuple[tuple[str, Given], ...]
+    outputs: tuple[tuple[str, Given], ...]
     #: Whether a backward pass may follow.
     keeps: bool
     is_dual: bool = False
+    #: Whether it only tells how much memory it would need, which is quick to compile.
+    only_measures: bool = False
 
 
 class Kernel:
-    """One pass through a nest. `measure` and `run` each take the address of a table of arguments.
+    """One pass through a nest. Each of its functions takes the address of a table of arguments.
 
-    The lists of places in that table have those of the tangents last, if the numbers are dual.
+    The lists of places in that table, and those of types, have the tangents' last if the numbers are dual.
     """
 
-    def __init__(self, nest: Nest, form: Form, first_keys: Mapping[Hashable, int] = _FIRST_KEYS) -> None:
-        module = write(nest, form.numbers, dict(form.inputs + form.outputs), first_keys)
+    _library: Library
+
+    def __init__(self, nest: Nest, form: Form, forward: Kernel | None = None) -> None:
+        """The table of a backward pass goes on from that of its `forward` pass."""
+        known, parts = _FIRST_KEYS if forward is None else forward._library.keys, 1 + form.is_dual
+        self._planes: Found = {} if forward is None else dict(forward._planes)
+        module = write(nest, form.numbers, dict(form.inputs + form.outputs), known, self._planes)
+        if form.only_measures:
+            module.functions = {name: x for name, x in module.functions.items() if name.startswith("measure")}
         self.nest, self.form, self._library = nest, form, Library(with_tangents(module) if form.is_dual else module)
-        self.measure, self.run = self._library.function("measure"), self._library.function("run")
-        keys, is_backward = self._library.keys, nest.flowing is not None
+        self.function, keys = self._library.function, self._library.keys
         #: What the table of a backward pass has beyond that of the forward pass, or else all of it.
-        self.blank = array("q", bytes(8 * (len(keys) - len(first_keys) * is_backward)))
+        self.blank = array("q", bytes(8 * (len(keys) - len(known) * (forward is not None))))
         inputs, outputs = ([name for name, _ in own] for own in (form.inputs, form.outputs))
         named = [key for key in keys if isinstance(key, tuple)]
-        self.sizes = [key[1] for key in named if key[0] == "size"]
-        self.tables = [key[1] for key in named if key[0] == "values" and key[1] not in inputs + outputs]
+        self.sizes = [key[1] for key in named if key[0] == "size" and key not in known]
+        self.tables = [x[1] for x in named if x[0] == "values" and x not in known and x[1] not in inputs + outputs]
         self.size_places, self.table_places = (
             [keys["size", x] for x in self.sizes],
-            [keys["values", x] for x in self.tables],
+            self._places("values", self.tables, 1),
         )
-        self.inputs, self.outputs = (
-            self._places("values", inputs),
-            self._places("gradient" if is_backward else "values", outputs),
-        )
-        self.gradients = self._places("gradient", [name for name in inputs if name in (nest.flowing or ())])
-        self.blocks = self._places("block", [False]), self._places("block", [True])
-        self.pools = [keys["bytes", pool] for pool in (BACKWARD_POOLS if is_backward else FORWARD_POOLS)]
-        self._adjoints: dict[tuple[bool, ...], Kernel] = {}
+        #: For each stride, its place, its input's number and its axis.
+        self.strides = [(keys[key], inputs.index(key[1]), key[2]) for key in named if key[0] == "stride"]
+        self.inputs = self._places("values", inputs, parts)
+        self.outputs = self._places("values" if forward is None else "gradient", outputs, parts)
+        self.output_sizes = [nest.arrays[name].sizes for name in outputs] * parts
+        self.output_types = [getattr(torch, x.scalar) for _, x in form.outputs] * parts
+        wanted = {name: x for name, x in form.inputs if name in (nest.flowing or ())}
+        self.gradients = self._places("gradient", wanted, parts)
+        self.gradient_types = [getattr(torch, x.gradient(type(form.numbers) is Reals)) for x in wanted.values()] * parts
+        #: For each gradient, whether each example adds only to a part of its own.
+        self.are_apart = [name not in nest.arrays or nest.arrays[name].examples is not None for name in wanted] * parts
+        self.blocks = self._places("block", [False], parts), self._places("block", [True], parts)
+        self._pools = [keys["bytes", pool] for pool in (FORWARD_POOLS if forward is None else BACKWARD_POOLS)]
+        self._adjoints: dict[tuple[bool, ...] | None, Kernel] = {}
 
-    def adjoint(self, are_wanted: tuple[bool, ...]) -> Kernel:
+    def measure(self, table: array[int]) -> int:
+        """The bytes of its block. The table learns where the planes lie."""
+        self.function("measure")(table.buffer_info()[0])
+        return sum(map(table.__getitem__, self._pools))
+
+    def adjoint(self, are_wanted: tuple[bool, ...] | None) -> Kernel:
+        """For the gradients of some inputs. With None, it leaves a trail instead."""
         if are_wanted not in self._adjoints:
-            wanted = [name for (name, _), is_wanted in zip(self.form.inputs, are_wanted, strict=True) if is_wanted]
-            self._adjoints[are_wanted] = Kernel(adjoint(self.nest, wanted), self.form, self._library.keys)
+            if are_wanted is None:
+                ours = [x for x, own in self.nest.arrays.items() if own.kind in ("chart", "output") and not own.source]
+                nest = adjoint(self.nest, ours)._replace(leaves_trail=True)
+            else:
+                nest = adjoint(self.nest, list(compress(dict(self.form.inputs), are_wanted)))
+            self._adjoints[are_wanted] = Kernel(nest, self.form, self)
         return self._adjoints[are_wanted]
 
-    def _places(self, kind: str, names: Iterable[Hashable]) -> list[int]:
+    def _places(self, kind: str, names: Iterable[Hashable], parts: int) -> list[int]:
         keys: list[Hashable] = [(kind, name) for name in names]
-        return [self._library.keys.get(key, _UNREAD) for key in keys + list(map(tangent_key, keys)) * self.form.is_dual]
+        return [self._library.keys.get(key, _UNREAD) for key in keys + list(map(tangent_key, keys)) * (parts - 1)]
 
 
 class Compiled:

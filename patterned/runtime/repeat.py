@@ -8,32 +8,38 @@ import torch
 from torch import Tensor
 
 from ..analysis import Unordered
+from ..emit import Given
 from ..rules import Tables
 from ..semiring import BuiltinSemiring
-from .formats import as_inputs, has_nan, is_enough, numbers_for, typed
-from .kernels import Compiled, Form, Kernel
-from .passes import Pass, Work, backward, forward
-from .plan import choose_for, program_for, rough_sizes, setting_for, work_of
+from .choice import Choice, choice_for, compiled_for, rough_sizes, with_bands
+from .formats import as_inputs, described, has_nan, is_enough, numbers_for
+from .kernels import Form, Kernel
+from .passes import Pass, backward, forward
 from .stage import Loops
 
 
 class Repeat:
     def __init__(self, stage: Loops, semiring: BuiltinSemiring, inputs: Sequence[str], dtype: torch.dtype) -> None:
         """`dtype` is that of the one output."""
-        self.inputs, self.keeps, self._dtype, self._is_real = inputs, stage.for_gradients, dtype, semiring.is_real
-        self._rules, self._semiring, self._variant, self._traits = stage.rules, semiring, stage.variant, stage.traits
-        self._known: dict[Hashable, tuple[Compiled, Kernel, Work]] = {}
+        self.inputs, self.keeps, self._semiring, self._is_real = inputs, stage.for_gradients, semiring, semiring.is_real
+        self._rules, self._variant, self._traits = stage.rules, stage.choice.variant, stage.choice.traits
+        self._program = compiled_for(self._rules, self._variant).program
+        self._outputs = ((self._variant.output(*self._variant.outputs), Given(str(dtype).removeprefix("torch."))),)
+        self._choices, self._kernels = dict[Hashable, Choice](), dict[Hashable, Kernel]()
 
     def forward(self, sizes: Mapping[str, int], tables: Tables, weights: Sequence[Tensor]) -> Pass | None:
         for name, least in self._variant.least_entries:
             if tables[name].min(initial=least) < least:
                 return None
-        inputs = as_inputs(weights, self._is_real)
+        sizes, tables = with_bands(self._program, sizes, tables)
         try:
-            if (known := self._known.get(like := (*rough_sizes(sizes), *map(Tensor.element_size, inputs)))) is None:
-                known = self._known[like] = self._choose(sizes, inputs)
-            compiled, kernel, work = known
-            solved = forward(kernel, setting_for(compiled, kernel.nest, sizes, tables, work), inputs)
+            if (choice := self._choices.get(like := tuple(rough_sizes(sizes)))) is None:
+                choice = self._choices[like] = choice_for(self._rules, self._variant, sizes, self._traits)
+            inputs = as_inputs(weights, self.inputs, self._is_real, choice.seldom_read)
+            key = choice, *map(Tensor.element_size, inputs), *map(Tensor.is_contiguous, inputs)
+            if (kernel := self._kernels.get(key)) is None:
+                kernel = self._kernels[key] = self._kernel(choice, inputs)
+            solved = forward(kernel, choice.setting(sizes, tables), inputs)
         except Unordered:
             return None
         return None if solved.has_left_range or solved.is_doubtful or not is_enough(solved) else solved
@@ -42,17 +48,10 @@ class Repeat:
         self, solved: Pass, weights: Sequence[Tensor], seed: Tensor, are_wanted: tuple[bool, ...]
     ) -> Sequence[Tensor] | None:
         """Autograd gives the gradients their weights' types."""
-        found = backward(solved, as_inputs(weights, self._is_real), as_inputs([seed], False), are_wanted)
+        inputs = as_inputs(weights, self.inputs, self._is_real, solved.setting.choice.seldom_read)
+        found = backward(solved, inputs, as_inputs([seed], [""], False, ()), are_wanted)
         return None if self._is_real and (found.has_left_range or has_nan(found)) else found.results
 
-    def _choose(self, sizes: Mapping[str, int], inputs: Sequence[Tensor]) -> tuple[Compiled, Kernel, Work]:
-        schedule = choose_for(self._rules, self._variant, sizes, self._traits)
-        compiled, numbers = (
-            program_for(self._rules, self._variant, schedule),
-            numbers_for(self._semiring, schedule.scalar),
-        )
-        output = typed(map(self._variant.output, self._variant.outputs), [self._dtype])
-        kernel = compiled.kernel(
-            Form(schedule, numbers, typed(self.inputs, [x.dtype for x in inputs]), output, self.keeps)
-        )
-        return compiled, kernel, work_of(compiled, kernel.nest, sizes)
+    def _kernel(self, choice: Choice, inputs: Sequence[Tensor]) -> Kernel:
+        numbers, given = numbers_for(self._semiring, choice.schedule.scalar), described(self.inputs, inputs)
+        return choice.compiled.kernel(Form(choice.schedule, numbers, given, self._outputs, self.keeps))

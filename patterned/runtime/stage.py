@@ -12,16 +12,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..analysis import Variant, pieces_in
-from ..emit import Extended, Reals
+from ..analysis import pieces_in
+from ..emit import Extended, Given, Reals
 from ..engine import Cost, Duals, Run, Tensors, TensorStage, refuse_bad_weights
 from ..ir import FLOAT32, FLOAT64
 from ..pattern import Pattern
 from ..rules import RuleSet, count_terms, terms_formula
-from ..schedule import Schedule, Traits
-from .formats import as_inputs, has_nan, is_enough, numbers_for, typed, wider
-from .kernels import Compiled, Form
-from .passes import Pass, Setting, backward, forward
+from .choice import Choice, Setting
+from .formats import as_inputs, described, has_nan, is_enough, numbers_for, wider
+from .kernels import Form
+from .passes import Pass, backward, forward
+from .report import memory_lines
+from .trails import best_cells
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,6 @@ class Loops(TensorStage):
     """Compiled code with the sizes and tables of one call. It runs on the CPU."""
 
     rules: RuleSet
-    compiled: Compiled
-    variant: Variant
-    traits: Traits
-    schedule: Schedule
     setting: Setting
     patterns: Mapping[str, Pattern]
     #: Whether a backward pass may follow.
@@ -42,24 +40,41 @@ class Loops(TensorStage):
 
     way = "loops"
 
+    @property
+    def choice(self) -> Choice:
+        return self.setting.choice
+
     def __str__(self) -> str:
-        program, sizes = self.compiled.program, self.setting.sizes
-        names = dict.fromkeys(x.array for x in pieces_in(program.steps) if x.array in self.variant.charts)
-        heading = f"{', '.join(names)}: {self.way}, at most {terms_formula(self.compiled.spaces, sizes)}"
-        return "\n  ".join(
-            [heading, f"schedule: {self.schedule}", *str(self.compiled.nest(self.schedule)).splitlines()]
+        choice = self.choice
+        pieces, terms = (
+            pieces_in(choice.compiled.program.steps),
+            terms_formula(choice.compiled.spaces, self.setting.sizes),
         )
+        names = dict.fromkeys(x.array for x in pieces if x.array in choice.variant.charts)
+        heading = f"{', '.join(names)}: {self.way}, at most {terms}"
+        return "\n  ".join([heading, f"schedule: {choice.schedule}", *str(choice.nest).splitlines()])
+
+    def memory(self, run: Run) -> tuple[list[str], int]:
+        """Lines on what is demanded, kept and computed again, and the bytes that both passes take."""
+        given = tuple((name, Given(FLOAT64)) for name in self.choice.compiled.inputs)
+        return memory_lines(self._form(given, run, False), self.setting)
 
     def check(self) -> None:
-        self.compiled.nest(self.schedule).check()
+        self.choice.nest.check()
 
     @cached_property
     def cost(self) -> Cost:
-        cells = count_terms(
-            [x.sizes for x in self.compiled.program.arrays.values() if x.kind == "chart"], self.setting.sizes
-        )
-        terms = count_terms(self.compiled.spaces, self.setting.sizes)
+        compiled, sizes = self.choice.compiled, self.setting.sizes
+        cells = count_terms([x.sizes for x in compiled.program.arrays.values() if x.kind == "chart"], sizes)
+        terms = count_terms(compiled.spaces, sizes)
         return Cost(operations=terms, elements=cells, cells=cells, products=terms)
+
+    def best_cells(
+        self, values: Tensors, run: Run, memo: Pass, names: Sequence[str]
+    ) -> dict[str, tuple[Tensor, Pattern]]:
+        """Some charts, with just the cells of one best derivation of each result. The memo must be for gradients."""
+        shapes = {name: tuple(self.setting.sizes[size] for size in self.rules.shapes[name]) for name in names}
+        return best_cells(memo, self._inputs([values], run), shapes)
 
     def forward(self, values: Tensors, run: Run) -> Pass:
         return self._solve([values], run)
@@ -86,28 +101,19 @@ class Loops(TensorStage):
 
     def _is_unbounded(self, solved: Pass) -> bool:
         """Whether a sum of logarithms is +∞. The compiled code would give its terms no shares."""
-        is_careful = solved.kernel.form.numbers == Extended(FLOAT64, is_careful=True)
+        is_careful = solved.form.numbers == Extended(FLOAT64, is_careful=True)
         return is_careful and any(x.isposinf().any() for x in solved.results)
 
     # From here on, `parts` are values or gradients, and then their tangents if the numbers are dual.
 
     def _solve(self, parts: Sequence[Tensors], run: Run) -> Pass:
-        inputs, semiring, names = self._inputs(parts, run), run.native, self.compiled.inputs
-        given = typed(names, [x.dtype for x in inputs[: len(names)]])
-        outputs = tuple((self.variant.output(name), FLOAT64) for name in self.patterns)
-        form = Form(
-            self.schedule,
-            numbers_for(semiring, self.schedule.scalar),
-            given,
-            outputs,
-            self.for_gradients,
-            len(parts) > 1,
-        )
+        inputs, semiring, names = self._inputs(parts, run), run.native, self.choice.compiled.inputs
+        form = self._form(described(names, inputs), run, len(parts) > 1)
         solved = self._forward(wider(form) if form.is_dual and form.schedule.scalar == FLOAT32 else form, inputs)
         if solved.is_doubtful:
             refuse_bad_weights(parts[0], names, math.nan, run)
         while not is_enough(solved):
-            solved = self._forward(wider(solved.kernel.form), inputs)
+            solved = self._forward(wider(solved.form), inputs)
         run.trip_if(solved.has_left_range)
         for (part, name), result in zip(product(parts, self.patterns), solved.results, strict=True):
             result = result if semiring.logarithmic or semiring.is_real else result == 0
@@ -115,30 +121,40 @@ class Loops(TensorStage):
         return solved
 
     def _differentiate(self, parts: Sequence[Tensors], gradients: Sequence[Tensors], run: Run, solved: Pass) -> None:
-        values, inputs, names = parts[0], self._inputs(parts, run), self.compiled.inputs
+        values, inputs, names = parts[0], self._inputs(parts, run), self.choice.compiled.inputs
         are_wanted = tuple(x not in gradients[0].unwanted and values[x].is_floating_point() for x in names)
         seeds = [_like(own.get(name), values[name]) for own in gradients for name in self.patterns]
-        form = solved.kernel.form._replace(keeps=True)
-        found = backward(solved if solved.kernel.form.keeps else self._forward(form, inputs), inputs, seeds, are_wanted)
+        form = solved.form._replace(keeps=True)
+        found = backward(solved if solved.form.keeps else self._forward(form, inputs), inputs, seeds, are_wanted)
         if form.numbers == Reals(FLOAT64) and has_nan(found):
             found = backward(self._forward(wider(form), inputs), inputs, seeds, are_wanted)
         run.trip_if(found.has_left_range)
         for (total, name), x in zip(product(gradients, compress(names, are_wanted)), found.results, strict=True):
-            total.accumulate([(name, x.to(values[name]))])
+            total.accumulate([(name, x.to(values[name]).view(values[name].shape))])
+
+    def _form(self, inputs: tuple[tuple[str, Given], ...], run: Run, is_dual: bool) -> Form:
+        schedule, variant = self.choice.schedule, self.choice.variant
+        outputs = tuple((variant.output(name), Given(FLOAT64)) for name in self.patterns)
+        return Form(schedule, numbers_for(run.native, schedule.scalar), inputs, outputs, self.for_gradients, is_dual)
 
     def _forward(self, form: Form, inputs: Sequence[Tensor]) -> Pass:
-        return forward(self.compiled.kernel(form), self.setting, inputs)
+        return forward(self.choice.compiled.kernel(form), self.setting, inputs)
 
     def _inputs(self, parts: Sequence[Tensors], run: Run) -> list[Tensor]:
-        semiring, names = run.native, self.compiled.inputs
-        weights = [parts[0][name].detach().cpu() for name in names]
+        """With their axes of length 1, which storage lacks."""
+        semiring, names = run.native, self.choice.compiled.inputs
+        shapes = (map(self.setting.sizes.__getitem__, self.choice.nest.arrays[name].sizes) for name in names)
+        weights = [parts[0][x].detach().cpu().reshape(tuple(shape)) for x, shape in zip(names, shapes, strict=True)]
         weights = weights if semiring.logarithmic or semiring.is_real else [x.bool().float().log() for x in weights]
         tangents = [_like(own.get(name), parts[0][name]) for own in parts[1:] for name in names]
-        return as_inputs(weights, semiring.is_real or len(parts) > 1) + tangents
+        return (
+            as_inputs(weights, names, semiring.is_real or bool(parts[1:]), () if parts[1:] else self.choice.seldom_read)
+            + tangents
+        )
 
 
 def _like(x: Tensor | None, like: Tensor) -> Tensor:
     """Contiguous and in float64, with zeros for None."""
     if x is None:
         return torch.zeros(like.shape, dtype=torch.float64, device="cpu")
-    return as_inputs([x.detach().cpu()], True)[0]
+    return as_inputs([x.detach().cpu()], [""], True, ())[0]

@@ -16,7 +16,7 @@ from ..limits import check_memory
 from ..pattern import Indices
 from ..rules import Tables
 from ..targets.machine import Library
-from .passes import address_of
+from .arguments import address_of
 
 
 def order_tasks(

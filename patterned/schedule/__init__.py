@@ -7,15 +7,16 @@ from .cost import estimate
 from .fusion import ranges_of
 from .interior import opposite
 from .matrices import examples_at_once
-from .nest import EXAMPLE, Again, Branch, Define, Loop, Nest, Node, Prepare, Range, Tasks, defines_in, tasks_name
+from .nest import EXAMPLE, ORDER, Again, Branch, Define, Loop, Nest, Node, Prepare, Range, Tasks, defines_in, tasks_name
 from .nesting import nest_of
 from .schedule import LANES, Schedule
+from .storage import seldom_read
 from .windows import with_windows
 
 __all__ = [
-    "EXAMPLE", "LANES", "PASSES", "Again", "Branch", "Define", "Loop", "Nest", "Node", "Prepare", "Range", "Schedule",
-    "Tasks", "Traits", "choose", "defines_in", "estimate", "examples_at_once", "opposite", "ranges_of", "scheduled",
-    "tasks_name", "turned",
+    "EXAMPLE", "LANES", "ORDER", "PASSES", "Again", "Branch", "Define", "Loop", "Nest", "Node", "Prepare", "Range",
+    "Schedule", "Tasks", "Traits", "choose", "defines_in", "estimate", "examples_at_once", "opposite", "ranges_of",
+    "scheduled", "seldom_read", "tasks_name", "turned",
 ]  # fmt: skip
 
 #: Each is a function from a program and a schedule to a program with the same results.

@@ -15,8 +15,8 @@ from .lanes import is_band
 from .schedule import Schedule
 from .storage import suits_float32, with_recomputing, with_storage
 
-#: Gives the program with or without matrix products and wavefronts, if loops can run it.
-Planner = Callable[[bool, bool], "Program | None"]
+#: Gives the program with or without matrix products, wavefronts and the ignoring of bands, if loops can run it.
+Planner = Callable[[bool, bool, bool], "Program | None"]
 
 # Plain numbers take so little arithmetic that loops cost as much. With this many vectors of examples, two go together.
 _MANY_VECTORS = 8
@@ -34,10 +34,12 @@ class Traits(NamedTuple):
     is_real: bool
     has_matrices: bool
     is_narrow: bool
+    #: Whether examples may share a vector.
+    has_company: bool = True
 
 
 def choose(plan: Planner, sizes: Mapping[str, int], traits: Traits) -> Schedule:
-    plain = plan(False, False)
+    plain = plan(False, False, False)
     assert plain is not None
     inputs = frozenset(name for name, array in plain.arrays.items() if array.kind == "input")
     work = sum(terms_of(x, sizes) for x in plain.statements) + sum(elements_of(plain, x, sizes) for x in inputs)
@@ -48,22 +50,24 @@ def choose(plan: Planner, sizes: Mapping[str, int], traits: Traits) -> Schedule:
     constants = tuple((size, sizes[size]) for size in short if work > thresholds.SPECIALIZED_TERMS)
     cycles: dict[Schedule, float] = {}
 
-    def consider(lanes: str, for_matrices: bool) -> None:
-        if (program := plan(for_matrices, lanes == "wavefront")) is None:
+    def consider(lanes: str, for_matrices: bool, ignores_bands: bool) -> None:
+        if (program := plan(for_matrices, lanes == "wavefront", ignores_bands)) is None:
             return
-        schedule = _completed(Schedule(lanes, 0, FLOAT64, constants=constants), program, sizes, traits)
-        if bool(schedule.matrices) == for_matrices:
+        schedule = Schedule(lanes, 0, FLOAT64, constants=constants, ignores_bands=ignores_bands)
+        if bool((schedule := _completed(schedule, program, sizes, traits)).matrices) == for_matrices:
             own = estimate(program, schedule, sizes)
             schedule = with_recomputing(schedule, own, program, sizes) if traits.has_matrices else schedule
             cycles[schedule] = own * (_WAVEFRONT_ROWS if for_matrices and lanes == "wavefront" else 1)
 
-    consider("axis", False)
-    if plain.examples is not None:
-        consider("examples", False)
-    if traits.has_matrices and any(x.summed and len(x.factors) > 1 for x in plain.statements):
-        consider("axis", True)
+    for ignores_bands in dict.fromkeys([False, has_bands := bool(plain.bands)]):
+        consider("axis", False, ignores_bands)
+        if traits.has_matrices and any(x.summed and len(x.factors) > 1 for x in plain.statements):
+            consider("axis", True, ignores_bands)
+    # Neither examples nor the cells of a diagonal lie side by side in a band that follows a table.
+    if plain.examples is not None and traits.has_company:
+        consider("examples", False, has_bands)
     if _may_have_wavefronts(plain):
-        consider("wavefront", bool(min(cycles, key=cycles.__getitem__).matrices))
+        consider("wavefront", bool(min(cycles, key=cycles.__getitem__).matrices), has_bands)
     return min(cycles, key=cycles.__getitem__)
 
 

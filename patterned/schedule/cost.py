@@ -40,8 +40,8 @@ def with_lane_axes(program: Program, schedule: Schedule) -> Iterator[tuple[State
     short = {size for size, length in schedule.constants if 2 * length <= schedule.width}
     for piece, times in timed_pieces(program.steps, {}):
         array, timed = program.arrays[piece.array], [variables_in([time]) for time in times]
-        fixed = {array.examples, *(max(axes, default=None) for axes in timed)}
-        lane = lane_axis(piece, array, [axis for axis in range(len(array.sizes)) if axis not in fixed], short)
+        fixed = {max(axes, default=None) for axes in timed}
+        lane = lane_axis(piece, array, [axis for axis in array.loop_axes if axis not in fixed], short)
         axes = () if lane is None else next((own for own in timed if lane in own), (lane,))
         yield from ((statement, axes) for statement in piece.statements)
 

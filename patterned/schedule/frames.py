@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..analysis import at, both_ways, canonical
+from ..analysis import Array, at, both_ways, canonical
 from ..rules import Affine, solve_for
 from .nest import EXAMPLE
 
@@ -21,9 +21,9 @@ class Frame(NamedTuple):
     bounds: tuple[Affine, ...] = ()
 
     @staticmethod
-    def of(axes: int, examples: int | None) -> Frame:
-        cell = tuple(Affine.of(EXAMPLE if axis == examples else axis) for axis in range(axes))
-        return Frame(cell, tuple(axis for axis in range(axes) if axis != examples))
+    def of(array: Array) -> Frame:
+        cell = tuple(Affine.of(EXAMPLE if axis == array.examples else axis) for axis in range(len(array.sizes)))
+        return Frame(cell, tuple(array.loop_axes))
 
     def at_time(self, time: Affine, variable: int) -> Frame:
         difference = at(time, self.cell).plus(Affine.of(variable), -1)

@@ -33,11 +33,13 @@ def roles_in(
         return None
     if any(len(scope.intersection(term.free)) > 1 for scope in scopes):
         return None
-    # A variable can index a matrix if its range is a box, and it moves each address by a fixed step.
+    # A column's range must be a box. Rows are packed as they come, so they must only leave the depth alone.
     regular = [x for x in cells if x not in irregular and all(len(scope) == 1 for scope in scopes if x in scope)]
+    tied = {x for scope in scopes if not scope.isdisjoint(term.free) for x in scope}
+    tied.update(looked_up_with(index for factor in term.factors for index in factor.indices))
     found = []
     for left, right in permutations(term.factors):
-        rows = [x for x in regular if x in left.variables and x not in right.variables]
+        rows = [x for x in cells if x not in tied and x in left.variables and x not in right.variables]
         columns = [x for x in regular if x in right.variables and x not in left.variables and x != EXAMPLE]
         if columns and set(term.free) <= set(left.variables).intersection(right.variables):
             found.append(
@@ -49,13 +51,13 @@ def roles_in(
 
 
 def product_of(define: Define, roles: Roles, sizes: Sequence[str], arrays: Mapping[str, Array]) -> Product | None:
-    """None unless the loops of each role are a box. `sizes` are those of the variables."""
+    """None unless the loops of the depth and of the columns are a box. `sizes` are those of the variables."""
     depth = [x.loop for x in define.value.walk() if x.loop is not None]
     outer, rows, columns = ([x for x in define.loops if x.variable in own] for own in roles[2:5])
     loops, cells = [*rows, *depth, *columns], {*roles.rows, *roles.columns}
-    if any(x.guards for x in define.value.walk()) or any(x.guards for x in loops):
+    if any(x.guards for x in define.value.walk()) or any(x.guards for x in (*depth, *columns)):
         return None
-    if any(cells.intersection(variables_in(x.bounds)) - {x.variable} for x in loops):
+    if any(cells.intersection(variables_in(x.bounds)) - {x.variable} for x in (*depth, *columns)):
         return None
     bounds = [bound for x in (*depth, *columns) for bound in x.bounds]
     needed = [at(bound, roles.right.indices) for bound in arrays[roles.right.array].domain]

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from ..analysis import Access, Array, Tabled
+from ..analysis import Access, Array, Segments, Tabled
 from ..rules import Affine, Condition, show_index, variables_in
 from .inverses import Inverse
 from .schedule import Schedule
 
 #: The variable of the examples. That of the loop at depth d is −1 − d.
 EXAMPLE = -1
+#: The table that lists the examples in the order in which they are taken.
+ORDER = "order of the examples"
 
 
 class Range(NamedTuple):
@@ -74,6 +76,8 @@ class Define(NamedTuple):
     product: Product | None = None
     #: If there are any, the last loop has a second body for the whole vectors within these bounds.
     interior: Sequence[Affine] = ()
+    #: Whether each cell has a place of its own in all lanes, so that those outside the domain may hold anything.
+    has_spare_lanes: bool = False
 
     @property
     def expressions(self) -> list[Affine]:
@@ -95,6 +99,10 @@ class Loop(NamedTuple):
     variable: int
     spans: Sequence[Sequence[Affine]]
     body: Sequence[Node]
+    #: If it has checkpoints: the arrays whose rows they save, and what a backward pass first runs on each segment.
+    segments: Segments | None = None
+    saved: Sequence[Define] = ()
+    again: Sequence[Node] = ()
 
 
 class Tasks(NamedTuple):
@@ -144,10 +152,20 @@ class Nest(NamedTuple):
     tasks: Sequence[Tabled]
     inverses: Sequence[Inverse]
     outputs: Sequence[str]
+    #: Whether the layout of some array follows the lengths of each group's examples.
+    is_ragged: bool = False
+    #: If their work does: for each loop of the heaviest statement, its bounds on variable 0. They then have an `ORDER`.
+    extents: Sequence[Sequence[Affine]] = ()
     #: Whether sums note what a backward pass needs to know of them.
     keeps_notes: bool = False
     #: In a backward pass, the arrays that get a gradient. Its loops fall, and `shared` comes last.
     flowing: frozenset[str] | None = None
+    #: Whether that pass lists the cells that each cell with a gradient reads.
+    leaves_trail: bool = False
+
+    @property
+    def recomputes_groups(self) -> bool:
+        return self.schedule.recomputes_groups and self.examples is not None
 
     def __str__(self) -> str:
         heading = [] if self.examples is None else ["for @0, which threads share:"]

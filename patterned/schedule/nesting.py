@@ -17,16 +17,17 @@ from ..analysis import (
     at,
     canonical,
     has_lookup,
+    is_within,
     pieces_in,
     pruned,
 )
-from ..rules import Affine, Condition, coefficient, looked_up_with, variables_in
+from ..rules import Affine, Condition, coefficient, looked_up_with, lookups_in, variables_in
 from .copies import copy_of
 from .frames import Frame
 from .fusion import Term, fuse, ranges_of
 from .interior import interior_of
 from .inverses import Inverse, terms_at
-from .lanes import coordinates, lane_axis
+from .lanes import coordinates, lane_axis, range_over_example
 from .matrices import product_of, roles_in
 from .nest import EXAMPLE, Define, Loop, Nest, Node, Prepare, Range, Tasks, defines_in
 from .schedule import Schedule
@@ -53,7 +54,20 @@ def nest_of(program: Program, schedule: Schedule) -> Nest:
         nester.tasks,
         nester.inverses,
         outputs,
+        is_ragged := any(EXAMPLE in looked_up_with(x.bounds) for array in nester.arrays.values() for x in array.ranges),
+        _extents(program) if is_ragged else (),
     )
+
+
+def _extents(program: Program) -> list[Sequence[Affine]]:
+    """For each loop of the deepest statement that an example's lengths cut short, its bounds."""
+    for statement in sorted(program.statements, key=lambda x: -len(x.free)):
+        for example in variables_in(filter(None, [program.example_of(statement)])):
+            bounds = program.within_domains(statement).bounds
+            found = [range_over_example(Affine.of(x), bounds, example) for x in statement.free if x != example]
+            if EXAMPLE in looked_up_with(bound for own in found for bound in own):
+                return list(filter(None, found))
+    return []
 
 
 class _Nester:
@@ -71,7 +85,7 @@ class _Nester:
     def top(self, step: Step) -> list[Node]:
         pieces = pieces_in([step])
         self._changing = {piece.array for piece in pieces}
-        frames = {x.name: Frame.of(len(own.sizes), own.examples) for x in pieces for own in [self.arrays[x.array]]}
+        frames = {x.name: Frame.of(self.arrays[x.array]) for x in pieces}
         if isinstance(step, Piece) and len(moves := self._moves(step)) == 2:  # it is read along its diagonals
             (a, along_a), (b, along_b) = moves.items()
             step = Timed({step.name: Affine(0, ((a, along_b), (b, -along_a)))}, [step])
@@ -97,7 +111,8 @@ class _Nester:
                 shadows = [self._shadow(piece, inner[piece.name], variable) for piece in pieces_in(step.body)]
                 limits = (tuple(bound for bound in own if coefficient(bound, variable)) for own in shadows)
                 if spans := list(dict.fromkeys(filter(None, limits))):
-                    common = [x for x in spans[0] if all(Polyhedron.of(own).minimum(x) >= 0 for own in spans[1:])]
+                    plain = [[bound for bound in own if not has_lookup(bound)] for own in spans]
+                    common = [x for x in plain[0] if all(Polyhedron.of(own).minimum(x) >= 0 for own in plain[1:])]
                     inside = self._nodes(step.body, inner, [*context, *common], variable - 1)
                     nodes.append(Loop(variable, spans, inside))
         return nodes
@@ -108,8 +123,13 @@ class _Nester:
 
     def _shadow(self, piece: Piece, frame: Frame, variable: int) -> list[Affine]:
         """The bounds that a piece puts on a loop's variable, given the sizes and the loops outside it."""
-        cells = Polyhedron.of(self._bounds(piece, frame))
-        return cells.projected(lambda x: isinstance(x, str) or (isinstance(x, int) and variable <= x < EXAMPLE))
+        bounds, outer = self._bounds(piece, frame), range(variable + 1, 0)
+        plain = Polyhedron.of(x for x in bounds if not has_lookup(x))
+        found = plain.projected(lambda x: isinstance(x, str) or (isinstance(x, int) and variable <= x < EXAMPLE))
+        if any(is_within(x, outer) for x in lookups_in(bounds)):
+            more = Polyhedron.of(bounds).projected(lambda x: x == variable or (x != EXAMPLE and is_within(x, outer)))
+            found += filter(has_lookup, more)
+        return found
 
     def _moves(self, piece: Piece) -> dict[int, int]:
         """The step that the lanes of its heaviest reader take along each axis, if those are one or two unit steps."""
@@ -131,7 +151,7 @@ class _Nester:
         free = sorted(frame.free, key=lambda axis: axis == lane)
         if array.kind == "chart" and len(frame.times) > self._laid_out.get(piece.array, -1):
             self._laid_out[piece.array] = len(frame.times)
-            order = coordinates(array, frame.times, free)
+            order = coordinates(array, frame.times, free, self._program.bands)
             self.arrays[piece.array] = array._replace(coordinates=order, has_lane_gradients=is_spread)
         return [EXAMPLE] * (array.examples is not None and not in_examples) + free, lane
 
@@ -156,6 +176,7 @@ class _Nester:
                 self._note_directions(term.statement, moving)
         value = fuse(summed, [*context, *bounds], self._keys)
         define = Define(cell, guards, loops, value, max((x.names for x in terms), key=len, default=names))
+        define = define._replace(has_spare_lanes=not any(map(has_lookup, frame.bounds)))
         if roles is not None:
             define = define._replace(product=product_of(define, roles, terms[0].sizes, self.arrays))
         if schedule.has_interiors and lane is not None and not loops[-1].guards and array.kind == "chart":
@@ -179,7 +200,11 @@ def _cell_loops(
         tight += plain.without(variables[level:])
     statement = Statement(cell, (), (), (), (), (), ()).bounded(tight)
     guards = pruned([x for x in statement.bounds if set(variables).isdisjoint(variables_in([x]))], context)
-    return [Condition(x, ">=") for x in guards], ranges_of(statement, variables, [*context, *guards])
+    loops = ranges_of(statement, variables, [*context, *guards])
+    for number, (variable, own, tests, _) in enumerate(loops):
+        if variable == EXAMPLE:  # examples come in any order
+            loops[number] = Range(EXAMPLE, (), [*(Condition(x, ">=") for x in own), *tests])
+    return [Condition(x, ">=") for x in guards], loops
 
 
 def _following(term: Statement, lane: int) -> Statement:

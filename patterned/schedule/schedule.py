@@ -31,6 +31,10 @@ class Schedule(NamedTuple):
     recomputed: frozenset[str] = frozenset()
     #: Whether it does so with all arrays, a group of examples at a time.
     recomputes_groups: bool = False
+    #: Whether it does so with the arrays of each loop, a segment at a time, from checkpoints.
+    has_checkpoints: bool = False
+    #: Whether arrays have all their cells, even if tables hold them within a band.
+    ignores_bands: bool = False
 
     def __str__(self) -> str:
         """Without the width, so that it reads the same on every processor."""
@@ -39,7 +43,6 @@ class Schedule(NamedTuple):
             "turned": self.turned,
             "copied": self.copied,
             "matrix products": self.matrices,
-            "recomputed": ["all"] if self.recomputes_groups else self.recomputed,
             "compiled in": [f"{x} = {n}" for x, n in self.constants],
         }
         parts = [f"{filling} in lanes, in {self.scalar}"]

@@ -11,9 +11,7 @@ from ..rules import lookups_in
 from .cost import across_rows, cells_of, elements_of, terms_of, with_lane_axes
 from .schedule import Schedule
 
-# Copying an element so that it suits the lanes costs about this share of gathering it.
-_TURNING = 0.25
-# Any other input is converted beforehand if it is read this often.
+# An input that suits the lanes as it is gets converted beforehand if it is read this often.
 _READS_OF_A_COPY = 4
 # Lanes get gradients of their own if this many vectors are added to each element.
 _ADDITIONS_TO_SPREAD = 4
@@ -30,7 +28,7 @@ def with_storage(schedule: Schedule, program: Program, sizes: Mapping[str, int])
     else:
         factors = (x for own, axes in with_lane_axes(program, schedule) for x in across_rows(own, axes))
         apart = {x.array for x in factors if has_lookup(x.indices[-1])}
-    awkward = {name for name in apart if arrays[name].kind != "chart" and reads[name] >= _TURNING}
+    awkward = {name for name in apart if arrays[name].kind != "chart" and reads[name] >= thresholds.SELDOM_READ}
     often = {name for name in reads if reads[name] >= _READS_OF_A_COPY}
     if in_examples:  # converting an example's own weights where a cell reads them beats fetching two parts
         summed = {y.array for x in program.statements for y in x.factors if set(x.summed).intersection(y.variables)}
@@ -42,10 +40,17 @@ def with_storage(schedule: Schedule, program: Program, sizes: Mapping[str, int])
     return schedule._replace(turned=frozenset(awkward if in_examples else ()), copied=copied, spread=spread)
 
 
+def seldom_read(schedule: Schedule, program: Program, sizes: Mapping[str, int]) -> frozenset[str]:
+    """The inputs of which so little is read that no pass over them would pay."""
+    reads = _reads_of_a_cell(schedule, program, sizes)
+    return frozenset(name for name, count in reads.items() if count < thresholds.SELDOM_READ) - schedule.turned
+
+
 def suits_float32(schedule: Schedule, program: Program, sizes: Mapping[str, int]) -> bool:
     """Whether no sum and no gradient gets so many additions that their roundings would show."""
     reads = _reads_of_a_cell(schedule, program, sizes)
-    gradients = [count / (schedule.width if name in schedule.spread else 1) for name, count in reads.items()]
+    weights = (name for name in reads if program.arrays[name].kind != "table")
+    gradients = [reads[name] / (schedule.width if name in schedule.spread else 1) for name in weights]
     sums = [terms_of(x, sizes) / max(1, cells_of(x.out, x, sizes)) for x in program.statements]
     operands = ((x, y.array) for x in program.statements if x.out.array in schedule.matrices for y in x.factors)
     rows = [terms_of(x, sizes) / max(1, elements_of(program, name, sizes)) for x, name in operands]

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import ADDRESS, BYTE, FLAG, FLOAT32, FLOAT64, INT, INT32, Block, Function, If, Leave, Module, Op, Type, Value
+from ..ir import ADDRESS, FLAG, FLOAT32, FLOAT64, Block, Function, If, Leave, Module, Op, Type, Value
 from ..ir.nodes import BITS, COMPARISONS, Node
 from .host import Host
 
-_SCALARS = {FLAG: "i1", BYTE: "i8", INT32: "i32", INT: "i64", FLOAT32: "float", FLOAT64: "double", ADDRESS: "ptr"}
+_SCALARS = {scalar: f"i{bits}" for scalar, bits in BITS.items()} | {FLOAT32: "float", FLOAT64: "double", ADDRESS: "ptr"}
 _ON_INTEGERS = {"div": "sdiv", "shr": "ashr", "step": "add nsw", "below": "ult", "eq": "eq", "ne": "ne"}
 _INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "round": "rint"}
 _LIBRARY = "exp", "expm1", "log", "log1p"

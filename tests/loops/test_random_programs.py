@@ -1,6 +1,7 @@
 """Random programs under random schedules agree with a brute-force sum, in value and gradient.
 
 Each seed draws a program, a semiring, a dtype, a way to write zero and a schedule, and tries them on several sizes.
+Examples have lengths of their own, cells that no derivation reads may hold anything, and memory may be short.
 """
 
 import math
@@ -16,6 +17,8 @@ from programs import SIZES, Program, seeds
 
 import patterned as pt
 from patterned import thresholds
+from patterned.grammar import bound_rules
+from patterned.query.sum_product import prepare_with
 from patterned.schedule import LANES, Schedule
 
 LOG, REAL = pt.LogSemiring(), pt.RealSemiring()
@@ -46,6 +49,8 @@ class Case(NamedTuple):
     schedule: Schedule | None
     #: The weights that get a gradient.
     wanted: list
+    #: What stands in the cells that no derivation reads, if they are changed.
+    junk: float | None = None
 
     @staticmethod
     def of(seed):
@@ -56,7 +61,8 @@ class Case(NamedTuple):
         chance = draw.choice([0, 0.6, 1, 1]) * (write is not torch.Tensor.bool)
         wanted = [name for name in weights if draw.random() < chance]
         schedule = random_schedule(draw, program, semiring, dtype) if draw.random() < 0.9 else None
-        return Case(program, semiring, write, read, dtype, error, draw.choice([None] * 4 + masks), schedule, wanted)
+        mask, junk = draw.choice([None] * 4 + masks), draw.choice([*[None] * 6, math.nan, math.nan, math.inf, -7.0])
+        return Case(program, semiring, write, read, dtype, error, mask, schedule, wanted, junk)
 
     def module(self, sizes, **options):
         named = {name: size for name, size in sizes.items() if re.search(rf"\b{name}\b", self.program.text)}
@@ -93,6 +99,8 @@ def random_schedule(draw, program, semiring, dtype):
         has_interiors=draw.random() < 0.6,
         recomputed=some([*program.shapes, *partials]),
         recomputes_groups=draw.random() < 0.25,
+        has_checkpoints=draw.random() < 0.35,
+        ignores_bands=draw.random() < 0.2,
     )
 
 
@@ -113,9 +121,17 @@ def assert_right(case, sizes, rng, **options):
     tensors, shape = case.tensors(inputs), [sizes[name] for name in case.program.shapes["Z"]]
     sums, module = case.program.brute_force(sizes, inputs, semiring.selective), case.module(sizes, **options)
     expected = torch.tensor([value for value, _ in sums.values()], dtype=torch.float64).reshape(shape)
-    plan = pt.explain(module.fgg(**tensors), **options)
+    are_read = {name: torch.zeros(x.shape, dtype=torch.bool) for name, x in tensors.items() if x.is_floating_point()}
+    for name, cell in case.program.read(sizes, inputs) if are_read else ():
+        are_read[name][cell] = True
+    for name, is_read in are_read.items():
+        x = tensors[name].detach() if case.junk is None else tensors[name].detach().masked_fill(~is_read, case.junk)
+        x = x.mT.contiguous().mT if x.dim() > 1 and thresholds.UNCONVERTED_ELEMENTS == 0 and name[-1] < "5" else x
+        tensors[name] = x.requires_grad_(name in case.wanted)
+    plan = prepare_with(bound_rules(module.fgg(**tensors)), semiring=semiring, **options).program
     # The tables may order some terms that conditions rule out, so that the loops see a cycle.
-    assert (plan.ways == ["loops"]) == (options["way"] == "loops") or "lead round in a cycle" in str(plan), plan
+    has_loops, reasons = any(stage.way == "loops" for stage in plan.stages), str(plan.reasons)
+    assert has_loops == (options["way"] == "loops") or "lead round in a cycle" in reasons, (str(plan), reasons)
     z = module(**tensors)
     if case.mask is not None:
         assert (z[expected == 0].abs() > case.mask / 2).all()
@@ -132,6 +148,7 @@ def assert_right(case, sizes, rng, **options):
         for (name, cell), count in counts.items():
             uses[name][cell] += weights[at].item() * count * (value if semiring.is_real else 1)
     for name, leaf, found in zip(case.wanted, leaves, gradients, strict=True):
+        leaf = leaf.detach().masked_fill(~are_read[name], 1)
         own = (uses[name] / leaf).to(case.dtype).double() if semiring.is_real else uses[name]
         found, own = ({name: x[leaf != 0] if semiring.is_real else x} for x in (found, own))
         torch.testing.assert_close(found, own, rtol=4 * case.error, atol=case.error / 4)
@@ -150,6 +167,14 @@ def test_loops_agree_with_brute_force(seed, monkeypatch):
         monkeypatch.setattr(thresholds, "FUNCTION_READS", 3)
     if seed % 5 == 0:
         without_avx512(monkeypatch)
+    if seed % 4 < 3:
+        monkeypatch.setattr(thresholds, "SORTED_CYCLES", 0)
+        monkeypatch.setattr(thresholds, "GAIN_OF_RUNNING_ALONE", 1.5 if seed % 3 else 0.01)
+    if seed % 6 == 1:
+        monkeypatch.setattr(thresholds, "UNCONVERTED_ELEMENTS", 0)
+        monkeypatch.setattr(thresholds, "SELDOM_READ", math.inf)
+    if seed % 11 == 2:
+        monkeypatch.setattr(thresholds, "KEPT_BYTES", 0)
     if case.schedule is None:
         for name in "SCHEDULED_TERMS", "LOOP_MATRIX_ENTRIES":
             monkeypatch.setattr(thresholds, name, 2)
@@ -203,3 +228,24 @@ def test_dual_numbers_agree_with_listing(seed):
                 [gradients, torch.autograd.grad(gradients, [*leaves, seed], directions, materialize_grads=True)]
             )
         torch.testing.assert_close(*found, rtol=1e-9, atol=1e-11)
+
+
+@pytest.mark.parametrize("seed", seeds(*range(400, 410)))
+def test_trails_give_the_best_derivation(seed, monkeypatch):
+    """As large jobs decode, with checkpoints and with too little room at first."""
+    case, rng = Case.of(seed)._replace(dtype=torch.float64, mask=None, wanted=[]), np.random.default_rng(seed)
+    case = case._replace(semiring=LOG, write=torch.log, read=torch.exp)
+    for name, value in (
+        ("WALKED_CELLS", -1),
+        ("TRAIL_ROWS", 8),
+        ("OPTIMIZATION", 0),
+        ("SCHEDULED_TERMS", 2 ** (seed % 2 * 30)),
+    ):
+        monkeypatch.setattr(thresholds, name, value)
+    monkeypatch.setattr(thresholds, "KEPT_BYTES", 0 if seed % 3 else 2**30)
+    for draw in DRAWS[1], DRAWS[2 + seed % 4]:
+        tensors = case.tensors(inputs := case.program.inputs(sizes := random_sizes(rng, *draw), rng))
+        sums = case.program.brute_force(sizes, inputs, best=True)
+        expected = torch.tensor([value for value, _ in sums.values()], dtype=torch.float64).log()
+        found = case.module(sizes, way="loops").distribution(**tensors).argmax().log_weight
+        torch.testing.assert_close(found.reshape(-1), expected)

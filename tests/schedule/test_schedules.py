@@ -32,7 +32,8 @@ def test_large_jobs(name, lanes, scalar, has_matrices):
     inputs, module = program.draw(SteadyGenerator(np.random.PCG64(0))), program.module()
     (stage,) = prepare_with(bound_rules(module.fgg(**as_tensors(inputs))), semiring=program.semiring).program.stages
     stage.check()
-    assert (stage.schedule.lanes, stage.schedule.scalar, bool(stage.schedule.matrices)) == (lanes, scalar, has_matrices)
+    schedule = stage.choice.schedule
+    assert (schedule.lanes, schedule.scalar, bool(schedule.matrices)) == (lanes, scalar, has_matrices)
     assert_agree(by_rules(module, **inputs), by_rules(program.module(schedule=PLAINEST), **inputs), 2e-5)
 
 
@@ -56,7 +57,7 @@ def test_look_ups_in_short_and_long_rows(words):
 
 def test_the_best_path_through_diagonals_that_wrap_round():
     text = "Z += W[-1,-1]\nW[0,0] += gain[0,0]\nW[i,j] += gain[i,j] * (W[i-1,j-1] + W[i-1,j] + W[i,j-1])"
-    gain, paths = torch.randn(23, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64), []
+    gain, paths = torch.randn(23, 2, generator=torch.Generator().manual_seed(0), dtype=torch.float64), []
     for options in (
         {"way": "listed"},
         {"way": "loops", "schedule": Schedule("wavefront", 4, "float64", has_windows=False)},

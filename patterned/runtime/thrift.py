@@ -1,0 +1,76 @@
+"""Running a call in less memory: by computing again, then with fewer threads, and then an example at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import thresholds
+from ..limits import check_memory, memory_limit
+from .arguments import enter
+from .choice import Setting
+from .formats import fitted
+from .kernels import Form
+from .shares import deal
+
+
+class Plan(NamedTuple):
+    form: Form
+    setting: Setting
+    threads: int
+    #: What the blocks of both passes take.
+    nbytes: int
+
+
+def thriftiest(form: Form, setting: Setting, inputs: Sequence[Tensor], taken: int) -> Plan:
+    """The quickest plan that keeps little, or else that fits. Some bytes are `taken` already. No loop is compiled."""
+    limit, least = memory_limit() - taken, math.inf
+    for own, at in _schedules(form, setting):
+        for threads in _halved(torch.get_num_threads()):
+            plans: list[Plan] = []
+            for variant in _recomputing(own, at):
+                plans.append(Plan(variant, at, threads, _bytes(variant, at, inputs, threads)))
+                if plans[-1].nbytes <= min(limit, thresholds.KEPT_BYTES):
+                    return plans[-1]
+            least = min(least, fewest := min(plan.nbytes for plan in plans))
+            if fewest <= limit:
+                return next(plan for plan in plans if plan.nbytes <= min(limit, 2 * fewest))
+    charts = (x.sizes for x in setting.choice.nest.arrays.values() if x.kind in ("chart", "output"))
+    check_memory(least + taken, f"a chart of {max(prod(setting.sizes[size] for size in x) for x in charts):,} cells")
+    return plans[-1]
+
+
+def _schedules(form: Form, setting: Setting) -> Iterator[tuple[Form, Setting]]:
+    yield form, setting
+    if (alone := setting.choice.alone) is not None:
+        yield fitted(form, alone.schedule), alone.setting(setting.sizes, setting.tables)
+
+
+def _halved(count: int) -> list[int]:
+    return [count >> bits for bits in range(count.bit_length())]
+
+
+def _recomputing(form: Form, setting: Setting) -> Iterator[Form]:
+    """The same form, and then those that keep less for a backward pass."""
+    nest, schedule = setting.choice.nest, form.schedule
+    has_groups = form.keeps and nest.examples is not None and setting.sizes[nest.examples] > 1
+    has_loops = form.keeps and any(array.window for array in nest.arrays.values())
+    options = product({schedule.has_checkpoints, has_loops}, {schedule.recomputes_groups, has_groups})
+    for checkpoints, groups in sorted(options):
+        yield form._replace(schedule=schedule._replace(has_checkpoints=checkpoints, recomputes_groups=groups))
+
+
+def _bytes(form: Form, setting: Setting, inputs: Sequence[Tensor], threads: int) -> int:
+    shares = deal(setting.choice.compiled.kernel(form._replace(only_measures=True)), setting, inputs, threads)
+    total = sum(share.nbytes for share in shares)
+    for kernel, own, table, _ in shares if form.keeps else ():
+        adjoint = kernel.adjoint((True,) * len(form.inputs))
+        enter(adjoint, table := table + adjoint.blank, own.sizes, own.tables, inputs)
+        total += adjoint.measure(table)
+    return total * (1 + form.is_dual)
