@@ -54,6 +54,5 @@ class Observing(TracedStage):
             patterns = [self.given[operand] for operand in operands]
             product, pattern = contract(equation, patterns, storage, run.multiplying)
             values[name] = transfer(product, pattern, self.patterns[name], run.semiring.zero)
-            if product.numel():  # so that an error names the user's own factor
-                weights = dict.fromkeys(operands, run.weights[name])
-                refuse_bad_weights(values, operands, product.detach().amin().item(), run._replace(weights=weights))
+            if product.numel():
+                refuse_bad_weights(values, operands, product.detach().amin().item(), run)

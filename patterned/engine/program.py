@@ -18,6 +18,7 @@ from ..pattern import Pattern
 from ..semiring import Semiring
 from ..solve import Solved
 from . import driver
+from .observing import Observing
 from .stage import Cost, Run
 from .tensors import Duals, Tensors, TensorStage
 
@@ -91,9 +92,11 @@ class Program:
         is_in_blocks = all(stage.way in ("dense", "blocks") for stage in self.stages)
         return is_in_blocks and self.cost.operations >= thresholds.ACCELERATED_OPERATIONS * calls
 
-    def after(self, stage: TensorStage) -> Program:
-        """With a first stage that makes some of the terminals."""
-        return replace(self, stages=[stage, *self.stages], components=[(), *self.components])
+    def after(self, stage: Observing) -> Program:
+        """With a first stage that makes some of the terminals. Its operands feed what those do."""
+        fed = {x: self.weights[name] for name, (own, _) in stage.derived.items() for x in own if self.weights[name]}
+        weights = {x: None for own, _ in stage.derived.values() for x in own} | dict(self.weights) | fed
+        return replace(self, stages=[stage, *self.stages], components=[(), *self.components], weights=weights)
 
     def traces_from(self, names: Sequence[str]) -> bool:
         """Whether `trace` is as fast as `forward`, and meets all of some inputs."""

@@ -60,7 +60,7 @@ def test_a_bad_weight_behind_an_observation_is_named():
 
 def test_a_negative_weight_is_refused_before_a_recursion_in_another_way():
     fgg = build(["S <- Y", "S <- h S", "Y <- v:i"], {"v": [3.0, -1.0], "h": 0.5}, {"D": 2})
-    with pytest.raises(pt.PatternedError, match="'v' has the negative weight -1.0 and feeds .* 'S'"):
+    with pytest.raises(pt.PatternedError, match="'v' has the negative weight -1.0 at .1. and feeds .* 'S'"):
         pt.sum_product(fgg, way="dense")
 
 

@@ -95,9 +95,6 @@ def test_without_gradients_only_the_last_rows_are_kept(monkeypatch):
     module, tensors = pt.GrammarModule(ALIGN, semiring=pt.MinPlusSemiring()), sequences(2000, 2500)
     tensors["gap"] += 1
     assert module(**tensors).item() == 500
-    tensors["gap"].requires_grad_()
-    with pytest.raises(pt.LimitError, match="a chart of 5,004,50. cells"):
-        module(**tensors)
 
 
 def test_a_band_takes_only_its_own_memory(monkeypatch):

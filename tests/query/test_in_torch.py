@@ -30,11 +30,11 @@ def charts_alive():
 
 @pytest.mark.parametrize("way", ["loops", "cells", "blocks"])
 def test_backward_frees_the_chart_and_checkpointing_never_keeps_it(way):
-    module, inputs, before = pt.GrammarModule(CHAIN, semiring=LOG, dense=True, way=way), chain_inputs(5), charts_alive()
+    inputs, before = chain_inputs(5), charts_alive()
     move = inputs.pop("move").requires_grad_()
 
     def loss(move):
-        return module(move=move, **inputs).sum()
+        return pt.sum_product(pt.parse_fgg(CHAIN, move=move, **inputs), semiring=LOG, way=way).to_dense().sum()
 
     kept = loss(move)
     (expected,) = torch.autograd.grad(kept, move, retain_graph=True)
