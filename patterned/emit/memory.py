@@ -15,7 +15,7 @@ from ..schedule import EXAMPLE, ORDER, Nest, turned
 from .given import Given
 from .layout import Layout, Window, layout_of
 from .numbers import Number, Numbers, Reals
-from .planes import GROUP, SCRATCH, THREAD, Found, Planes
+from .planes import GROUP, LINE_BYTES, SCRATCH, THREAD, Found, Planes
 from .positions import Position
 from .scope import FAR, Scope
 
@@ -139,7 +139,8 @@ class Memory:
         if array.kind == "chart" or position.own is not None:
             return
         if position.run == 1 and scope.present is not None:
-            buffer.prefetch(position.start + ahead)
+            for lane in range(0, scope.lanes, LINE_BYTES // buffer.itemsize):
+                buffer.prefetch(position.start + (lane + 2 * scope.lanes))
         elif position.run is None and (column := scope.value(access.indices[-1])).own is None:
             lane, is_falling = column.start & (scope.lanes - 1), self.is_backward and column.run != 0
             buffer.prefetch(position.start + position.step * lane + (-ahead if is_falling else ahead))
