@@ -25,6 +25,7 @@ SECTIONS = {
     "recurrence_speed": [],
     "recurrence_packages": [],
     "recurrence_scaling": [],
+    "demand": [],
     "field_programs": [],
     "training": [],
     "queries": [],
