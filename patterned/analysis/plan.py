@@ -17,7 +17,7 @@ from .order import Unordered, order
 from .program import Array, Piece, Program, pieces_in
 from .regions import cut
 from .statements import Access, Statement, statement_of
-from .streams import with_readers_in_loops
+from .streams import with_readers_in_loops, with_writers_in_loops
 from .support import Supports, find_supports, with_total_sizes, within_supports
 from .tabulate import tabulate
 
@@ -39,6 +39,8 @@ class Variant(NamedTuple):
     by_wavefronts: bool = False
     #: Whether arrays have all their cells, even if tables hold them within a band.
     ignores_bands: bool = False
+    #: Whether what a loop reads is computed inside it, which takes less memory but has smaller matrix products.
+    streams_writers: bool = False
 
     def output(self, chart: str) -> str:
         """The name of the array in which a chart is given to the caller."""
@@ -119,4 +121,6 @@ def _ordered(program: Program, variant: Variant, names: Iterator[str]) -> Progra
             raise
         blanks = [Piece(name, name, []) for name in dict.fromkeys(x.array for x in parts if x.name != x.array)]
         steps = [*blanks, *order(parts, program.arrays, variant.by_wavefronts)]
-    return with_widths(with_demand(with_readers_in_loops(program._replace(steps=steps), names)))
+    program = program._replace(steps=steps)
+    program = with_writers_in_loops(program) if variant.streams_writers else program
+    return with_widths(with_demand(with_readers_in_loops(program, names)))

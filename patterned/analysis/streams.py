@@ -1,20 +1,58 @@
-"""Reading a chart while its loop runs, so that old rows can be dropped.
+"""Moving work into a chart's loop, so that old rows can be dropped.
 
 `Z[b] += X[b,length[b],y]` would need every row of X after the loop. A partial product for it, which joins the loop and
-is computed at the time of the row that it reads, needs only the latest.
+is computed at the time of the row that it reads, needs only the latest. Likewise a table of costs that only one loop
+reads can be computed inside it, a row at a time.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from ..rules import Affine, variables_in
 from .factor import partial_array, split_off
-from .order import dependences
+from .order import Dependence, dependences
 from .polyhedra import has_lookup
 from .program import Piece, Program, Timed, pieces_in
 from .statements import Statement, at, over_axes
+
+
+def with_writers_in_loops(program: Program) -> Program:
+    """Each piece that only one loop reads, within a bounded time, is computed there just before it is first read."""
+    steps = list(program.steps)
+    for position, piece in reversed(list(enumerate(steps))):
+        reads = [
+            (number, Dependence(piece.name, reader.name, x, read, x.bounds))
+            for number, step in enumerate(steps)
+            for reader in pieces_in([step])
+            for x in reader.statements
+            for read in x.factors
+            if isinstance(piece, Piece) and read.array == piece.array
+        ]
+        if len(places := {number for number, _ in reads}) != 1 or not isinstance(loop := steps[min(places)], Timed):
+            continue
+        assert isinstance(piece, Piece)
+        first, array = reads[0][1], program.arrays[piece.array]
+        is_batched = program.example_of(first.statement) is not None
+        if piece.name != piece.array or is_batched != (array.examples is not None) or not piece.statements:
+            continue
+        if (time := _time_of_use([x for _, x in reads], loop)) is not None:
+            steps[min(places)] = Timed({piece.name: time, **loop.times}, [piece, *loop.body])
+            del steps[position]
+    return program._replace(steps=steps)
+
+
+def _time_of_use(reads: Sequence[Dependence], loop: Timed) -> Affine | None:
+    """That of some read, as an expression of the axes that it reads, and moved so that no other is earlier."""
+    for name, reader, statement, read, _ in reads:
+        moment, axes = at(loop.times[reader], statement.out.indices), [x.terms for x in read.indices]
+        if moment.terms and all(((atom, 1),) in axes and isinstance(atom, int) for atom, _ in moment.terms):
+            time = Affine(0, tuple((axes.index(((atom, 1),)), times) for atom, times in moment.terms))
+            delays = [(x.terms, x.delay({name: time, **loop.times})) for x in reads]
+            ends = [end for terms, delay in delays for end in (terms.minimum(delay), terms.maximum(delay))]
+            return time.plus(int(min(ends))) if all(map(math.isfinite, ends)) else None
+    return None
 
 
 def with_readers_in_loops(program: Program, names: Iterator[str]) -> Program:

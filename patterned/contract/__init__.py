@@ -1,6 +1,6 @@
 """Plan an einsum from patterns, then run it on plain tensors."""
 
-from .budget import multiple, run_within_budget
+from .budget import multiple, run_within_budget, without_keeping
 from .dense import DenseProduct
 from .equation import Equation, Letters, parse_equation
 from .order import Estimate, Problem
@@ -24,4 +24,5 @@ __all__ = [
     "plan_einsum",
     "private_sums",
     "run_within_budget",
+    "without_keeping",
 ]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from math import prod
+from typing import TypeVar
 
 from torch import Tensor
 
@@ -18,6 +19,8 @@ from ..util import uncompiled
 from ..util.transforms import needs_gradient
 from .equation import Equation
 from .plan import Plan, can_checkpoint, plan_einsum
+
+Result = TypeVar("Result")
 
 
 def run_within_budget(
@@ -130,9 +133,13 @@ def _run_slice(
     ]
     sliced = tuple(pattern for _, pattern in parts)
     run = partial(run_within_budget, equation, sliced, [values for values, _ in parts], semiring, budget)
+    return without_keeping(run, storage)
+
+
+def without_keeping(run: Callable[[], Result], storage: Sequence[Tensor]) -> Result:
+    """A slice of the work on some tensors. Running it again for its gradient keeps the backward pass small too."""
     if any(map(needs_gradient, storage)) and can_checkpoint(storage):
         from torch.utils.checkpoint import checkpoint
 
-        # Recomputing a slice for its gradient keeps the backward pass within the budget too.
         return checkpoint(uncompiled(run), use_reentrant=False)
     return run()

@@ -139,8 +139,8 @@ class Memory:
         if array.kind == "chart" or position.own is not None:
             return
         if position.run == 1 and scope.present is not None:
-            for lane in range(0, scope.lanes, LINE_BYTES // buffer.itemsize):
-                buffer.prefetch(position.start + (lane + 2 * scope.lanes))
+            for line in range(0, scope.lanes, LINE_BYTES // buffer.itemsize):
+                buffer.prefetch(position.start + (line + 2 * scope.lanes))
         elif position.run is None and (column := scope.value(access.indices[-1])).own is None:
             lane, is_falling = column.start & (scope.lanes - 1), self.is_backward and column.run != 0
             buffer.prefetch(position.start + position.step * lane + (-ahead if is_falling else ahead))

@@ -91,10 +91,11 @@ def lower(job: Job) -> Program:
         return _program(job, components, looped=job.rules.nonterminals)
     except NoLoops as error:
         recursive = list(filter(job.rules.is_recursive, components))
-        reasons = {recursive[0][0]: str(error)} if len(recursive) == 1 else obstacles(job, recursive, plan_segment)
+        together = {component[0]: str(error) for component in recursive}
+    reasons = together if len(recursive) == 1 else obstacles(job, recursive, plan_segment)
     with suppress(NoLoops):
         return _program(job, components, [name for own in recursive if own[0] not in reasons for name in own], reasons)
-    return _program(job, components, (), reasons)
+    return _program(job, components, (), together | reasons)
 
 
 def all_in_loops(job: Job) -> Program | None:

@@ -20,6 +20,7 @@ from ..tensor.typed import copy_digits, has_digits, lend_digits
 from ..util import uncompiled
 from .distribution import Distribution
 from .shortcut import calls_like
+from .slices import total_of
 from .sum_product import prepare_with
 
 _REAL = RealSemiring()
@@ -105,7 +106,7 @@ class GrammarModule(nn.Module):
         if isinstance(self._rules, str):
             return self._solve_text(self._rules, weights)
         bound = bound_rules(self._with_weights(self._rules, weights, own_rules=False))
-        (z,) = prepare_with(bound, semiring=self.semiring, **self.options).run()
+        z = total_of(bound, partial(prepare_with, semiring=self.semiring, **self.options))
         return z.to_dense() if self.dense else z
 
     def _solve_text(self, text: str, weights: dict[str, Any]) -> Any:

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import thresholds
+from ..errors import LimitError
 from ..grammar import Bound
 from ..limits import fits_in_memory
 from ..notation import Resolved, Ruler, bind, resolve_for
@@ -25,6 +26,7 @@ from ..tensor.typed import may_have_digits, with_digits
 from ..util import CACHE, uncompiled
 from ..util.transforms import in_any_transform, is_vectorized
 from .evaluation import Evaluation, coarse_total
+from .slices import in_slices
 
 if TYPE_CHECKING:
     from ..runtime import Pass
@@ -56,14 +58,18 @@ class Calls:
         """
         self._count += 1
         prepare = partial(prepare, is_frequent=self._count > thresholds.LOOP_CALLS)
-        evaluation = prepare(bound := bind(text, given, sizes))
-        if self._may_have_shortcut and self.shortcut is None and _is_usual(evaluation, bound, plain):
-            resolved, general = resolve_for(text, given, sizes), lambda own: prepare(bind(text, own, sizes))
-            if not resolved.lengths.free:
-                self.shortcut = Shortcut(evaluation, bound, plain, resolved, sizes, general)
-                if (found := self.shortcut(plain)) is not None:
-                    return found
-        return evaluation.run()[0]
+        bound = bind(text, given, sizes)
+        try:
+            evaluation = prepare(bound)
+            if self._may_have_shortcut and self.shortcut is None and _is_usual(evaluation, bound, plain):
+                resolved, general = resolve_for(text, given, sizes), lambda own: prepare(bind(text, own, sizes))
+                if not resolved.lengths.free:
+                    self.shortcut = Shortcut(evaluation, bound, plain, resolved, sizes, general)
+                    if (found := self.shortcut(plain)) is not None:
+                        return found
+            return evaluation.run()[0]
+        except LimitError as refusal:
+            return in_slices(bound, prepare, refusal)
 
 
 def calls_like(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from ..util import uncompiled
 from ..util.transforms import in_any_transform
 from .autograd import Value
 from .evaluation import Evaluation, prepare
+from .slices import total_of
 
 
 @uncompiled
@@ -36,7 +38,8 @@ def sum_product(
     `kmax` limits the steps for each recursive component, and accepts a lower bound if they run out. `j_precompute` has
     no effect. `way` forces a way of running wherever it applies, which changes only the speed.
     """
-    return prepare_with(bound_rules(fgg), None, semiring or fgg.semiring, method, tol, kmax, way=way).run()[0]
+    how = partial(prepare_with, semiring=semiring or fgg.semiring, method=method, tol=tol, kmax=kmax, way=way)
+    return total_of(bound_rules(fgg), how)
 
 
 @uncompiled

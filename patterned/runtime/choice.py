@@ -54,6 +54,14 @@ class Choice:
         traits, forced = self.traits._replace(has_company=False), forced and forced._replace(lanes="axis")
         return Choice(rules, self.variant, self._sizes, traits, forced)
 
+    @cached_property
+    def streaming(self) -> Choice | None:
+        """The best in which loops compute what they read as they go, unless there is nothing of the kind."""
+        if (rules := self._rules()) is None or self.nest.tasks:
+            return None
+        found = Choice(rules, self.variant._replace(streams_writers=True), self._sizes, self.traits, self._forced)
+        return found if len(found.compiled.program.steps) < len(self.compiled.program.steps) else None
+
     def setting(self, sizes: Mapping[str, int], tables: Tables) -> Setting:
         """With what must be worked out from the tables. Raises `Unordered` if they give no order."""
         nest = self.nest

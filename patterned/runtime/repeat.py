@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..analysis import Unordered
 from ..emit import Given
+from ..errors import LimitError
 from ..rules import Tables
 from ..semiring import BuiltinSemiring
 from .choice import Choice, choice_for, compiled_for, rough_sizes, with_bands
@@ -31,8 +32,8 @@ class Repeat:
         for name, least in self._variant.least_entries:
             if tables[name].min(initial=least) < least:
                 return None
-        sizes, tables = with_bands(self._program, sizes, tables)
         try:
+            sizes, tables = with_bands(self._program, sizes, tables)
             if (choice := self._choices.get(like := tuple(rough_sizes(sizes)))) is None:
                 choice = self._choices[like] = choice_for(self._rules, self._variant, sizes, self._traits)
             inputs = as_inputs(weights, self.inputs, self._is_real, choice.seldom_read)
@@ -40,7 +41,7 @@ class Repeat:
             if (kernel := self._kernels.get(key)) is None:
                 kernel = self._kernels[key] = self._kernel(choice, inputs)
             solved = forward(kernel, choice.setting(sizes, tables), inputs)
-        except Unordered:
+        except (Unordered, LimitError):
             return None
         return None if solved.has_left_range or solved.is_doubtful or not is_enough(solved) else solved
 

@@ -36,7 +36,7 @@ def memory_lines(form: Form, setting: Setting) -> tuple[list[str], int]:
         if array.kind == "chart" and array.source is None and array.sizes:
             fates.setdefault(_fate(array, form.keeps), []).append(name)
     lines += [f"{fate}: {', '.join(names)}" for fate, names in fates.items()]
-    lines += ["examples go one by one, to fit in memory"] * (plan.setting is not setting)
+    lines += ["examples go one by one, to fit in memory"] * (not plan.setting.choice.traits.has_company)
     return lines, plan.nbytes
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from .. import thresholds
 from ..limits import check_memory, memory_limit
 from .arguments import enter
-from .choice import Setting
+from .choice import Choice, Setting
 from .formats import fitted
 from .kernels import Form
 from .shares import deal
@@ -31,11 +31,11 @@ class Plan(NamedTuple):
 def thriftiest(form: Form, setting: Setting, inputs: Sequence[Tensor], taken: int) -> Plan:
     """The quickest plan that keeps little, or else that fits. Some bytes are `taken` already. No loop is compiled."""
     limit, least = memory_limit() - taken, math.inf
-    for own, at in _schedules(form, setting):
+    for choice in _choices(setting.choice):
         for threads in _halved(torch.get_num_threads()):
             plans: list[Plan] = []
-            for variant in _recomputing(own, at):
-                plans.append(Plan(variant, at, threads, _bytes(variant, at, inputs, threads)))
+            for own, at in _leaner(form, choice, setting):
+                plans.append(Plan(own, at, threads, _bytes(own, at, inputs, threads)))
                 if plans[-1].nbytes <= min(limit, thresholds.KEPT_BYTES):
                     return plans[-1]
             least = min(least, fewest := min(plan.nbytes for plan in plans))
@@ -46,24 +46,27 @@ def thriftiest(form: Form, setting: Setting, inputs: Sequence[Tensor], taken: in
     return plans[-1]
 
 
-def _schedules(form: Form, setting: Setting) -> Iterator[tuple[Form, Setting]]:
-    yield form, setting
-    if (alone := setting.choice.alone) is not None:
-        yield fitted(form, alone.schedule), alone.setting(setting.sizes, setting.tables)
+def _choices(first: Choice) -> Iterator[Choice]:
+    yield first
+    yield from filter(None, [first.alone])
 
 
 def _halved(count: int) -> list[int]:
     return [count >> bits for bits in range(count.bit_length())]
 
 
-def _recomputing(form: Form, setting: Setting) -> Iterator[Form]:
-    """The same form, and then those that keep less for a backward pass."""
-    nest, schedule = setting.choice.nest, form.schedule
-    has_groups = form.keeps and nest.examples is not None and setting.sizes[nest.examples] > 1
-    has_loops = form.keeps and any(array.window for array in nest.arrays.values())
-    options = product({schedule.has_checkpoints, has_loops}, {schedule.recomputes_groups, has_groups})
-    for checkpoints, groups in sorted(options):
-        yield form._replace(schedule=schedule._replace(has_checkpoints=checkpoints, recomputes_groups=groups))
+def _leaner(form: Form, first: Choice, setting: Setting) -> Iterator[tuple[Form, Setting]]:
+    """A choice as it is, and then in ways that keep ever less."""
+    for streams in False, True:
+        if (choice := first.streaming if streams else first) is None:
+            return
+        own, nest = fitted(form, choice.schedule), choice.nest
+        at, schedule = setting if choice is setting.choice else choice.setting(*setting[1:]), own.schedule
+        has_groups = form.keeps and nest.examples is not None and setting.sizes[nest.examples] > 1
+        has_loops = form.keeps and any(array.window for array in nest.arrays.values())
+        options = product({schedule.has_checkpoints, has_loops}, {schedule.recomputes_groups, has_groups})
+        for checkpoints, groups in sorted(options):
+            yield own._replace(schedule=schedule._replace(has_checkpoints=checkpoints, recomputes_groups=groups)), at
 
 
 def _bytes(form: Form, setting: Setting, inputs: Sequence[Tensor], threads: int) -> int:

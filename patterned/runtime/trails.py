@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import thresholds
 from ..emit import cell_width
 from ..kernels.sums import add_backwards
-from ..kernels.tiers import Floats
+from ..kernels.tiers import Floats, foresee
 from ..limits import check_memory
 from ..pattern import Indices, Pattern, listed, unique_rows
 from ..util.devices import HOST
@@ -25,6 +25,7 @@ def best_cells(
     solved: Pass, inputs: Sequence[Tensor], shapes: Mapping[str, tuple[int, ...]]
 ) -> dict[str, tuple[Tensor, Pattern]]:
     """The storage and the pattern of some charts, with just the cells of one best derivation of each result."""
+    foresee(thresholds.STEPS_TO_LOAD)  # LLVM is loaded
     found = {name: list[tuple[Indices, Floats]]() for name in shapes}
     for share, trail in _trails(solved, inputs):
         columns, numbers = unique_rows(list(trail.reshape(-1, trail.shape[-1]).T))

@@ -19,6 +19,7 @@ import patterned as pt
 from patterned import thresholds
 from patterned.grammar import bound_rules
 from patterned.query.sum_product import prepare_with
+from patterned.runtime import thrift
 from patterned.schedule import LANES, Schedule
 
 LOG, REAL = pt.LogSemiring(), pt.RealSemiring()
@@ -173,8 +174,9 @@ def test_loops_agree_with_brute_force(seed, monkeypatch):
     if seed % 6 == 1:
         monkeypatch.setattr(thresholds, "UNCONVERTED_ELEMENTS", 0)
         monkeypatch.setattr(thresholds, "SELDOM_READ", math.inf)
-    if seed % 11 == 2:
+    if seed % 11 in (2, 7):  # the last and leanest way is taken
         monkeypatch.setattr(thresholds, "KEPT_BYTES", 0)
+        monkeypatch.setattr(thrift, "_leaner", lambda *x, leaner=thrift._leaner: list(leaner(*x))[-1:])
     if case.schedule is None:
         for name in "SCHEDULED_TERMS", "LOOP_MATRIX_ENTRIES":
             monkeypatch.setattr(thresholds, name, 2)
