@@ -98,6 +98,8 @@ SELDOM_READ, UNCONVERTED_ELEMENTS = 0.25, 2**16
 SPREAD_CELLS = 2**12
 #: What a backward pass needs of this many cells stays in the processor's cache.
 CACHED_CELLS = 2**19
+#: Two rows of this many cells leave its first level.
+LONG_ROW = 2**11
 #: A matrix with fewer entries than this does not repay packing, and is multiplied term by term.
 LOOP_MATRIX_ENTRIES = 128
 #: Examples go through a matrix product together, until it has about this many rows.

@@ -55,6 +55,8 @@ class Array(NamedTuple):
     coordinates: tuple[Coordinate, ...] = ()
     #: For the first coordinates, how many of the latest positions are ever read. Each is a power of two.
     window: tuple[int, ...] = ()
+    #: If one row holds its values, the axis along which that is overwritten, and 1 or −1 for the direction.
+    sweep: tuple[int, int] | None = None
     #: Whether the backward pass reads its values, which then have no window.
     is_kept: bool = False
     #: If that pass computes it again, whether it does so for a "group" of examples, a "segment" or a "row" at a time.

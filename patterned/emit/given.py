@@ -10,7 +10,7 @@ from ..ir import FLOAT32, FLOAT64, INT16, INT32, Value
 class Given(NamedTuple):
     #: Torch's name for the type.
     scalar: str
-    #: Whether it is not in C order. Its strides are then arguments.
+    #: Whether it is not in C order. Its strides are then arguments. For an output, this is said of its gradient.
     is_strided: bool = False
 
     @property

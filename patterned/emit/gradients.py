@@ -35,7 +35,7 @@ class Gradients:
     def plane(self, name: str) -> Plane:
         array, key, scalar = self._arrays[name], ("gradient", name), self._memory.scalar(name, of_gradient=True)
         if array.kind != "chart":
-            return Plane(self._code.buffer(key, scalar), self._memory.layout(name, ()))
+            return self._memory.callers_plane(*key, scalar, is_given=array.kind == "output")
         lanes = self._copies if array.has_lane_gradients else 1
 
         def extents(scope: Scope) -> list[Value]:

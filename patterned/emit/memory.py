@@ -86,14 +86,17 @@ class Memory:
     def values(self, name: str) -> list[Plane]:
         array, scalar = self.nest.arrays[name], self.scalar(name)
         if array.kind != "chart":
-            layout = self.layout(name, ())
-            if array.kind == "input" and self._given[name].is_strided:
-                layout = layout._replace(
-                    strides=[self.code.argument(("stride", name, x)) for x in range(len(array.sizes))]
-                )
-            return [Plane(self.code.buffer(("values", name), scalar), layout)]
+            return [self.callers_plane("values", name, scalar, is_given=array.kind == "input")]
         parts = range(len(self.numbers.units[0]) if array.holds == "numbers" else 1)
         return [self.own_plane(name, ("values", name, part), scalar, array.is_kept) for part in parts]
+
+    def callers_plane(self, kind: str, name: str, scalar: str, is_given: bool) -> Plane:
+        """The weights and the seeds that are given may have strides. All else is in C order."""
+        layout = self.layout(name, ())
+        if is_given and self._given[name].is_strided:
+            strides = [self.code.argument(("stride", name, axis)) for axis in range(len(layout.strides))]
+            layout = layout._replace(strides=strides)
+        return Plane(self.code.buffer((kind, name), scalar), layout)
 
     def own_plane(self, name: str, key: Hashable, scalar: str, is_kept: bool) -> Plane:
         """One that is laid out as an array is. What is computed again is kept only from then on."""
@@ -103,7 +106,7 @@ class Memory:
         else:
             pool = GROUP if is_kept and array.kind == "chart" and array.examples is not None else THREAD
         window: Window = (None,) if array.segments else array.window[: int(array.again == "row")]
-        window = window if is_kept else array.window
+        window = window if is_kept else array.window if array.sweep is None else (1,)
         buffer = self.planes.get(key, scalar, pool, lambda x: layout_of(array, window, x).extents)
         return Plane(buffer, self.layout(name, window))
 

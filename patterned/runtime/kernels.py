@@ -13,6 +13,7 @@ from ..adjoint import adjoint, keeping
 from ..analysis import Program
 from ..emit import BACKWARD_POOLS, FORWARD_POOLS, Found, Given, Numbers, Reals, write, write_needs
 from ..ir import tangent_key, with_tangents
+from ..rules import lookups_in
 from ..schedule import Nest, Schedule, scheduled
 from ..targets.machine import Library
 
@@ -66,8 +67,8 @@ class Kernel:
             [keys["size", x] for x in self.sizes],
             self._places("values", self.tables, 1),
         )
-        #: For each stride, its place, its input's number and its axis.
-        self.strides = [(keys[key], inputs.index(key[1]), key[2]) for key in named if key[0] == "stride"]
+        #: For each stride, its place, its tensor's number among the inputs and the seeds, and its axis.
+        self.strides = [(keys[key], (inputs + outputs).index(key[1]), key[2]) for key in named if key[0] == "stride"]
         self.inputs = self._places("values", inputs, parts)
         self.outputs = self._places("values" if forward is None else "gradient", outputs, parts)
         self.output_sizes = [nest.arrays[name].sizes for name in outputs] * parts
@@ -107,6 +108,9 @@ class Compiled:
         self.program, self.nbytes = program, _STATEMENT_BYTES * len(program.statements)
         self.inputs = [name for name, array in program.arrays.items() if array.kind == "input"]
         self.spaces = [x.space for x in program.statements if program.arrays[x.out.array].kind == "chart"]
+        reads = (read for x in program.statements for read in x.factors if read.array == x.out.array)
+        #: The tables that say how far back along an axis a chart reads itself.
+        self.steps = {x.table for read in reads for x in lookups_in(own for own in read.indices if len(own.terms) > 1)}
         self._nests, self._kernels, self._needs = dict[Schedule, Nest](), dict[Form, Kernel](), dict[int, Library]()
 
     def nest(self, schedule: Schedule) -> Nest:

@@ -27,7 +27,7 @@ from .arguments import NOTHING, enter, point
 from .choice import Setting
 from .kernels import INTERRUPT, IS_DOUBTFUL, LARGEST, Form, Kernel
 from .shares import Share, deal
-from .spares import borrow
+from .spares import borrow, spare_array
 from .thrift import thriftiest
 
 
@@ -54,7 +54,7 @@ def forward(kernel: Kernel, setting: Setting, inputs: Sequence[Tensor]) -> Pass:
     shapes = [list(map(size_of, sizes)) for sizes in kernel.output_sizes]
     taken, nbytes = 8 * sum(map(prod, shapes)), parts * sum([share.nbytes for share in shares])
     if nbytes > thresholds.KEPT_BYTES or not fits_in_memory(taken + nbytes):
-        own, at, threads, _ = thriftiest(form, setting, inputs, taken)
+        own, at, threads, _ = thriftiest(form, setting, taken)
         shares = deal(at.choice.compiled.kernel(own), at, inputs, threads)
     results = [torch.empty(x, dtype=dtype, device=HOST) for x, dtype in zip(shapes, kernel.output_types, strict=True)]
     blocks: list[Tensor] = []
@@ -89,7 +89,7 @@ def turned_back(
     shares, blocks, parts, total = list[Share](), list[Tensor](), 1 + solved.form.is_dual, 0
     for number, (kernel, setting, table, _) in enumerate(solved.shares):
         kernel = kernel.adjoint(are_wanted)
-        enter(kernel, table := table + kernel.blank, setting.sizes, setting.tables, inputs)
+        enter(kernel, table := table + kernel.blank, setting.sizes, setting.tables, [*inputs, *seeds])
         shares.append(Share(kernel, setting, table, nbytes := kernel.measure(table)))
         check_memory(total := total + parts * nbytes, "a backward pass through loops")
         blocks += map(borrow, [nbytes] * parts)
@@ -121,8 +121,10 @@ def _run(kernel: Kernel, table: array[int], interrupt: int) -> bool:
 
 
 def _zeros_like(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """In C order. NumPy's come from the system, so pages that no gradient reaches are never touched."""
-    if x.nbytes < thresholds.HUGE_PAGE_BYTES:
-        return torch.zeros_like(x, dtype=dtype, memory_format=torch.contiguous_format)
-    check_memory(x.numel() * dtype.itemsize, "the gradient of a weight")
+    """In C order. Large ones come from the system, so that pages which no gradient reaches are never touched."""
+    if (nbytes := x.numel() * dtype.itemsize) < thresholds.LEAST_SPARE_BYTES:
+        return torch.zeros(x.shape, dtype=dtype, device=HOST)
+    if nbytes < thresholds.HUGE_PAGE_BYTES:
+        return torch.from_numpy(spare_array(x.shape, f"f{dtype.itemsize}")).zero_()
+    check_memory(nbytes, "the gradient of a weight")
     return torch.from_numpy(np.zeros(x.shape, f"f{dtype.itemsize}"))

@@ -71,13 +71,17 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
 
 
 def _informed(request: Request, variant: Variant) -> Variant:
-    """With what is known of the tables' least entries, if loops then need no order from the tables."""
-    if isinstance(compiled := attempt(request.rules, variant), str) or _tabled(compiled.program):
-        least = {name: min(int(table.min(initial=1)), 1) for name, table in request.tables.items()}
-        informed = variant._replace(least_entries=tuple(sorted(item for item in least.items() if item[1] >= 0)))
-        if not isinstance(better := attempt(request.rules, informed), str) and not _tabled(better.program):
-            return informed
-    return variant
+    """With what is known of the tables' least entries, if loops then need no order from them, or know a direction."""
+    compiled = attempt(request.rules, variant)
+    is_ordered = not isinstance(compiled, str) and not _tabled(compiled.program)
+    names = request.tables if isinstance(compiled, str) or not is_ordered else compiled.steps & request.tables.keys()
+    least = {name: min(int(request.tables[name].min(initial=1)), int(not is_ordered)) for name in names}
+    informed = variant._replace(least_entries=tuple(sorted(item for item in least.items() if item[1] >= 0)))
+    return (
+        informed
+        if not isinstance(better := attempt(request.rules, informed), str) and not _tabled(better.program)
+        else variant
+    )
 
 
 def _tabled(program: Program) -> list[Tabled]:

@@ -25,7 +25,9 @@ class Repeat:
         self.inputs, self.keeps, self._semiring, self._is_real = inputs, stage.for_gradients, semiring, semiring.is_real
         self._rules, self._variant, self._traits = stage.rules, stage.choice.variant, stage.choice.traits
         self._program = compiled_for(self._rules, self._variant).program
-        self._outputs = ((self._variant.output(*self._variant.outputs), Given(str(dtype).removeprefix("torch."))),)
+        (name,), scalar = self._variant.outputs, str(dtype).removeprefix("torch.")
+        self._takes_any_seed = len(self._rules.shapes[name]) < 2  # that of a sum has a stride of 0
+        self._outputs = ((self._variant.output(name), Given(scalar, self._takes_any_seed)),)
         self._choices, self._kernels = dict[Hashable, Choice](), dict[Hashable, Kernel]()
 
     def forward(self, sizes: Mapping[str, int], tables: Tables, weights: Sequence[Tensor]) -> Pass | None:
@@ -50,7 +52,8 @@ class Repeat:
     ) -> Sequence[Tensor] | None:
         """Autograd gives the gradients their weights' types."""
         inputs = as_inputs(weights, self.inputs, self._is_real, solved.setting.choice.seldom_read)
-        found = backward(solved, inputs, as_inputs([seed], [""], False, ()), are_wanted)
+        stays = self._takes_any_seed and seed.data_ptr() and not seed.is_neg()
+        found = backward(solved, inputs, [seed] if stays else as_inputs([seed], [""], False, ()), are_wanted)
         return None if self._is_real and (found.has_left_range or has_nan(found)) else found.results
 
     def _kernel(self, choice: Choice, inputs: Sequence[Tensor]) -> Kernel:

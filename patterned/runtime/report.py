@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import torch
-
 from ..analysis import Array, Program
 from ..errors import LimitError
-from ..rules import Condition, variables_in
-from ..util.devices import HOST
+from ..rules import Condition
 from .choice import Setting
 from .kernels import Form
 from .thrift import thriftiest
@@ -25,7 +22,7 @@ def memory_lines(form: Form, setting: Setting) -> tuple[list[str], int]:
     lines = [_demand(name, array, program) for name, array in program.arrays.items() if array.demand]
     lines += [f"{x.array} has a band of {setting.sizes[x.name('width')]:,} cells a row" for x in program.bands]
     try:
-        plan = thriftiest(form, setting, [torch.empty(0, device=HOST)] * len(form.inputs), 0)
+        plan = thriftiest(form, setting, 0)
     except LimitError as error:
         return [*lines, f"refused: {error}"], 0
     nest, fates = (
@@ -41,13 +38,10 @@ def memory_lines(form: Form, setting: Setting) -> tuple[list[str], int]:
 
 
 def _demand(name: str, array: Array, program: Program) -> str:
-    accesses = [(x, own) for x in program.statements for own in (x.out, *x.factors) if own.array == name]
-    used = [
-        [x.names[v] for x, own in accesses for v in variables_in([own.indices[axis]])[:1]]
-        for axis in range(len(array.sizes))
-    ]
-    axes = [max(own, key=own.count, default="") for own in used]
-    axes = axes if "" not in axes and len(set(axes)) == len(axes) else [f"a{axis}" for axis in range(len(axes))]
+    accesses, axes = [(x, y) for x in program.statements for y in (x.out, *x.factors) if y.array == name], list[str]()
+    for axis in range(len(array.sizes)):  # each is called after the variable that most often stands on it
+        used = [x.names[atom] for x, y in accesses for atom, _ in y.indices[axis].terms if isinstance(atom, int)]
+        axes.append(max((x for x in used if x not in axes), key=used.count, default=f"a{axis}"))
     region = " and ".join(Condition(bound, ">=").show(axes) for bound in array.demand)
     return f"demand: {name}[{','.join(axes)}] if {region}"
 

@@ -74,6 +74,19 @@ def _shares(
 ) -> list[Share]:
     schedule, choice = kernel.nest.schedule, setting.choice
     unit = schedule.width if schedule.lanes == "examples" else 1
+    runs = [slots] if threads == 1 else _runs(slots, unit, weights, threads, choice)
+    enter(kernel, table := kernel.blank[:], setting.sizes, setting.tables, inputs)
+    shares = []
+    for run in runs:
+        table = table[:]
+        table[FIRST], table[STOP] = run.start, run.stop
+        table[GROUP] = _rows(len(run), choice.at_once) if unit == 1 and schedule.matrices else unit
+        shares.append(Share(kernel, setting, table, kernel.measure(table)))
+    return shares
+
+
+def _runs(slots: range, unit: int, weights: Indices | None, threads: int, choice: Choice) -> list[range]:
+    """One for each thread that is repaid, of whole units and of like weight."""
     firsts = slots[::unit]
     threads = threads_for(min(threads, len(firsts)), int(choice.cycles / thresholds.CYCLES_PER_THREAD))
     cuts = [len(firsts) * number // threads for number in range(1, threads)]
@@ -81,14 +94,7 @@ def _shares(
         totals = (own := weights[slots.start : slots.stop : unit]).cumsum(dtype=float)
         cuts = (totals - own / 2).searchsorted(totals[-1] * np.arange(1, threads) / threads).tolist()
     ends = [slots.start, *sorted({firsts[cut] for cut in cuts if 0 < cut < len(firsts)}), slots.stop]
-    enter(kernel, table := kernel.blank[:], setting.sizes, setting.tables, inputs)
-    shares = []
-    for first, stop in pairwise(ends):
-        table = table[:]
-        table[FIRST], table[STOP] = first, stop
-        table[GROUP] = _rows(stop - first, choice.at_once) if unit == 1 and schedule.matrices else unit
-        shares.append(Share(kernel, setting, table, kernel.measure(table)))
-    return shares
+    return [range(first, stop) for first, stop in pairwise(ends)]
 
 
 def _rows(count: int, wanted: int) -> int:

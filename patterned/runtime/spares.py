@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -77,10 +79,14 @@ def borrow(nbytes: int) -> Tensor:
     return torch.from_numpy(np.asarray(_Lease(_spares(), nbytes)))
 
 
+def spare_array(shape: Sequence[int], dtype: str) -> Array:
+    return np.asarray(_Lease(_spares(), prod(shape) * np.dtype(dtype).itemsize)).view(dtype).reshape(shape)
+
+
 def own_copy(table: Array) -> Indices:
     """In C order and int64."""
     if 8 * table.size < thresholds.LEAST_SPARE_BYTES:
         return table.astype(np.int64, "C")
-    copy = borrow(8 * table.size).numpy().view(np.int64)[: table.size].reshape(table.shape)
+    copy = spare_array(table.shape, "i8")
     copy[...] = table
     return copy

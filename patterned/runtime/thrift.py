@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from .. import thresholds
 from ..limits import check_memory, memory_limit
@@ -28,14 +27,14 @@ class Plan(NamedTuple):
     nbytes: int
 
 
-def thriftiest(form: Form, setting: Setting, inputs: Sequence[Tensor], taken: int) -> Plan:
+def thriftiest(form: Form, setting: Setting, taken: int) -> Plan:
     """The quickest plan that keeps little, or else that fits. Some bytes are `taken` already. No loop is compiled."""
     limit, least = memory_limit() - taken, math.inf
     for choice in _choices(setting.choice):
         for threads in _halved(torch.get_num_threads()):
             plans: list[Plan] = []
             for own, at in _leaner(form, choice, setting):
-                plans.append(Plan(own, at, threads, _bytes(own, at, inputs, threads)))
+                plans.append(Plan(own, at, threads, _bytes(own, at, threads)))
                 if plans[-1].nbytes <= min(limit, thresholds.KEPT_BYTES):
                     return plans[-1]
             least = min(least, fewest := min(plan.nbytes for plan in plans))
@@ -69,11 +68,11 @@ def _leaner(form: Form, first: Choice, setting: Setting) -> Iterator[tuple[Form,
             yield own._replace(schedule=schedule._replace(has_checkpoints=checkpoints, recomputes_groups=groups)), at
 
 
-def _bytes(form: Form, setting: Setting, inputs: Sequence[Tensor], threads: int) -> int:
-    shares = deal(setting.choice.compiled.kernel(form._replace(only_measures=True)), setting, inputs, threads)
+def _bytes(form: Form, setting: Setting, threads: int) -> int:
+    shares = deal(setting.choice.compiled.kernel(form._replace(only_measures=True)), setting, (), threads)
     total = sum(share.nbytes for share in shares)
     for kernel, own, table, _ in shares if form.keeps else ():
         adjoint = kernel.adjoint((True,) * len(form.inputs))
-        enter(adjoint, table := table + adjoint.blank, own.sizes, own.tables, inputs)
+        enter(adjoint, table := table + adjoint.blank, own.sizes, own.tables, ())
         total += adjoint.measure(table)
     return total * (1 + form.is_dual)

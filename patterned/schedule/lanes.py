@@ -54,6 +54,8 @@ def coordinates(
                 and min(cells.maximum(position), -cells.minimum(position)) < math.inf
             )
             found.append(coordinate(position)._replace(wraps_as=None if is_triangle else coordinate(Affine.of(axis))))
+        elif array.sweep is not None and axis == array.sweep[0]:
+            found.append(coordinate(Affine(0, (array.sweep,))))
         else:
             earlier = along[: along.index(axis)]
             straight = (position.plus(Affine.of(other), -1) for other in earlier if is_band(array, axis, other))

@@ -157,6 +157,9 @@ class _Nester:
 
     def _define(self, piece: Piece, frame: Frame, context: Sequence[Affine]) -> Define:
         (cells, lane), array, schedule = self._lay_out(piece, frame), self.arrays[piece.array], self._schedule
+        if array.sweep is not None:  # loops rise, so that of a falling axis runs over its negative
+            axis, sign = array.sweep
+            frame = frame._replace(cell=tuple(x.replacing(axis, Affine(0, ((axis, sign),))) for x in frame.cell))
         has_lanes = not array.has_lane_gradients and (array.examples is None or EXAMPLE in cells)
         cell, names = Access(piece.array, frame.cell), _axis_names(piece, len(array.sizes))
         bounds = self._bounds(piece, frame)

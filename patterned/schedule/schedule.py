@@ -25,6 +25,8 @@ class Schedule(NamedTuple):
     constants: tuple[tuple[str, int], ...] = ()
     #: Whether an array keeps only the rows that will be read again.
     has_windows: bool = True
+    #: Whether a row takes the place of the one before it where it can, which halves what the cache must hold.
+    overwrites_rows: bool = False
     #: Whether loops in lanes have a quicker body for the cells that are away from all edges.
     has_interiors: bool = True
     #: The arrays that the backward pass computes again, a row at a time, where that saves keeping them.

@@ -37,7 +37,10 @@ def with_storage(schedule: Schedule, program: Program, sizes: Mapping[str, int])
     ours = (x for x in reads if arrays[x].examples is None and (x in copied or arrays[x].kind == "chart"))
     small = (name for name in ours if elements_of(program, name, sizes) <= thresholds.SPREAD_CELLS)
     spread = frozenset(name for name in small if reads[name] >= _ADDITIONS_TO_SPREAD * schedule.width)
-    return schedule._replace(turned=frozenset(awkward if in_examples else ()), copied=copied, spread=spread)
+    rows = (x.sizes[-1] for x in arrays.values() if x.kind == "chart" and len(x.sizes) > 1)
+    overwrites_rows = any(sizes[size] >= thresholds.LONG_ROW for size in rows)
+    turned = frozenset(awkward if in_examples else ())
+    return schedule._replace(turned=turned, copied=copied, spread=spread, overwrites_rows=overwrites_rows)
 
 
 def seldom_read(schedule: Schedule, program: Program, sizes: Mapping[str, int]) -> frozenset[str]:

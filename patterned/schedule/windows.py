@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
-from ..analysis import Piece, Program, Step, Timed, pieces_in
+from ..analysis import Array, Piece, Program, Step, Timed, pieces_in
 from ..analysis.order import Dependence, dependences
+from ..rules import Affine
+from .lanes import is_band
 from .schedule import Schedule
 
 
@@ -22,6 +25,9 @@ def with_windows(program: Program, schedule: Schedule) -> Program:
         for piece, loops in _nested(program.steps, ())
     }
     arrays = {name: array._replace(window=windows.get(name, ())) for name, array in program.arrays.items()}
+    for piece, loops in _nested(program.steps, ()) if schedule.overwrites_rows else ():
+        if len(loops) == 1 and windows[piece.array] == (2,) and _has_straight_rows(arrays[piece.array]):
+            arrays[piece.array] = arrays[piece.array]._replace(sweep=_sweep(piece, loops[0], reads[piece.name]))
     return program._replace(arrays=arrays)
 
 
@@ -48,3 +54,28 @@ def _rows(piece: Piece, loops: Sequence[Timed], reads: Sequence[Dependence]) -> 
 def _is_coordinate(loop: Timed, piece: Piece) -> bool:
     terms = loop.times[piece.name].terms
     return bool(terms) and all(isinstance(atom, int) for atom, _ in terms)
+
+
+def _has_straight_rows(array: Array) -> bool:
+    """Those of a band are stored from where they start."""
+    return set(array.rows) <= {array.examples} and not any(is_band(array, *x) for x in combinations(array.loop_axes, 2))
+
+
+def _sweep(piece: Piece, loop: Timed, reads: Sequence[Dependence]) -> tuple[int, int] | None:
+    """An axis and a direction in which each cell can take the place of the one a row earlier, if there are any.
+
+    Only the piece itself may read that row, and only at places which it has not yet passed.
+    """
+    earlier, time = [x for x in reads if x.terms.maximum(x.delay(loop.times)) > 0], loop.times[piece.name]
+    if len(time.terms) != 1 or any(x.reader != piece.name or x.statement.summed for x in earlier):
+        return None
+    axes = (axis for axis in range(len(earlier[0].read.indices)) if axis != time.terms[0][0])
+    steps = {
+        axis: [(x.terms, x.read.indices[axis].plus(x.statement.out.indices[axis], -1)) for x in earlier]
+        for axis in axes
+    }
+    if len(moving := [axis for axis, own in steps.items() if any(step != Affine() for _, step in own)]) != 1:
+        return None
+    if all(terms.minimum(step) >= 0 for terms, step in steps[moving[0]]):
+        return moving[0], 1
+    return (moving[0], -1) if all(terms.maximum(step) <= 0 for terms, step in steps[moving[0]]) else None

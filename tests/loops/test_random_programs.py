@@ -97,6 +97,7 @@ def random_schedule(draw, program, semiring, dtype):
         spread=some([*program.shapes, *partials]),
         matrices=some(partials * (not semiring.selective)),
         has_windows=draw.random() < 0.8,
+        overwrites_rows=draw.random() < 0.7,
         has_interiors=draw.random() < 0.6,
         recomputed=some([*program.shapes, *partials]),
         recomputes_groups=draw.random() < 0.25,
