@@ -202,9 +202,8 @@ class Program:
                     terms.setdefault(lhs, []).append(cells)
         return terms
 
-    def read(self, sizes, inputs):
+    def read(self, terms, inputs):
         """The cells of weights that some derivation of Z has, whatever its weight."""
-        terms = self.terms(sizes, inputs)
 
         @cache
         def exists(cell):
@@ -217,9 +216,9 @@ class Program:
             waiting += new
         return {cell for cell in found if cell[0] in inputs}
 
-    def brute_force(self, sizes, inputs, best):
+    def brute_force(self, sizes, inputs, best, terms=None):
         """For each cell of Z, the sum of its derivations or the best one, with the expected uses of each weight."""
-        terms = self.terms(sizes, inputs)
+        terms = terms or self.terms(sizes, inputs)
 
         @cache
         def total(cell):

@@ -82,7 +82,8 @@ def _examples(array: Array) -> list[int]:
 
 def _useful(bounds: Sequence[Affine], array: Array) -> list[Affine]:
     """Those that limit an axis within one example."""
-    return [canonical(x) for x in bounds if any(isinstance(a, int) and a != array.examples for a, _ in x.terms)]
+    axes = ({atom for atom, _ in x.terms if isinstance(atom, int)} for x in bounds)
+    return [canonical(x) for x, own in zip(bounds, axes, strict=True) if own and array.examples not in own]
 
 
 def _anchored(slants: Sequence[Affine], cells: Sequence[Affine], array: Array) -> Iterator[Affine]:

@@ -13,7 +13,7 @@ from functools import reduce
 from .. import thresholds
 from ..analysis import has_lookup
 from ..ir import ADDRESS, FLAG, FLOAT32, INT, INT32, Block, Buffer, Code, Type, Value
-from ..rules import Affine, Atom, Condition, Lookup, coefficient, looked_up_with, variables_in
+from ..rules import Affine, Atom, Condition, Lookup, coefficient, variables_in
 from ..schedule import EXAMPLE, Range, Schedule, opposite
 from .positions import Position
 
@@ -122,7 +122,7 @@ class Scope:
 
     def hull(self, bounds: Sequence[Affine], variable: int) -> tuple[Value, Value]:
         """The `limits` for all the examples at hand together."""
-        if EXAMPLE not in looked_up_with(bounds):
+        if EXAMPLE not in variables_in(bounds):
             return self.limits(bounds, variable)
         least, greatest = self.code.local(self.code.constant(FAR)), self.code.local(-self.code.constant(FAR))
         with nullcontext(self) if EXAMPLE in self.variables else self.loop(Range(EXAMPLE, ())) as scope:

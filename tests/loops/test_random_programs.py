@@ -121,10 +121,11 @@ def new_memory_holds_nan():
 def assert_right(case, sizes, rng, **options):
     inputs, semiring = case.program.inputs(sizes, rng), case.semiring
     tensors, shape = case.tensors(inputs), [sizes[name] for name in case.program.shapes["Z"]]
-    sums, module = case.program.brute_force(sizes, inputs, semiring.selective), case.module(sizes, **options)
+    terms = case.program.terms(sizes, inputs)
+    sums, module = case.program.brute_force(sizes, inputs, semiring.selective, terms), case.module(sizes, **options)
     expected = torch.tensor([value for value, _ in sums.values()], dtype=torch.float64).reshape(shape)
     are_read = {name: torch.zeros(x.shape, dtype=torch.bool) for name, x in tensors.items() if x.is_floating_point()}
-    for name, cell in case.program.read(sizes, inputs) if are_read else ():
+    for name, cell in case.program.read(terms, inputs) if are_read else ():
         are_read[name][cell] = True
     for name, is_read in are_read.items():
         x = tensors[name].detach() if case.junk is None else tensors[name].detach().masked_fill(~is_read, case.junk)
