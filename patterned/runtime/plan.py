@@ -14,6 +14,7 @@ from ..rules import RuleSet, Tables
 from ..schedule import Schedule, Traits
 from ..targets import host
 from .choice import attempt, choice_for, compiled_for, with_bands
+from .kernels import Compiled
 from .stage import Loops
 
 
@@ -72,16 +73,16 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
 
 def _informed(request: Request, variant: Variant) -> Variant:
     """With what is known of the tables' least entries, if loops then need no order from them, or know a direction."""
-    compiled = attempt(request.rules, variant)
-    is_ordered = not isinstance(compiled, str) and not _tabled(compiled.program)
-    names = request.tables if isinstance(compiled, str) or not is_ordered else compiled.steps & request.tables.keys()
-    least = {name: min(int(request.tables[name].min(initial=1)), int(not is_ordered)) for name in names}
+    if (plain := _without_tabled(request.rules, variant)) is None:
+        least = {name: min(int(table.min(initial=1)), 1) for name, table in request.tables.items()}
+    else:
+        least = {name: int(table.min(initial=0)) for name, table in request.tables.items() if name in plain.steps}
     informed = variant._replace(least_entries=tuple(sorted(item for item in least.items() if item[1] >= 0)))
-    return (
-        informed
-        if not isinstance(better := attempt(request.rules, informed), str) and not _tabled(better.program)
-        else variant
-    )
+    return variant if _without_tabled(request.rules, informed) is None else informed
+
+
+def _without_tabled(rules: RuleSet, variant: Variant) -> Compiled | None:
+    return None if isinstance(compiled := attempt(rules, variant), str) or _tabled(compiled.program) else compiled
 
 
 def _tabled(program: Program) -> list[Tabled]:

@@ -25,11 +25,8 @@ def memory_lines(form: Form, setting: Setting) -> tuple[list[str], int]:
         plan = thriftiest(form, setting, 0)
     except LimitError as error:
         return [*lines, f"refused: {error}"], 0
-    nest, fates = (
-        plan.setting.choice.compiled.kernel(plan.form._replace(only_measures=True)).nest,
-        dict[str, list[str]](),
-    )
-    for name, array in nest.arrays.items():
+    fates: dict[str, list[str]] = {}
+    for name, array in plan.setting.choice.compiled.kernel(plan.form._replace(only_measures=True)).nest.arrays.items():
         if array.kind == "chart" and array.source is None and array.sizes:
             fates.setdefault(_fate(array, form.keeps), []).append(name)
     lines += [f"{fate}: {', '.join(names)}" for fate, names in fates.items()]

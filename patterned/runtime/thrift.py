@@ -46,6 +46,7 @@ def thriftiest(form: Form, setting: Setting, taken: int) -> Plan:
 
 
 def _choices(first: Choice) -> Iterator[Choice]:
+    """The second is planned only if it is needed."""
     yield first
     yield from filter(None, [first.alone])
 

@@ -10,8 +10,8 @@ from .. import thresholds
 from ..analysis import Program, Statement
 from ..ir import FLOAT32, FLOAT64, Type
 from ..rules import variables_in
+from .coordinates import is_band
 from .cost import elements_of, estimate, terms_of, timed_pieces
-from .lanes import is_band
 from .schedule import Schedule
 from .storage import suits_float32, with_recomputing, with_storage
 

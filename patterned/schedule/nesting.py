@@ -22,12 +22,13 @@ from ..analysis import (
     pruned,
 )
 from ..rules import Affine, Condition, coefficient, looked_up_with, lookups_in, variables_in
+from .coordinates import coordinates, range_over_example
 from .copies import copy_of
 from .frames import Frame
 from .fusion import Term, fuse, ranges_of
 from .interior import interior_of
 from .inverses import Inverse, terms_at
-from .lanes import coordinates, lane_axis, range_over_example
+from .lanes import lane_axis
 from .matrices import product_of, roles_in
 from .nest import EXAMPLE, Define, Loop, Nest, Node, Prepare, Range, Tasks, defines_in
 from .schedule import Schedule

@@ -9,7 +9,7 @@ from itertools import combinations
 from ..analysis import Array, Piece, Program, Step, Timed, pieces_in
 from ..analysis.order import Dependence, dependences
 from ..rules import Affine
-from .lanes import is_band
+from .coordinates import is_band
 from .schedule import Schedule
 
 
@@ -25,9 +25,10 @@ def with_windows(program: Program, schedule: Schedule) -> Program:
         for piece, loops in _nested(program.steps, ())
     }
     arrays = {name: array._replace(window=windows.get(name, ())) for name, array in program.arrays.items()}
-    for piece, loops in _nested(program.steps, ()) if schedule.overwrites_rows else ():
-        if len(loops) == 1 and windows[piece.array] == (2,) and _has_straight_rows(arrays[piece.array]):
-            arrays[piece.array] = arrays[piece.array]._replace(sweep=_sweep(piece, loops[0], reads[piece.name]))
+    for loop in (x for x in program.steps if isinstance(x, Timed) and schedule.overwrites_rows):
+        for piece in loop.body:
+            if isinstance(piece, Piece) and windows[piece.array] == (2,) and _has_straight_rows(arrays[piece.array]):
+                arrays[piece.array] = arrays[piece.array]._replace(sweep=_sweep(piece, loop, reads[piece.name]))
     return program._replace(arrays=arrays)
 
 

@@ -205,7 +205,8 @@ def test_listing_agrees_with_brute_force(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", seeds(*range(200, 206)))
-def test_interpreted_loops_stay_in_their_memory(seed, monkeypatch):
+def test_interpreted_loops_stay_in_their_memory(seed, monkeypatch, request):
+    request.addfinalizer(pt.clear_caches)
     case, rng = Case.of(seed), np.random.default_rng(seed)
     interpret_loops(monkeypatch)
     for draw in DRAWS[:2]:
