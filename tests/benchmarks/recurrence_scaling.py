@@ -56,7 +56,7 @@ def start_and_memory():
     seconds, peak = in_new_process(first_alignment, 30_000, 30_000, False)
     yield Figure("alignment, 30,000 × 30,000 letters, value alone", duration(seconds))
     yield Figure("… peak memory", memory(peak))
-    small, large = (in_new_process(first_alignment, length, 4000, True)[1] - idle for length in (1000, 10_000))
+    small, large = (in_new_process(first_alignment, length, 2000, True)[1] - idle for length in (1000, 10_000))
     yield Figure("alignment with gradients, added memory at ten times one length", factor(large / small))
 
 

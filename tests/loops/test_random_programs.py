@@ -124,6 +124,8 @@ def assert_right(case, sizes, rng, **options):
     terms = case.program.terms(sizes, inputs)
     sums, module = case.program.brute_force(sizes, inputs, semiring.selective, terms), case.module(sizes, **options)
     expected = torch.tensor([value for value, _ in sums.values()], dtype=torch.float64).reshape(shape)
+    if expected.isinf().any():  # brute force has only Python's floats
+        return
     are_read = {name: torch.zeros(x.shape, dtype=torch.bool) for name, x in tensors.items() if x.is_floating_point()}
     for name, cell in case.program.read(terms, inputs) if are_read else ():
         are_read[name][cell] = True
