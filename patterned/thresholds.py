@@ -107,7 +107,7 @@ LOOP_MATRIX_ROWS = 24
 #: Starting a thread costs about as much as this many of a loop's estimated cycles.
 CYCLES_PER_THREAD = 2**16
 #: A ragged batch with more than this is sorted by length. Its longest run alone if that is this many times as fast.
-SORTED_CYCLES, GAIN_OF_RUNNING_ALONE = 2**21, 1.5
+SORTED_CYCLES, GAIN_OF_RUNNING_ALONE = 2**20, 1.5
 #: Rather than keep more bytes than this for a backward pass, loops compute again.
 KEPT_BYTES = 2**30
 #: A run with more than this could take a good part of a second, so it runs where Ctrl-C can end it.

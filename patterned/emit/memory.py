@@ -159,14 +159,10 @@ class Memory:
         if column.own is None or dimensions[-1].kind != "plain" or not all(x.is_uniform for x in others):
             return None
         lanes, (_, least, extent, _) = scope.lanes, dimensions[-1]
-        start, places = (
-            planes[0].position(access, scope).start - column.start + least,
-            column.spelled(lanes) - least,
-        )
-        parts, node = (
-            [code.unset_local(Type(x.buffer.scalar, lanes)) for x in planes],
-            code.branch(extent <= _PICKED_VECTORS * lanes),
-        )
+        start = planes[0].position(access, scope).start - column.start + least
+        places = column.spelled(lanes) - least
+        parts = [code.unset_local(Type(x.buffer.scalar, lanes)) for x in planes]
+        node = code.branch(extent <= _PICKED_VECTORS * lanes)
         with code.inside(node.then), code.block() as row:
             for first in range(0, _PICKED_VECTORS * lanes, lanes):
                 mask = scope.up_to(extent - 1, code.constant(first)).mask

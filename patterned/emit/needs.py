@@ -23,10 +23,8 @@ def write_needs(nest: Nest, loop: Tabled) -> Module:
     root = Memory(code, plain, Reals(FLOAT64), {}, {}).root
     lengths = {name: [root.size(nest.arrays[name].sizes[axis]) for axis in axes] for name, axes in loop.axes.items()}
     counts = (list(accumulate(own, Value.__mul__, initial=code.constant(1)))[-1] for own in lengths.values())
-    starts, found = (
-        dict(zip(lengths, accumulate(counts, initial=code.constant(0)), strict=False)),
-        code.local(code.constant(0)),
-    )
+    starts = dict(zip(lengths, accumulate(counts, initial=code.constant(0)), strict=False))
+    found = code.local(code.constant(0))
 
     def place(access: Access, scope: Scope) -> Value:
         number = code.constant(0)

@@ -214,10 +214,8 @@ class Scores(Numbers):
         return (best,)
 
     def long_sum(self, own: LongSum, write_loops: Callable[[Callable[[Number], None]], None]) -> Number:
-        best, choice = (
-            own.code.local(*self.zero(own.code, own.lanes)),
-            own.code.local(own.code.constant(0, INT, own.lanes)),
-        )
+        best = own.code.local(*self.zero(own.code, own.lanes))
+        choice = own.code.local(own.code.constant(0, INT, own.lanes))
         next_turn = _counter(own)
 
         def take(term: Number) -> None:

@@ -45,31 +45,35 @@ class Pools:
 
     def write(self) -> None:
         """`measure` answers the bytes of each pool, and where each plane starts."""
-        memory, module, nest = self._memory, self._ends.module, self._memory.nest
-        scope = self._root(self._ends)
-        scope = replace(scope, group=(self._ends.function.parameters[1], self._ends.function.parameters[2]))
-        ranges = dict.fromkeys(x.bounds for array in nest.arrays.values() for x in array.ranges)
+        memory, module = self._memory, self._ends.module
+        self._write_ends(self._ends)
+        self._enter.answer("bytes of a group", self._place(GROUP, self._enter.argument("start of groups"), self._enter))
+        self._write_thread(thread := Code(module, "measure_thread", _OF_A_GROUP))
+        code = Code(module, "measure")
+        for callee in self._ends, thread, *[self._enter] * (not memory.is_backward):
+            self._call(code, callee, code.argument("first"), code.argument("stop") - 1)
+        if not memory.is_backward:
+            with self.groups(self._root(code)):  # which adds up their bytes
+                pass
+            if memory.nest.extents:
+                self._write_weigh(Code(module, "measure_examples"))
+
+    def _write_ends(self, code: Code) -> None:
+        """It answers the ends of each ragged coordinate, over some examples."""
+        _, first, last = code.function.parameters
+        scope = replace(self._root(code), group=(first, last))
+        ranges = dict.fromkeys(x.bounds for array in self._memory.nest.arrays.values() for x in array.ranges)
         for bounds in (x for x in ranges if EXAMPLE in looked_up_with(x)):
             for side, end in enumerate(scope.hull(bounds, 0)):
-                self._ends.answer(("end", side, bounds), end)
-        self._enter.answer("bytes of a group", self._place(GROUP, self._enter.argument("start of groups"), self._enter))
+                code.answer(("end", side, bounds), end)
 
-        others = Code(module, "measure_thread", _OF_A_GROUP)
-        end = others.constant(0)
-        for pool in BACKWARD_POOLS if memory.is_backward else FORWARD_POOLS[:-1]:
-            others.answer(("bytes", pool), nbytes := self._place(pool, end, others))
+    def _write_thread(self, code: Code) -> None:
+        end = code.constant(0)
+        for pool in BACKWARD_POOLS if self._memory.is_backward else FORWARD_POOLS[:-1]:
+            code.answer(("bytes", pool), nbytes := self._place(pool, end, code))
             end += nbytes
-        code = Code(module, "measure")
-        first, last = code.argument("first"), code.argument("stop") - 1
-        self._call(code, self._ends, first, last)
-        self._call(code, others, first, last)
-        if not memory.is_backward:
-            others.answer("start of groups", end)
-            self._call(code, self._enter, first, last)
-            with self.groups(self._root(code)):
-                pass
-        if nest.extents and not memory.is_backward:
-            self._write_weigh(Code(module, "measure_examples"))
+        if not self._memory.is_backward:
+            code.answer("start of groups", end)
 
     def _write_weigh(self, code: Code) -> None:
         """It writes to "weights" a number for each example, which is in proportion to its work."""

@@ -123,11 +123,9 @@ class Shortcut:
         self._ranks = {name: len(resolved.rules.shapes[name]) for name in resolved.rules.tables}
         self._weights = [name for name in bound.weights if name in given]
         self._literals = {name: x.physical for name, x in bound.weights.items() if name not in given}
-        self._ruler, self._general, self._copy = (
-            Ruler(resolved, [*self._ranks, *self._weights], sizes),
-            general,
-            own_copy,
-        )
+        self._ruler = Ruler(resolved, [*self._ranks, *self._weights], sizes)
+        self._general = general
+        self._copy = own_copy
         self._repeat = Repeat(stage, settings.native, [*self._weights, *self._literals], evaluation.call.dtype)
         is_watched = settings.native.logarithmic and stage.for_gradients
         self._largest = coarse_total(settings.dtype) if is_watched else math.inf

@@ -32,11 +32,8 @@ class Choice:
             return None if isinstance(found := attempt(rules, plan(*options)), str) else found.program
 
         self._rules, self._sizes, self._forced = weakref.ref(rules), sizes, forced
-        self.variant, self.traits, self.schedule = (
-            variant,
-            traits,
-            (schedule := forced or choose(program, sizes, traits)),
-        )
+        self.variant, self.traits = variant, traits
+        self.schedule = schedule = forced or choose(program, sizes, traits)
         options = bool(schedule.matrices), schedule.lanes == "wavefront", schedule.ignores_bands
         self.compiled = compiled_for(rules, plan(*options))
         self.nest = self.compiled.nest(schedule)
@@ -88,9 +85,8 @@ def choice_for(
     rules: RuleSet, variant: Variant, sizes: Mapping[str, int], traits: Traits, forced: Schedule | None = None
 ) -> Choice:
     rough = dict(zip(sizes, rough_sizes(sizes), strict=True))
-    return CACHE.get(
-        (variant, *rough.items(), traits, forced), Choice, rules, variant, rough, traits, forced, owner=rules
-    )
+    key = variant, *rough.items(), traits, forced
+    return CACHE.get(key, Choice, rules, variant, rough, traits, forced, owner=rules)
 
 
 def rough_sizes(sizes: Mapping[str, int]) -> list[int]:

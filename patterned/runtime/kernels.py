@@ -63,10 +63,8 @@ class Kernel:
         named = [key for key in keys if isinstance(key, tuple)]
         self.sizes = [key[1] for key in named if key[0] == "size" and key not in known]
         self.tables = [x[1] for x in named if x[0] == "values" and x not in known and x[1] not in inputs + outputs]
-        self.size_places, self.table_places = (
-            [keys["size", x] for x in self.sizes],
-            self._places("values", self.tables, 1),
-        )
+        self.size_places = [keys["size", x] for x in self.sizes]
+        self.table_places = self._places("values", self.tables, 1)
         #: For each stride, its place, its tensor's number among the inputs and the seeds, and its axis.
         self.strides = [(keys[key], (inputs + outputs).index(key[1]), key[2]) for key in named if key[0] == "stride"]
         self.inputs = self._places("values", inputs, parts)

@@ -45,10 +45,8 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
     structured = {name: request.patterns[name] for name in read if not request.patterns[name].is_dense}
     for name, pattern in structured.items():
         own_sizes, own_tables = exposed_values(name, pattern)
-        sizes, tables = (
-            sizes | own_sizes,
-            tables | {x: np.require(own, np.int64, ["C", "W"]) for x, own in own_tables.items()},
-        )
+        sizes = sizes | own_sizes
+        tables = tables | {x: np.require(own, np.int64, ["C", "W"]) for x, own in own_tables.items()}
     outlines = tuple([(name, outline(pattern)) for name, pattern in structured.items()])
     variant = _informed(request, Variant(tuple(request.charts), tuple(request.outputs), outlines))
     if any(not _has_free_axes(x) for x in _tabled(compiled_for(rules, variant).program)) and request.lists_quickly():

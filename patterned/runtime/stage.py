@@ -46,10 +46,8 @@ class Loops(TensorStage):
 
     def __str__(self) -> str:
         choice = self.choice
-        pieces, terms = (
-            pieces_in(choice.compiled.program.steps),
-            terms_formula(choice.compiled.spaces, self.setting.sizes),
-        )
+        pieces = pieces_in(choice.compiled.program.steps)
+        terms = terms_formula(choice.compiled.spaces, self.setting.sizes)
         names = dict.fromkeys(x.array for x in pieces if x.array in choice.variant.charts)
         heading = f"{', '.join(names)}: {self.way}, at most {terms}"
         return "\n  ".join([heading, f"schedule: {choice.schedule}", *str(choice.nest).splitlines()])
@@ -147,10 +145,9 @@ class Loops(TensorStage):
         weights = [parts[0][x].detach().cpu().reshape(tuple(shape)) for x, shape in zip(names, shapes, strict=True)]
         weights = weights if semiring.logarithmic or semiring.is_real else [x.bool().float().log() for x in weights]
         tangents = [_like(own.get(name), parts[0][name]) for own in parts[1:] for name in names]
-        return (
-            as_inputs(weights, names, semiring.is_real or bool(parts[1:]), () if parts[1:] else self.choice.seldom_read)
-            + tangents
-        )
+        is_dual = len(parts) > 1
+        in_place = () if is_dual else self.choice.seldom_read
+        return as_inputs(weights, names, semiring.is_real or is_dual, in_place) + tangents
 
 
 def _like(x: Tensor | None, like: Tensor) -> Tensor:

@@ -74,11 +74,9 @@ def _cycles(
         entries = sum(cells_of(x, statement, sizes) for x in (statement.out, *statement.factors))
         return (_MULTIPLY_ADD * terms + _PACKED * min(entries, terms / 4)) / width
     if schedule.lanes == "examples" and array.examples is not None:
-        length, gathered, extra = (
-            float(sizes[array.sizes[array.examples]]),
-            float(gathers(statement, [array.examples])),
-            0.0,
-        )
+        length = float(sizes[array.sizes[array.examples]])
+        gathered = float(gathers(statement, [array.examples]))
+        extra = 0.0
     elif axes:
         length, extra = min(sizes[array.sizes[axis]] for axis in axes) / len(axes), 0
         given = [x for x in across_rows(statement, axes) if program.arrays[x.array].kind == "input"]

@@ -94,10 +94,8 @@ def _sum(
 def _single(term: Term, guards: Sequence[Condition], known: Sequence[Condition], keys: Iterator[int]) -> Branch:
     inner, left = None, [x for x in term.statement.factors if set(term.summed).intersection(x.variables)]
     for loop in reversed(ranges_of(term.statement, term.summed, _bounds(known))):
-        reads, left = (
-            [x for x in left if loop.variable in x.variables],
-            [x for x in left if loop.variable not in x.variables],
-        )
+        reads = [x for x in left if loop.variable in x.variables]
+        left = [x for x in left if loop.variable not in x.variables]
         inner = [Branch((), reads, inner, loop._replace(in_lanes=term.in_lanes and inner is None), True, next(keys))]
     return Branch(guards, term.outer, inner, None, True, next(keys))
 

@@ -64,10 +64,8 @@ def frame_of_row(row: Any, source: str, position: int, only: Collection[str] | N
     values[_PARAMETERS] = values.get(_PARAMETERS) or None
     data = dict(row.data or {})
     # MACE's converter keeps `info` and `arrays` under these two keys.
-    values, arrays = (
-        _joined(values, data.pop("__info__", {}), "info"),
-        _joined(arrays, data.pop("__arrays__", {}), "arrays"),
-    )
+    values = _joined(values, data.pop("__info__", {}), "info")
+    arrays = _joined(arrays, data.pop("__arrays__", {}), "arrays")
     return frame_of_fields(row.numbers, _joined(values, data, "data"), arrays, source, position, only)
 
 
