@@ -91,7 +91,10 @@ def _steps(pieces: Mapping[str, Piece], found: Sequence[Dependence], axes: Axes,
             free = {
                 name: [a for a in own[name] if a != max(variables_in([times[name]]), default=-1)] for name in members
             }
-            steps.append(Timed(times, _steps({name: pieces[name] for name in members}, left, free, False)))
+            try:
+                steps.append(Timed(times, _steps({name: pieces[name] for name in members}, left, free, False)))
+            except Unordered:  # the time may have taken the axis that tables order
+                steps.append(_tabled([pieces[name] for name in members], inner, own))
     return steps
 
 
