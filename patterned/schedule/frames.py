@@ -26,8 +26,9 @@ class Frame(NamedTuple):
         return Frame(cell, tuple(array.loop_axes))
 
     def at_time(self, time: Affine, variable: int) -> Frame:
+        """A diagonal takes the place of the later of its axes, as in the order and in memory."""
         difference = at(time, self.cell).plus(Affine.of(variable), -1)
-        solutions = (solve_for(difference, [axis]) for axis in reversed(self.free))
+        solutions = (solve_for(difference, [axis]) for axis in sorted(self.free, reverse=True))
         is_plain = all(isinstance(atom, int) for atom, _ in time.terms) and len(time.terms) <= 2
         if not is_plain or (solved := next(filter(None, solutions), None)) is None:
             return self._replace(bounds=(*self.bounds, *both_ways(difference)))

@@ -159,7 +159,7 @@ def assert_right(case, sizes, rng, **options):
         torch.testing.assert_close(found, own, rtol=4 * case.error, atol=case.error / 4)
 
 
-@pytest.mark.parametrize("seed", seeds(*range(80), 1269, 2609))
+@pytest.mark.parametrize("seed", seeds(*range(80), 1269, 2609, 5871))
 def test_loops_agree_with_brute_force(seed, monkeypatch):
     case, rng = Case.of(seed), np.random.default_rng(seed)
     print(case.program.text, case[1:], sep="\n")
