@@ -135,7 +135,7 @@ def assert_right(case, sizes, rng, **options):
         tensors[name] = x.requires_grad_(name in case.wanted)
     plan = prepare_with(bound_rules(module.fgg(**tensors)), semiring=semiring, **options).program
     # The tables may order some terms that conditions rule out, so that the loops see a cycle.
-    has_loops, reasons = any(stage.way == "loops" for stage in plan.stages), str(plan.reasons)
+    has_loops, reasons = plan.summary().ways == ["loops"], str(plan.reasons)
     assert has_loops == (options["way"] == "loops") or "lead round in a cycle" in reasons, (str(plan), reasons)
     z = module(**tensors)
     if case.mask is not None:
