@@ -3,7 +3,15 @@
 import sys
 
 from . import formats, query
-from .errors import ConvergenceWarning, CriticalWarning, FormatError, LimitError, PatternedError, PatternedWarning
+from .errors import (
+    ConvergenceWarning,
+    CriticalWarning,
+    DeviceWarning,
+    FormatError,
+    LimitError,
+    PatternedError,
+    PatternedWarning,
+)
 from .formats import (
     fgg_to_json,
     graph_to_dot,
@@ -77,6 +85,7 @@ __all__ = [
     "ConstantFactor",
     "ConvergenceWarning",
     "CriticalWarning",
+    "DeviceWarning",
     "Distribution",
     "Domain",
     "Edge",

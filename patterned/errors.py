@@ -28,6 +28,10 @@ class CriticalWarning(PatternedWarning):
     """A system lay within rounding of the edge of divergence, and was taken to lie on it."""
 
 
+class DeviceWarning(PatternedWarning):
+    """A GPU could not be used for some loops, so they ran on the CPU. The answer is the same."""
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

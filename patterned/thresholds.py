@@ -104,6 +104,17 @@ LONG_ROW = 2**11
 LOOP_MATRIX_ENTRIES = 128
 #: Examples go through a matrix product together, until it has about this many rows.
 LOOP_MATRIX_ROWS = 24
+#: On a GPU, torch's matrix products are considered only for a rule with this many terms.
+GPU_MATRIX_TERMS = 2**26
+#: Rather than keep more than this share of a GPU's memory, loops compute again. The second number is the share for what
+#: teams need in passing. Beyond it, each takes several examples in turn.
+GPU_KEPT_SHARE, GPU_PASSING_SHARE = 1 / 4, 1 / 32
+#: The same in bytes for the careful pass that follows each warm one, and that seldom has anything to do.
+GPU_CAREFUL_BYTES = 2**24
+#: The reads that a GPU first has room to list, for a best derivation.
+GPU_TRAIL_ROWS = 2**18
+#: A kernel's trial has about this many terms, in this many examples.
+TRIAL_TERMS, TRIAL_EXAMPLES = 2**20, 5
 #: Starting a thread costs about as much as this many of a loop's estimated cycles.
 CYCLES_PER_THREAD = 2**16
 #: A ragged batch with more than this is sorted by length. Its longest run alone if that is this many times as fast.

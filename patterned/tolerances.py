@@ -106,7 +106,12 @@ TRUSTED_LOG = {"float32": 2**21, "float64": 2**60}
 #: In their matrix products, no product of two entries above this power of 2 underflows. Nor can what does underflow
 #: matter to a sum above its square.
 FAINT_EXPONENT = {"float32": -36, "float64": -300}
-#: They use float32 only if no gradient gets more than this many additions, on average.
+#: On a GPU, a warm call takes its gradients with smaller masks if a total has more bits than this before the point.
+#: Sums of logarithms keep their digits longer than choices among them.
+COARSE_BITS = {"sums": 50, "choices": 40}
+#: A kernel passes its trial if it is this near to the CPU, relative to the largest number, in each type.
+TRIAL_ERROR = {"float32": 1e-3, "float64": 1e-8}
+#: Loops use float32 only if no gradient gets more than this many additions, on average.
 FLOAT32_ADDITIONS = 2**14
 
 # Plain iteration

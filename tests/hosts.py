@@ -1,7 +1,7 @@
 """An older processor in the place of this one, and the IR's interpreter in the place of any."""
 
 from patterned import ir
-from patterned.runtime import arguments, kernels, passes, shares, tasks, trails
+from patterned.runtime import arguments, compiled, kernels, passes, shares, tasks, trails
 from patterned.targets import host
 
 
@@ -31,7 +31,8 @@ def interpret_loops(monkeypatch):
         spans.append((address := address_of(table), max(8, table.nbytes)))
         return address
 
-    monkeypatch.setattr(kernels, "Library", Interpreted)
+    for module in compiled, kernels:
+        monkeypatch.setattr(module, "Library", Interpreted)
     for module in arguments, passes:
         monkeypatch.setattr(module, "point", noting_tensors)
     for module in arguments, shares, tasks, trails:

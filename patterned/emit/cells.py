@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+from ..analysis import Access
 from ..ir import Value
 from ..schedule import Branch, Define
 from .gradients import Gradients
@@ -54,22 +55,33 @@ class Cell:
             )
         parts = [code.local(x) for x in numbers.zero(code, scope.lanes)]
         with scope.where(branch.guards) as inner:
-            factors = [self.memory.read(x, inner) for x in branch.reads]
-            if branch.inner is not None:
-                possible = (x for x in branch.inner if not (branch.is_exclusive and inner.rules_out(x.guards)))
-                terms = [self._value(x, inner, level + 1) for x in possible] or [numbers.zero(code)]
-                notes = self.notes(branch, inner)
-                factors.append(reduce(numbers.either, terms) if branch.is_exclusive else numbers.sum(terms, notes))
-            value = factors[0] if len(factors) == 1 else numbers.valid(numbers.product(code, factors))
-            # Only terms order the cells. Where a sum has none, a factor in front of it may not be computed yet.
-            read = [self.memory.nest.arrays[x.array] for x in branch.reads if branch.inner is not None]
-            if any(x.kind == "chart" and x.source is None for x in read):
-                value = numbers.zero_with(value, factors[-1])
+            value = self._product(branch, inner, level)
             if level % _UNTIDY_LEVELS == 0 and any(x.inner for x in branch.inner or ()):
                 value = numbers.tidy(value)
             for part, own in zip(parts, self._within(value, inner, scope), strict=True):
                 part.set(own)
         return tuple(part.get() for part in parts)
+
+    def _product(self, branch: Branch, scope: Scope, level: int) -> Number:
+        factors = [self.memory.read(x, scope) for x in branch.reads]
+        if branch.inner is None:
+            return self._times(factors)
+        value = self._times([*factors, total := self._sum(branch, scope, level)])
+        return self._numbers.zero_with(value, total) if any(map(self._may_be_early, branch.reads)) else value
+
+    def _sum(self, branch: Branch, scope: Scope, level: int) -> Number:
+        numbers = self._numbers
+        possible = (x for x in branch.inner or () if not (branch.is_exclusive and scope.rules_out(x.guards)))
+        terms = [self._value(x, scope, level + 1) for x in possible] or [numbers.zero(self._code)]
+        return reduce(numbers.either, terms) if branch.is_exclusive else numbers.sum(terms, self.notes(branch, scope))
+
+    def _times(self, factors: Sequence[Number]) -> Number:
+        return factors[0] if len(factors) == 1 else self._numbers.valid(self._numbers.product(self._code, factors))
+
+    def _may_be_early(self, read: Access) -> bool:
+        """Only terms order the cells. Where a sum has none, a factor in front of it may not be computed yet."""
+        array = self.memory.nest.arrays[read.array]
+        return array.kind == "chart" and array.source is None
 
     def _terms(
         self, branch: Branch, scope: Scope, top: Scope, outer: Sequence[Number], take: Callable[[Number], None]
@@ -104,7 +116,7 @@ class Cell:
             factors = [self.memory.read(x, inner) for x in branch.reads if numbers.reads_again(loop is not None)]
             path = [*outer, *factors]
             if branch.inner is None:
-                below = numbers.leaf(flow) if term_flow is None else term_flow(path)
+                below = self._leaf(flow, inner) if term_flow is None else term_flow(path)
             else:
                 count = len(branch.inner)
                 flows = [flow] * count if branch.is_exclusive else numbers.split(flow, count, self.notes(branch, inner))
@@ -115,10 +127,16 @@ class Cell:
                 if read.array in (self.memory.nest.flowing or ()):
                     self.gradients.add(read, gradient(number), inner)
                 if self.memory.nest.leaves_trail:
-                    add_to_trail(self.memory.nest, self.define.cell, read, gradient(number), inner)
+                    self._add_to_trail(read, gradient(number), inner)
             upward = upward if inner.mask is None or inner.mask is scope.mask else upward.where(inner.mask, 0)
             result.set(upward if loop is None else result.get() + upward)
         return result.get().folded(Value.__add__, scope.lanes)
+
+    def _leaf(self, flow: Value, scope: Scope) -> Value:
+        return self._numbers.leaf(flow)
+
+    def _add_to_trail(self, read: Access, flow: Value, scope: Scope) -> None:
+        add_to_trail(self.memory.nest, self.define.cell, read, flow, scope)
 
 
 def _is_one_long_sum(branch: Branch) -> bool:

@@ -13,7 +13,7 @@ from ..ir import Buffer, Value
 from ..schedule import Define, Loop
 from .layout import layout_of, segmentation
 from .memory import Memory, Plane
-from .planes import GROUP, SCRATCH, THREAD
+from .planes import CALL, GROUP, SCRATCH
 from .positions import Position
 from .scope import Scope
 
@@ -49,9 +49,7 @@ def _exchange(
             ours = plane.buffer.moved((row & (plane.layout.extents[0] - 1)) * count)
             saved = _saved(name, part, plane, memory).moved((checkpoint * (window - 1) + back - 1) * count)
             source, target = (saved, ours) if restores else (ours, saved)
-            with code.count(0, count - 1, scope.schedule.width) as place:
-                mask = scope.up_to(count - 1, place).mask
-                target.store(place, source.load(place, scope.schedule.width, mask), mask)
+            memory.copy(source, target, count, scope)
 
 
 def _saved(name: str, part: int, plane: Plane, memory: Memory) -> Buffer:
@@ -62,5 +60,5 @@ def _saved(name: str, part: int, plane: Plane, memory: Memory) -> Buffer:
         rows = segmentation(array.segments, scope).checkpoints * (array.window[0] - 1)
         return [rows, *layout_of(array, array.window, scope).extents[1:]]
 
-    pool = SCRATCH if memory.nest.recomputes_groups else THREAD if array.examples is None else GROUP
+    pool = SCRATCH if memory.nest.recomputes_groups else CALL if array.examples is None else GROUP
     return memory.planes.get(("checkpoints", name, part), plane.buffer.scalar, pool, extents)

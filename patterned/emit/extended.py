@@ -43,8 +43,11 @@ class Extended(Numbers):
         """The peak of a sum without terms."""
         return float(np.finfo(self.scalar).min)
 
+    def is_some(self, number: Number) -> Value:
+        return number[1] > self.floor
+
     def zero_with(self, product: Number, factor: Number) -> Number:
-        return product[0].where(is_some := factor[1] > self.floor, 1), product[1].where(is_some, -math.inf)
+        return product[0].where(is_some := self.is_some(factor), 1), product[1].where(is_some, -math.inf)
 
     def read(self, weight: Value) -> Number:
         weight = weight.to(self.scalar)
@@ -102,8 +105,8 @@ class Extended(Numbers):
 
         write_loops(take)
         whole, top = found = total.get(), peak.get()
-        if own.result_lanes < own.lanes:
-            whole = self.relative(found, top := top.folded(Value.at_least)).folded(Value.__add__)
+        if own.is_split:
+            whole = own.folded(self.relative(found, top := own.folded(top, Value.at_least)), Value.__add__)
         result = self.tidy((whole, top))
         own.notes.store(PEAK, unit := result[1].at_least(self.floor))  # so that a small flow's quotient is no smaller
         own.notes.store(INVERSE, self.inverse(self.relative((whole, top), unit)))

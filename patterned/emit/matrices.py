@@ -7,7 +7,7 @@ What then underflows can matter only to a very small sum. A vector with such a s
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
@@ -29,7 +29,7 @@ from .scope import Scope
 ROWS, DEPTH, COLUMNS = "rows", "depth", "columns"
 
 
-class _Matrix(NamedTuple):
+class Matrix(NamedTuple):
     """Its entries along `minor` are consecutive."""
 
     name: str
@@ -37,7 +37,7 @@ class _Matrix(NamedTuple):
     minor: str
     is_fixed: bool = False
 
-    def turned(self) -> _Matrix:
+    def turned(self) -> Matrix:
         return self._replace(major=self.minor, minor=self.major)
 
 
@@ -50,7 +50,7 @@ class MatrixProduct:
         self._extended = memory.numbers if isinstance(memory.numbers, Extended) else None
         depth = sorted(product.depth, key=lambda loop: self._is_fastest(product.left, loop.variable))
         self._loops = {ROWS: product.rows, DEPTH: depth, COLUMNS: product.columns}
-        self._left, self._result = self._operand("left", product.left, ROWS, DEPTH), _Matrix("result", ROWS, COLUMNS)
+        self._left, self._result = self._operand("left", product.left, ROWS, DEPTH), Matrix("result", ROWS, COLUMNS)
         self._right = self._operand("right", product.right, DEPTH, COLUMNS)._replace(is_fixed=product.is_fixed)
 
     def prepare(self, scope: Scope) -> None:
@@ -58,45 +58,21 @@ class MatrixProduct:
         self._transpose(self._right, scope)
 
     def compute(self, outside: Scope) -> None:
-        memory, code = self._memory, self._code
         with outside.loops(self._product.outer) as scope:
             is_faint = self._pack(scope)
             self._multiply(self._result, self._left, self._right, scope)
-            with self._entries(self._result, scope) as (inner, places):
-                total = self._entry(self._result, places).load(self._plane(self._result), inner.lanes, inner.mask)
-                if self._extended is None:
-                    memory.write(self._define.cell, (total,), inner)
-                    return
-                is_small = total < 4.0 ** tolerances.FAINT_EXPONENT[total.type.scalar]
-                node = code.branch(is_faint & inner.only(is_small, False).any())
-                with code.inside(node.then):
-                    self._cell.compute(inner)
-                with code.inside(node.otherwise):
-                    exponent = self._scale(ROWS, places, inner) + self._scale(COLUMNS, places, inner)
-                    memory.write(self._define.cell, self._extended.tidy((total, exponent)), inner)
-                    # The sign tells the backward pass which way the cell was computed.
-                    self._cell.notes(self._sum, inner).store(
-                        INVERSE, -(code.constant(1, total.type.scalar) / total.where(total > 0, 1))
-                    )
+            self._unpack(is_faint, scope)
 
     def pull(self, outside: Scope) -> None:
         flowing = self._memory.nest.flowing or ()
         with outside.loops(self._product.outer) as scope:
-            with self._entries(self._result, scope) as (inner, places):
-                flow = self._cell.gradients.read(self._define.cell, inner)
-                self._cell.gradients.clear(self._define.cell, inner)
-                if self._extended is not None:
-                    inverse = self._cell.notes(self._sum, inner).load(INVERSE, flow.type.scalar)
-                    with self._code.when((inverse > 0).any()):
-                        self._cell.pull(flow, inner)
-                    flow *= (-inverse).at_least(0)
-                self._entry(self._result, places).store(self._plane(self._result), flow, inner.mask)
+            self._pack_flows(scope)
             self._pack(scope)
             if self._product.left.array in flowing:
-                self._multiply(_flows(self._left), self._result, self._right, scope)
+                self._multiply(flows_of(self._left), self._result, self._right, scope)
                 self._hand_on(self._left, self._product.left, scope)
             if self._product.right.array in flowing:
-                self._multiply(_flows(self._right), self._result, self._left, scope, adds=self._right.is_fixed)
+                self._multiply(flows_of(self._right), self._result, self._left, scope, adds=self._right.is_fixed)
                 if not self._right.is_fixed:
                     self.finish(scope)
 
@@ -105,9 +81,9 @@ class MatrixProduct:
         if self._product.right.array in (self._memory.nest.flowing or ()):
             self._hand_on(self._right, self._product.right, scope)
 
-    def _hand_on(self, matrix: _Matrix, access: Access, scope: Scope) -> None:
+    def _hand_on(self, matrix: Matrix, access: Access, scope: Scope) -> None:
         with self._entries(matrix, scope) as (inner, places):
-            planes = [self._plane(_flows(matrix)), *[self._plane(matrix)] * (self._extended is not None)]
+            planes = [self._plane(flows_of(matrix)), *[self._plane(matrix)] * (self._extended is not None)]
             parts = [self._entry(matrix, places).load(plane, inner.lanes, inner.mask) for plane in planes]
             self._cell.gradients.add(access, reduce(Value.__mul__, parts), inner)
 
@@ -120,12 +96,41 @@ class MatrixProduct:
         self._find_scales(self._left, self._product.left, ROWS, 1, scope)
         return self._fill(self._left, self._product.left, ROWS, 1, scope) | self._faintness().load(0).ne(0)
 
+    def _unpack(self, is_faint: Value, scope: Scope) -> None:
+        memory, code = self._memory, self._code
+        with self._entries(self._result, scope) as (inner, places):
+            total = self._entry(self._result, places).load(self._plane(self._result), inner.lanes, inner.mask)
+            if self._extended is None:
+                memory.write(self._define.cell, (total,), inner)
+                return
+            is_small = total < 4.0 ** tolerances.FAINT_EXPONENT[total.type.scalar]
+            node = code.branch(is_faint & inner.only(is_small, False).any())
+            with code.inside(node.then):
+                self._cell.compute(inner)
+            with code.inside(node.otherwise):
+                exponent = self._scale(ROWS, places, inner) + self._scale(COLUMNS, places, inner)
+                memory.write(self._define.cell, self._extended.tidy((total, exponent)), inner)
+                inverse = code.constant(1, total.type.scalar) / total.where(total > 0, 1)
+                # The sign tells the backward pass which way the cell was computed.
+                self._cell.notes(self._sum, inner).store(INVERSE, -inverse)
+
+    def _pack_flows(self, scope: Scope) -> None:
+        with self._entries(self._result, scope) as (inner, places):
+            flow = self._cell.gradients.read(self._define.cell, inner)
+            self._cell.gradients.clear(self._define.cell, inner)
+            if self._extended is not None:
+                inverse = self._cell.notes(self._sum, inner).load(INVERSE, flow.type.scalar)
+                with self._code.when((inverse > 0).any()):
+                    self._cell.pull(flow, inner)
+                flow *= (-inverse).at_least(0)
+            self._entry(self._result, places).store(self._plane(self._result), flow, inner.mask)
+
     def _pack_right(self, scope: Scope) -> None:
         self._find_scales(self._right, self._product.right, DEPTH, 0, scope)
         self._find_scales(self._right, self._product.right, COLUMNS, -1, scope)
         self._faintness().store(0, self._fill(self._right, self._product.right, COLUMNS, -1, scope).to(INT))
 
-    def _find_scales(self, matrix: _Matrix, access: Access, role: str, sign: int, scope: Scope) -> None:
+    def _find_scales(self, matrix: Matrix, access: Access, role: str, sign: int, scope: Scope) -> None:
         """The greatest exponent for each place in a role, after the depth's has been added with some sign."""
         if self._extended is None:
             return
@@ -138,7 +143,7 @@ class MatrixProduct:
                 peak.set(inner.only(exponent, -math.inf).at_least(peak.get()))
             place.store(scales, peak.get().folded(Value.at_least, middle.lanes), middle.mask)
 
-    def _fill(self, matrix: _Matrix, access: Access, role: str, sign: int, scope: Scope) -> Value:
+    def _fill(self, matrix: Matrix, access: Access, role: str, sign: int, scope: Scope) -> Value:
         is_faint = self._code.local(self._code.constant(False, FLAG, scope.schedule.width))
         with self._entries(matrix, scope) as (inner, places):
             entry = self._memory.read(access, inner)[0]
@@ -158,7 +163,7 @@ class MatrixProduct:
 
     # Plain matrices
 
-    def _multiply(self, target: _Matrix, x: _Matrix, y: _Matrix, scope: Scope, adds: bool = False) -> None:
+    def _multiply(self, target: Matrix, x: Matrix, y: Matrix, scope: Scope, adds: bool = False) -> None:
         a, b = (x, y) if target.minor in y[1:3] else (y, x)
         if b.minor != target.minor:
             b = b.turned() if b.is_fixed else self._transpose(b, scope)
@@ -167,17 +172,17 @@ class MatrixProduct:
         sizes = [*counts, strides[target.major], strides[b.major], self._pitch(target.minor, scope)]
         multiply(self._plane(target), self._plane(a), self._plane(b), scope.schedule.width, sizes, adds)
 
-    def _transpose(self, matrix: _Matrix, scope: Scope) -> _Matrix:
+    def _transpose(self, matrix: Matrix, scope: Scope) -> Matrix:
         rows, columns = self._count(matrix.major, scope), self._count(matrix.minor, scope)
         sizes = [rows, columns, self._pitch(matrix.minor, scope), rows, self._pitch(matrix.major, scope)]
         transpose(self._plane(matrix.turned()), self._plane(matrix), scope.schedule.width, sizes)
         return matrix.turned()
 
-    def _operand(self, name: str, access: Access, *roles: str) -> _Matrix:
+    def _operand(self, name: str, access: Access, *roles: str) -> Matrix:
         """It is packed in the order in which it lies."""
         lasts = ((role, x) for role in roles for x in self._loops[role][-1:] if not _is_sparse(x))
         minors = [role for role, x in lasts if self._is_fastest(access, x.variable)]
-        matrix = _Matrix(name, roles[0], roles[1])
+        matrix = Matrix(name, roles[0], roles[1])
         return matrix.turned() if minors == [roles[0]] else matrix
 
     def _is_fastest(self, access: Access, variable: int) -> bool:
@@ -185,7 +190,7 @@ class MatrixProduct:
         return coefficient(at(position, access.indices), variable) == 1
 
     @contextmanager
-    def _entries(self, matrix: _Matrix, scope: Scope) -> Iterator[tuple[Scope, dict[str, Position]]]:
+    def _entries(self, matrix: Matrix, scope: Scope) -> Iterator[tuple[Scope, dict[str, Position]]]:
         with (
             self._along(matrix.major, scope, False) as (middle, row),
             self._along(matrix.minor, middle, True) as (inner, column),
@@ -213,7 +218,7 @@ class MatrixProduct:
                 yield inner, Position.of(start - first).plus(inner.variables[last.variable])
             turns.set(start + (end - first + 1).at_least(0))
 
-    def _entry(self, matrix: _Matrix, places: dict[str, Position]) -> Position:
+    def _entry(self, matrix: Matrix, places: dict[str, Position]) -> Position:
         return places[matrix.minor].plus(places[matrix.major], self._pitch(matrix.minor, self._memory.root))
 
     def _count(self, role: str, scope: Scope) -> Value:
@@ -238,14 +243,15 @@ class MatrixProduct:
             width, count = scope.schedule.width, reduce(Value.__mul__, self._room(role, scope), scope.code.constant(1))
             return rounded_up(count, TILE_VECTORS * width) + width
 
-    def _plane(self, matrix: _Matrix) -> Buffer:
+    def _plane(self, matrix: Matrix) -> Buffer:
         def extents(scope: Scope) -> Sequence[Value]:
             return [*self._room(matrix.major, scope), self._pitch(matrix.minor, scope)]
 
-        pool = self._pool(matrix.is_fixed)
-        return self._memory.planes.get(
-            (self._sum.key, pool, *matrix[:2]), self._memory.numbers.scalar, pool, extents
-        )._replace(region=None)
+        pool, scalar = self._pool(matrix.is_fixed), self._memory.numbers.scalar
+        return self._memory.planes.get(self._key(matrix), scalar, pool, extents)._replace(region=None)
+
+    def _key(self, matrix: Matrix) -> Hashable:
+        return self._sum.key, self._pool(matrix.is_fixed), matrix.name, matrix.major
 
     def _scales(self, role: str) -> Buffer:
         pool = self._pool(role != ROWS and self._right.is_fixed)
@@ -262,8 +268,8 @@ class MatrixProduct:
         return GRADIENTS if self._memory.is_backward and not is_fixed else CLEARED
 
 
-def _flows(matrix: _Matrix) -> _Matrix:
-    return _Matrix(f"gradient of {matrix.name}", matrix.major, matrix.minor)
+def flows_of(matrix: Matrix) -> Matrix:
+    return Matrix(f"gradient of {matrix.name}", matrix.major, matrix.minor)
 
 
 def _is_sparse(loop: Range) -> bool:

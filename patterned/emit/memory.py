@@ -15,7 +15,7 @@ from ..schedule import EXAMPLE, ORDER, Nest, turned
 from .given import Given
 from .layout import Layout, Window, layout_of
 from .numbers import Number, Numbers, Reals
-from .planes import GROUP, LINE_BYTES, SCRATCH, THREAD, Found, Planes
+from .planes import CALL, GROUP, LINE_BYTES, SCRATCH, THREAD, Found, Planes
 from .positions import Position
 from .scope import FAR, Scope
 
@@ -48,8 +48,7 @@ class Memory:
         parts = self._picked(planes, access, scope) or tuple(self.load(plane, access, scope) for plane in planes)
         if (array := self.nest.arrays[access.array]).holds != "weights":
             return parts
-        weight = self._given[array.source or access.array].as_float(parts[0])
-        self._require(self.numbers.is_sound(weight), scope)
+        self._watch(weight := self._given[array.source or access.array].as_float(parts[0]), scope)
         return self.numbers.read(
             scope.only(weight, 0) if scope.has_junk and array.source and weight.lanes > 1 else weight
         )
@@ -71,13 +70,14 @@ class Memory:
 
     def report(self) -> None:
         """Answer whether any weight or number was beyond the format, and the greatest size of a finite result."""
-        is_doubtful = reduce(operator.or_, [(~x.get()).any() for x in self._trust.values()])
-        largest = reduce(Value.at_least, [x.get().folded(Value.at_least) for x in self._largest.values()])
-        table = Buffer(self.code.function.parameters[0], INT)
+        is_doubtful, largest = self._findings()
         for key, value in ("is_doubtful", is_doubtful), ("largest", largest.at_most(FAR)):
-            self.code.answer(
-                key, value.to(INT).at_least(table.load(self.code.module.place(key)))
-            )  # other functions answer too
+            self.code.answer(key, value.to(INT).at_least(self.code.answered(key)))  # other functions answer too
+
+    def copy(self, source: Buffer, target: Buffer, count: Value, scope: Scope) -> None:
+        with self.code.count(0, count - 1, scope.schedule.width) as place:
+            mask = scope.up_to(count - 1, place).mask
+            target.store(place, source.load(place, scope.schedule.width, mask), mask)
 
     def moved_to(self, code: Code) -> Memory:
         """The same memory, for another function."""
@@ -103,8 +103,10 @@ class Memory:
         array = self.nest.arrays[name]
         if array.again is not None:
             pool, is_kept = (SCRATCH, is_kept) if self.is_backward else (THREAD, False)
+        elif is_kept:
+            pool = GROUP if array.kind == "chart" and array.examples is not None else CALL
         else:
-            pool = GROUP if is_kept and array.kind == "chart" and array.examples is not None else THREAD
+            pool = CALL if self.nest.is_common(array) else THREAD
         window: Window = (None,) if array.segments else array.window[: int(array.again == "row")]
         window = window if is_kept else array.window if array.sweep is None else (1,)
         buffer = self.planes.get(key, scalar, pool, lambda x: layout_of(array, window, x).extents)
@@ -148,6 +150,10 @@ class Memory:
             lane, is_falling = column.start & (scope.lanes - 1), self.is_backward and column.run != 0
             buffer.prefetch(position.start + position.step * lane + (-ahead if is_falling else ahead))
 
+    def _findings(self) -> tuple[Value, Value]:
+        is_doubtful = reduce(operator.or_, [(~x.get()).any() for x in self._trust.values()])
+        return is_doubtful, reduce(Value.at_least, [x.get().folded(Value.at_least) for x in self._largest.values()])
+
     def _picked(self, planes: Sequence[Plane], access: Access, scope: Scope) -> Number | None:
         """Where lanes look up their places in one row, and that is short, shuffling it beats a gather."""
         code, dimensions = self.code, planes[0].layout.dimensions
@@ -177,6 +183,9 @@ class Memory:
 
     def _layout(self, name: str, window: Window) -> Layout:
         return layout_of(self.nest.arrays[name], window, self.root)
+
+    def _watch(self, weight: Value, scope: Scope) -> None:
+        self._require(self.numbers.is_sound(weight), scope)
 
     def _require(self, flags: Value | None, scope: Scope) -> None:
         if flags is not None and not self.is_backward:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate, chain, groupby
 from operator import itemgetter
-from typing import NamedTuple
 
 from .. import thresholds
 from ..ir import INT, Code, Module, Value
@@ -39,7 +38,7 @@ def write(
     code = Code(module := Module(keys=dict(keys)), "run")
     code.function.flushes = isinstance(numbers, Extended)  # nothing that small can be seen in a result
     memory = Memory(code, nest, numbers, given, planes)
-    writer, pools = _Writer(memory, Gradients(memory), memory.is_backward), Pools(memory)
+    writer, pools = Writer(memory, Gradients(memory), memory.is_backward), Pools(memory)
     memory.planes.clear((BACKWARD_POOLS if memory.is_backward else FORWARD_POOLS)[0])
     with code.block() as whole:
         scope = replace(memory.root, whole=whole)
@@ -61,6 +60,14 @@ def write(
     return module
 
 
+def ends_of(loop: Loop, scope: Scope) -> tuple[Value, Value]:
+    spans = [scope.hull(bounds, loop.variable) for bounds in loop.spans]
+    if len(spans) > 1:
+        spans = [(first.where(first <= last, FAR), last.where(first <= last, -FAR)) for first, last in spans]
+    firsts, lasts = zip(*spans, strict=True)
+    return reduce(Value.at_most, firsts), reduce(Value.at_least, lasts)
+
+
 def _in_group(scope: Scope, first: Value, last: Value, nest: Nest) -> Scope:
     scope = replace(scope, group=(first, last))
     if scope.schedule.lanes != "examples":
@@ -70,7 +77,8 @@ def _in_group(scope: Scope, first: Value, last: Value, nest: Nest) -> Scope:
     return replace(scope, present=scope.mask, mask=None).expecting(list(lengths))
 
 
-class _Writer(NamedTuple):
+@dataclass(frozen=True)
+class Writer:
     memory: Memory
     gradients: Gradients
     is_backward: bool
@@ -84,17 +92,21 @@ class _Writer(NamedTuple):
                     self.apart(run, scope)
                 return
         for node in body:
-            if isinstance(node, Loop):
-                self._loop(node, scope)
-            elif isinstance(node, Tasks):
-                self._tasks(node, scope)
-            elif isinstance(node, Again):
-                self._replace(is_backward=False).nodes(node.body, scope)
-            elif isinstance(node, Prepare):
-                product = MatrixProduct(Cell(node.define, self.memory, self.gradients))
-                (product.finish if self.is_backward else product.prepare)(scope)
-            else:
-                self._define(node, scope)
+            self.node(node, scope)
+
+    def node(self, node: Node, scope: Scope) -> None:
+        if isinstance(node, Loop):
+            self._loop(node, scope)
+        elif isinstance(node, Tasks):
+            self._tasks(node, scope)
+        elif isinstance(node, Again):
+            replace(self, is_backward=False).nodes(node.body, scope)
+        elif isinstance(node, Prepare):
+            product = self.product(node.define)
+            (product.finish if self.is_backward else product.prepare)(scope)
+        else:
+            with scope.expecting(list(dict.fromkeys(lookups_in(node.expressions)))).where(node.guards) as inner:
+                self._define(node, inner)
 
     def apart(self, body: Sequence[Node], outside: Scope) -> None:
         """In a function of its own."""
@@ -108,7 +120,7 @@ class _Writer(NamedTuple):
             scope = scope if outside.group is None else _in_group(scope, rest[-2], rest[-1], memory.nest)
             for variable, time in zip(times, rest, strict=False):
                 scope = scope.bound(variable, Position.of(time))
-            _Writer(memory, Gradients(memory), self.is_backward).nodes(body, scope)
+            Writer(memory, Gradients(memory), self.is_backward).nodes(body, scope)
         memory.report()
         outer.code.call(code.function, *given)
 
@@ -116,17 +128,13 @@ class _Writer(NamedTuple):
         return scope.count(last, first, -1) if self.is_backward else scope.count(first, last)
 
     def _loop(self, loop: Loop, scope: Scope) -> None:
-        spans = [scope.hull(bounds, loop.variable) for bounds in loop.spans]
-        if len(spans) > 1:
-            spans = [(first.where(first <= last, FAR), last.where(first <= last, -FAR)) for first, last in spans]
-        firsts, lasts = zip(*spans, strict=True)
-        first, last = reduce(Value.at_most, firsts), reduce(Value.at_least, lasts)
+        first, last = ends_of(loop, scope)
         if loop.segments is None:
             self._through(loop.variable, first, last, loop.body, scope)
             return
         with scope.code.when(first <= last), segments(loop, first, last, self.memory, scope, self.is_backward) as ends:
             if self.is_backward:
-                self._replace(is_backward=False)._through(loop.variable, *ends, loop.again, scope)
+                replace(self, is_backward=False)._through(loop.variable, *ends, loop.again, scope)
             self._through(loop.variable, *ends, loop.body, scope)
 
     def _through(self, variable: int, first: Value, last: Value, body: Sequence[Node], scope: Scope) -> None:
@@ -141,26 +149,28 @@ class _Writer(NamedTuple):
                 inner = inner.bound(tasks.first - axis, Position.of(row.load(1 + axis)))
             for number, define in tasks.body.items():
                 with code.when(row.load(0).eq(number)):
-                    self._define(define, inner)
+                    self.nodes([define], inner)
 
-    def _define(self, define: Define, outside: Scope) -> None:
+    def product(self, define: Define) -> MatrixProduct:
+        return MatrixProduct(Cell(define, self.memory, self.gradients))
+
+    def _define(self, define: Define, scope: Scope) -> None:
         array, cell = self.memory.nest.arrays[define.cell.array], Cell(define, self.memory, self.gradients)
         write = cell.differentiate if self.is_backward else cell.compute
-        with outside.expecting(list(dict.fromkeys(lookups_in(define.expressions)))).where(define.guards) as scope:
-            if define.product is not None:
-                (MatrixProduct.pull if self.is_backward else MatrixProduct.compute)(MatrixProduct(cell), scope)
-            elif array.source is not None and array.holds == "weights":
-                self._turn(define, array.source, scope)
-            elif not define.interior:
-                with scope.loops(define.loops) as inner:
-                    write(inner)
-            else:
-                with scope.loops(define.loops[:-1]) as row:
-                    if self.is_backward and define.cell.array in self.gradients.marked:
-                        with row.loop(define.loops[-1], ends=self.gradients.reached(define, row)) as inner:
-                            write(inner)
-                    else:
-                        row.split(define.loops[-1], define.interior, write)
+        if define.product is not None:
+            (MatrixProduct.pull if self.is_backward else MatrixProduct.compute)(self.product(define), scope)
+        elif array.source is not None and array.holds == "weights":
+            self._turn(define, array.source, scope)
+        elif not define.interior:
+            with scope.loops(define.loops) as inner:
+                write(inner)
+        else:
+            with scope.loops(define.loops[:-1]) as row:
+                if self.is_backward and define.cell.array in self.gradients.marked:
+                    with row.loop(define.loops[-1], ends=self.gradients.reached(define, row)) as inner:
+                        write(inner)
+                else:
+                    row.split(define.loops[-1], define.interior, write)
 
     def _turn(self, define: Define, source: str, outside: Scope) -> None:
         """Move an input's examples into lanes, or their gradients back, a row at a time."""

@@ -38,6 +38,19 @@ class LongSum:
     result_lanes: int
     notes: Notes
 
+    @property
+    def is_split(self) -> bool:
+        """Whether each lane has only a part of the sum."""
+        return self.lanes > self.result_lanes
+
+    @property
+    def turns(self) -> tuple[Value, Value | int]:
+        """The number of each lane's first term, and the step to its next."""
+        return self.code.ramp(step := self.lanes // self.result_lanes), step
+
+    def folded(self, parts: Value, combine: Callable[[Value, Value], Value]) -> Value:
+        return parts.folded(combine, self.result_lanes)
+
 
 @dataclass(frozen=True)
 class Numbers(ABC):
@@ -56,6 +69,10 @@ class Numbers(ABC):
 
     def masked(self, number: Number, mask: Value) -> Number:
         return *number[:-1], number[-1].where(mask, self.units[0][-1])
+
+    def is_some(self, number: Number) -> Value:
+        """Whether it is not zero."""
+        return number[-1].ne(self.units[0][-1])
 
     def zero_with(self, product: Number, factor: Number) -> Number:
         """Zero where a factor is, whatever bits the others had. A format that finds NaN for itself need do nothing."""
@@ -137,6 +154,9 @@ class Reals(Numbers):
 
     units = (-0.0,), (1.0,)  # only this zero changes no sum, so only it is optimized away
 
+    def is_some(self, number: Number) -> Value:
+        return number[0].apply("nonzero")
+
     def written(self, number: Number) -> Value:
         return number[0] + 0.0
 
@@ -155,7 +175,7 @@ class Reals(Numbers):
     def long_sum(self, own: LongSum, write_loops: Callable[[Callable[[Number], None]], None]) -> Number:
         total = own.code.local(*self.zero(own.code, own.lanes))
         write_loops(lambda term: total.set(total.get() + term[0]))
-        return (total.get().folded(Value.__add__, own.result_lanes),)
+        return (own.folded(total.get(), Value.__add__),)
 
     def reads_again(self, in_long_sum: bool) -> bool:
         return True
@@ -223,8 +243,8 @@ class Scores(Numbers):
             best.set(self._best(term[0], old))
 
         write_loops(take)
-        top, chosen = (found := best.get()).folded(self._best, own.result_lanes), choice.get()
-        own.notes.store(0, chosen if top is found else chosen.where(found.eq(top), FAR).folded(Value.at_most))
+        top, chosen = own.folded(found := best.get(), self._best), choice.get()
+        own.notes.store(0, own.folded(chosen.where(found.eq(top), FAR), Value.at_most) if own.is_split else chosen)
         return (top,)
 
     def split(self, flow: Value, count: int, notes: Notes) -> list[Value]:
@@ -248,8 +268,8 @@ def _choice_type(count: int) -> str:
 
 def _counter(own: LongSum) -> Callable[[], Value]:
     """Numbers the terms of a long sum as they come, which is the same in both passes."""
-    step = own.lanes // own.result_lanes
-    count = own.code.local(own.code.ramp(step))
+    first, step = own.turns
+    count = own.code.local(first)
 
     def next_turn() -> Value:
         count.set((turn := count.get()) + step)

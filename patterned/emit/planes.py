@@ -12,9 +12,9 @@ from typing import TypeAlias
 from ..ir import ADDRESS, BYTE, FLOAT64, Buffer, Value
 from .scope import Scope
 
-#: A pass has one pool that starts as zeros, and one that starts as anything. The forward pass also has one for each
-#: group of examples. They follow one another in this order, in one block for each thread.
-FORWARD_POOLS = CLEARED, THREAD, GROUP = "cleared", "thread", "group"
+#: Each pass has a pool that starts as zeros. The forward pass also has one that lasts for the whole call, one that each
+#: group of examples uses in turn, and one for each group. They follow in this order, in one block for each thread.
+FORWARD_POOLS = CLEARED, CALL, THREAD, GROUP = "cleared", "call", "thread", "group"
 BACKWARD_POOLS = GRADIENTS, SCRATCH = "gradients", "scratch"
 #: Gives some numbers whose product is that of a plane's elements.
 Extents = Callable[[Scope], Sequence[Value]]

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 
-from ..ir import ADDRESS, FLOAT64, INT, Buffer, Code, Type, Value
+from ..ir import ADDRESS, FLOAT64, INT, Code, Type, Value
 from ..rules import looked_up_with
 from ..schedule import EXAMPLE
 from .layout import group_size, rounded_up
@@ -40,7 +40,7 @@ class Pools:
                 self._call(code, self._ends, first, last)
                 self._call(code, self._enter, first, last)
             yield inner, first, last, (own := offset.get())
-            offset.set((own + _answered(code, "bytes of a group")).at_most(FAR // 4))
+            offset.set((own + code.answered("bytes of a group")).at_most(FAR // 4))
         code.answer(("bytes", GROUP), offset.get())
 
     def write(self) -> None:
@@ -101,8 +101,3 @@ class Pools:
     @staticmethod
     def _call(code: Code, callee: Code, first: Value, last: Value) -> None:
         code.call(callee.function, code.function.parameters[0], first, last)
-
-
-def _answered(code: Code, key: str) -> Value:
-    """An entry of the table as it is now, where an argument is read when its function starts."""
-    return Buffer(code.function.parameters[0], INT).load(code.module.place(key))

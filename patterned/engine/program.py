@@ -85,9 +85,9 @@ class Program:
 
     @property
     def suits_accelerator(self) -> bool:
-        """Whether it is einsums alone, or products of blocks that are large enough to repay waiting for each."""
+        """Whether it is einsums or a GPU's loops, or products of blocks that each repay a wait."""
         calls = self.cost.block_calls + self.cost.levels
-        if all(stage.way == "dense" for stage in self.stages):
+        if all(stage.way == "dense" or stage.device.type != "cpu" for stage in self.stages):
             return True
         is_in_blocks = all(stage.way in ("dense", "blocks") for stage in self.stages)
         return is_in_blocks and self.cost.operations >= thresholds.ACCELERATED_OPERATIONS * calls

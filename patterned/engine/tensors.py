@@ -13,6 +13,7 @@ from ..contract import multiple
 from ..errors import PatternedError, brief
 from ..pattern import Pattern, transfer
 from ..util import remembered
+from ..util.devices import HOST
 from .jacobians import jacobian_vector, leaf, vector_jacobian
 from .stage import Run, Stage
 
@@ -63,6 +64,11 @@ class TensorStage(Stage[Tensors]):
     #: The pattern of each result.
     patterns: Mapping[str, Pattern]
     way: str
+
+    @property
+    def device(self) -> torch.device:
+        """That of the compiled code which it runs, if any."""
+        return HOST
 
     @property
     def nbytes(self) -> int:

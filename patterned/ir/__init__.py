@@ -15,6 +15,7 @@ from .nodes import (
     INT,
     INT16,
     INT32,
+    WARP,
     Block,
     Function,
     If,
@@ -25,11 +26,11 @@ from .nodes import (
 )
 from .printer import show
 from .rewriting import Rewriter
-from .tangents import tangent_key, with_tangents
+from .tangents import TANGENTS_ON_CHIP, tangent_key, with_tangents
 from .values import Number, Value
 
 __all__ = [
-    "ADDRESS", "BYTE", "FLAG", "FLOAT32", "FLOAT64", "INT", "INT16", "INT32", "Block", "Buffer", "Code", "Function",
-    "If", "Leave", "Local", "Module", "Number", "Op", "Rewriter", "Type", "Value", "check", "interpret", "show",
-    "tangent_key", "with_tangents",
+    "ADDRESS", "BYTE", "FLAG", "FLOAT32", "FLOAT64", "INT", "INT16", "INT32", "TANGENTS_ON_CHIP", "WARP", "Block",
+    "Buffer", "Code", "Function", "If", "Leave", "Local", "Module", "Number", "Op", "Rewriter", "Type", "Value",
+    "check", "interpret", "show", "tangent_key", "with_tangents",
 ]  # fmt: skip

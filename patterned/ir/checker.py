@@ -12,6 +12,8 @@ from .nodes import (
     EFFECTS,
     FLAG,
     INT,
+    INT32,
+    TEAMWORK,
     Block,
     Function,
     If,
@@ -23,7 +25,7 @@ from .nodes import (
 )
 from .values import Value
 
-_ARITIES = {**ARITHMETIC, **COMPARISONS, **CONVERSIONS, **EFFECTS}
+_ARITIES = {**ARITHMETIC, **COMPARISONS, **CONVERSIONS, **EFFECTS, **TEAMWORK}
 
 
 def check(module: Module) -> None:
@@ -93,4 +95,12 @@ def _is_well_typed(op: Op, function: Function, module: Module) -> bool:
             return function.locals[op.detail] == own
         case "call":
             return types == [x.type for x in module.functions[op.detail].parameters]
+        case "place" | "on_chip":
+            return (types, own) == (([], Type(INT)) if op.name == "place" else ([Type(INT)], Type(ADDRESS)))
+        case "atomic_add" | "atomic_max":
+            return types == [Type(ADDRESS), Type(INT), own] and own.lanes == 1
+        case "exchange":
+            return types == [own, Type(INT32), Type(INT32)]
+        case "barrier" | "warp_barrier" | "fence":
+            return set(types) <= {Type(INT32)}
     return types == [Type(ADDRESS)]

@@ -75,6 +75,10 @@ class Code:
         """Write to the table of arguments, for the caller or for a later call."""
         Buffer(self.function.parameters[0], value.type.scalar).store(self.module.place(key), value)
 
+    def answered(self, key: Hashable) -> Value:
+        """An integer in the table as it is now, where an `argument` is read when its function starts."""
+        return Buffer(self.function.parameters[0], INT).load(self.module.place(key))
+
     def buffer(self, key: Hashable, scalar: str) -> Buffer:
         return Buffer(self.argument(key, ADDRESS), scalar, key)
 
@@ -130,12 +134,12 @@ class Code:
         (self._body if condition is None else self.branch(condition).then).append(Leave(block))
 
     @contextmanager
-    def count(self, first: Number, last: Number, step: int = 1, unrolls: bool = False) -> Iterator[Value]:
-        """A loop from `first` as far as `last`, which it includes."""
+    def count(self, first: Number, last: Number, step: Value | int = 1, unrolls: bool = False) -> Iterator[Value]:
+        """A loop from `first` as far as `last`, which it includes. Only a step that is known may be negative."""
         counter = self.local(first if isinstance(first, Value) else self.constant(first))
         with self.block(True, unrolls) as loop:
             value = counter.get()
-            self.leave(loop, value > last if step > 0 else value < last)
+            self.leave(loop, value < last if isinstance(step, int) and step < 0 else value > last)
             yield value
             counter.set(value.apply("step", step))
 
@@ -193,6 +197,11 @@ class Buffer(NamedTuple):
             self.store(index, value, mask, "add_to")
         else:
             self.store(index, self.load(index, value.lanes, mask) + value, mask)
+
+    def atomically(self, name: str, index: Number, value: Value) -> Value:
+        """`name` is "add" or "max". Returns the old element."""
+        operands = self.address, self._index(index), value
+        return self.address.code.effect(f"atomic_{name}", value.type, *operands, detail=self.region)
 
     def _index(self, index: Number) -> Value:
         return index if isinstance(index, Value) else self.address.code.constant(index)

@@ -44,6 +44,8 @@ CONVERSIONS = {
     "any": 1,  # of some flags
     "offset": 2,  # an address, moved by some bytes
     "argument": 0,  # the entry of the table of arguments whose key is the detail
+    "place": 0,  # on a GPU, as the detail says: this "thread" of a block's "threads", or this "block" of the "blocks"
+    "on_chip": 1,  # the address of a byte in the memory that a block of threads has to itself
 }
 #: Those that touch memory or locals, and so keep their order. Only `load` and `get` change nothing.
 #: An access takes an address, an index and a mask. One index is that of consecutive lanes; otherwise each lane has
@@ -58,6 +60,16 @@ EFFECTS = {
     "set": 1,
     "call": None,  # the function that the detail names
 }
+#: Those by which a GPU's threads work together. A *warp* is 32 threads of a block, and an int32 has a bit for each.
+#: Two threads may touch one address only if both read, both are atomic, or a barrier comes between.
+TEAMWORK = {
+    **dict.fromkeys(["atomic_add", "atomic_max"], 3),  # an address, an index and a number; they give the old one
+    "barrier": 0,  # waits until the whole block is here
+    "warp_barrier": 1,  # the same for some threads of the warp
+    "fence": 0,  # what came before it is seen by any thread that later passes one
+    "exchange": 3,  # a value as it is in the numbered thread of the warp. The threads that take part wait, as above.
+}
+WARP = 32
 
 
 class Type(NamedTuple):
@@ -130,6 +142,8 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     #: The place of each argument in the table. Only places reach machine code, so keys may hold users' names.
     keys: dict[Hashable, int] = field(default_factory=dict)
+    #: The regions to which none of its functions writes.
+    unchanging: set[Hashable] = field(default_factory=set)
 
     def place(self, key: Hashable) -> int:
         return self.keys.setdefault(key, len(self.keys))

@@ -23,7 +23,7 @@ class Rewriter:
 
     @classmethod
     def of(cls, module: Module, *options: Any) -> Module:
-        changed = Module(keys=module.keys)
+        changed = Module(keys=module.keys, unchanging=module.unchanging)
         for function in module.functions.values():
             rewriter = cls(function, changed, *options)
             rewriter.copy(function.body)

@@ -22,6 +22,8 @@ _SLOPES: dict[str, Sequence[Callable[..., Value] | None]] = {
     "scale": [lambda t, r, a, b: t.apply("scale", b), None],
     "mantissa": [lambda t, r, a: (t * (r / a)).where(a.ne(0), 0)],
 }
+#: The argument that says how many bytes after its number a tangent lies, in a GPU's memory on chip.
+TANGENTS_ON_CHIP = "tangents on chip"
 
 
 def tangent_key(key: Hashable) -> tuple[Hashable, ...]:
@@ -65,24 +67,28 @@ class _Tangents(Rewriter):
         return result
 
     def _tangent(self, op: Op, result: Any, operands: Sequence[Value]) -> Value | None:
+        if result is None and not operands:
+            return None
         code, kind = self.code, operands[-1].type if result is None else result.type
         tangents = [self._tangents.get(x) for x in operands]
         filled = [self._zero(x) if t is None else t for x, t in zip(operands, tangents, strict=True)]
         if op.name == "argument":
             return code.argument(tangent_key(op.detail), ADDRESS) if kind.scalar == ADDRESS else None
+        if op.name == "on_chip":
+            return code.compute(op.name, kind, operands[0] + code.argument(TANGENTS_ON_CHIP))
         if op.name in ("get", "set"):
             return getattr(self._twins[op.detail], op.name)(*filled) if op.detail in self._twins else None
         if not _has_twin(kind) or all(t is None for t in tangents):
             return None
-        if op.name in ("offset", "load", "store", "add_to"):
+        own = [t if _has_twin(x.type) else x for x, t in zip(operands, filled, strict=True)]
+        if op.name in ("offset", "load", "store", "add_to", "atomic_add"):
             if tangents[0] is None:
                 return None
             region = None if op.detail is None else tangent_key(op.detail)
-            return code.effect(
-                op.name, None if result is None else kind, filled[0], *operands[1:3], *filled[3:], detail=region
-            )
+            return code.effect(op.name, None if result is None else kind, *own, detail=region)
+        if op.name == "exchange":
+            return code.effect(op.name, kind, *own)
         if op.name in ("select", "shuffle", "pick", "convert"):  # they are linear
-            own = [t if x.type.is_float else x for x, t in zip(operands, filled, strict=True)]
             return code.compute(op.name, kind, *own, detail=op.detail)
         pairs = zip(_SLOPES.get(op.name, ()), tangents, strict=False)
         terms = [slope(t, result, *operands) for slope, t in pairs if slope is not None and t is not None]

@@ -26,6 +26,7 @@ def plan_loops(segment: Segment, plan_otherwise: Callable[[Segment], TensorStage
         job.is_narrow,
         job.for_gradients,
         job.schedule,
+        job.gpu,
         lambda: job.way is None and is_edge_list(segment),
     )
     request = runtime.Request(job.rules, charts, segment.outputs, job.sizes, job.tables, segment.patterns, *how)

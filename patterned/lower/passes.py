@@ -15,6 +15,7 @@ from typing import Any
 
 from ..engine import Program, TensorStage
 from ..util import CACHE
+from ..util.devices import HOST
 from .contractions import plan_contractions
 from .edges import is_edge_list, list_edges
 from .ground import ground
@@ -92,6 +93,7 @@ def lower(job: Job) -> Program:
     except NoLoops as error:
         recursive = list(filter(job.rules.is_recursive, components))
         together = {component[0]: str(error) for component in recursive}
+    job = job if job.gpu == HOST else job._replace(gpu=None, is_frequent=True)
     reasons = together if len(recursive) == 1 else obstacles(job, recursive, plan_segment)
     with suppress(NoLoops):
         return _program(job, components, [name for own in recursive if own[0] not in reasons for name in own], reasons)

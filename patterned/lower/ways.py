@@ -7,14 +7,17 @@ from itertools import groupby
 from math import prod
 from typing import Any, NamedTuple
 
+import torch
+
 from .. import thresholds
 from ..errors import PatternedError, brief
 from ..pattern import Pattern, Table
 from ..rules import RuleSet, Tables, count_terms
 from .layout import worth_blocks
 
-#: The last two are the listed way with its layout forced: no axis dense, or every axis that can be.
-WAYS = ("dense", "loops", "listed", "cells", "blocks")
+#: "emulated" is loops with a GPU's kernels, on the CPU. The last two are the listed way with its layout forced: no axis
+#: dense, or every axis that can be.
+WAYS = ("dense", "loops", "emulated", "listed", "cells", "blocks")
 
 
 class Job(NamedTuple):
@@ -26,7 +29,7 @@ class Job(NamedTuple):
     #: The pattern of each terminal, outside which it is zero.
     patterns: Mapping[str, Pattern]
     targets: Sequence[str]
-    #: One of `WAYS` to take wherever it applies, or None for the fastest.
+    #: One of `WAYS`, but for the emulated one, to take wherever it applies, or None for the fastest.
     way: str | None = None
     #: Whether the semiring has compiled loops, and whether its sums are those of numbers rather than choices.
     is_native: bool = True
@@ -40,6 +43,8 @@ class Job(NamedTuple):
     schedule: Any = None
     #: Whether its rules are solved so often that even a small job repays compiling.
     is_frequent: bool = False
+    #: The CUDA device for loops that are the whole job, or the host for any loops in the emulator.
+    gpu: torch.device | None = None
 
     @property
     def key(self) -> Hashable:
@@ -97,7 +102,8 @@ def why_not_loops(job: Job) -> str | None:
     )
     if is_network and not any(map(rules.is_recursive, rules.components(job.targets))):
         return "it has no recursion, and contracting its tensors in a good order is quicker"
-    if not job.is_frequent and count_terms([rule.variables for rule in rules.rules], job.sizes) < thresholds.LOOP_TERMS:
+    is_repaid = job.is_frequent or job.gpu is not None  # listing would take the inputs to the host
+    if not is_repaid and count_terms([rule.variables for rule in rules.rules], job.sizes) < thresholds.LOOP_TERMS:
         return "the job is too small to repay compiling"
     return None
 

@@ -8,6 +8,6 @@ the result as an `FGG`.
 from .binding import bind, resolve_for, tensor_names
 from .graphs import BoundText, parse_fgg
 from .resolve import Resolved
-from .ruler import Ruler
+from .ruler import Ruler, table_checks
 
-__all__ = ["BoundText", "Resolved", "Ruler", "bind", "parse_fgg", "resolve_for", "tensor_names"]
+__all__ = ["BoundText", "Resolved", "Ruler", "bind", "parse_fgg", "resolve_for", "table_checks", "tensor_names"]

@@ -18,7 +18,7 @@ from ..errors import FormatError, PatternedError, brief
 from ..grammar import Bound, as_weights
 from ..limits import MAX_AXIS_SIZE, MAX_TABLE_ENTRY
 from ..pattern import Indices, check_cells
-from ..rules import Affine, Lookup, Tables, as_affine, cells_where, lookups_in, value_of, variables_in
+from ..rules import Affine, Lookup, Tables, as_affine, cells_where, lookups_in, value_of
 from ..tensor import PatternedTensor, as_patterned
 from ..tensor.typed import typed
 from ..util.devices import HOST, refuse_meta
@@ -227,10 +227,7 @@ def _check_position(position: Position, length: int, sizes: Mapping[str, int], t
     assert isinstance(lookup, Lookup)
     if tables[lookup.table].max(initial=-1) < length - index.offset:
         return
-    # Only an entry that the rule can reach is at fault: a condition may keep it from padding.
-    own = set(variables_in([index]))
-    conditions = [condition for condition in rule.conditions if own.issuperset(variables_in([condition.difference]))]
-    cells = cells_where([sizes[size] for size in rule.variables], sizes, tables, index, conditions)
+    cells = cells_where([sizes[size] for size in rule.variables], sizes, tables, index, position.conditions)
     for row in np.flatnonzero(cells.values >= length)[:1]:
         known: dict[Any, Any] = {
             **sizes,
@@ -248,17 +245,24 @@ def _within_range(resolved: Resolved, name: str, table: Indices, sizes: Mapping[
     """A table whose arithmetic cannot overflow. Huge entries, such as hashes, can be compared or fall off an axis."""
     if not table.size or -MAX_TABLE_ENTRY <= table.min() <= table.max() <= MAX_TABLE_ENTRY:
         return table
+    if (mend := for_huge_entries(resolved, name)) == "keep":
+        return table
+    if mend == "refuse" or max(sizes.values(), default=0) > MAX_TABLE_ENTRY // 2:
+        raise resolved.tensors[name].place.error(f"{name} holds numbers beyond ±{MAX_TABLE_ENTRY:,}; renumber them")
+    return table.clip(-MAX_TABLE_ENTRY, MAX_TABLE_ENTRY)
+
+
+def for_huge_entries(resolved: Resolved, name: str) -> str:
+    """What a table's uses allow: to "keep" such entries, to "clip" them, or only to "refuse" them."""
     rules = resolved.rules.rules
     uses = [x for rule in rules for index in rule.indices if _has(x := as_affine(index), name)]
     uses += [x for rule in rules for y in lookups_in(rule.indices) for z in y.indices if _has(x := as_affine(z), name)]
     equalities = {x.difference for rule in rules for x in rule.conditions if x.relation != ">="}
     lookups = [sum(isinstance(atom, Lookup) for atom, _ in x.terms) for x in uses]
     if all(x in equalities and count == len(x.terms) for x, count in zip(uses, lookups, strict=True)):
-        return table  # equality survives wrapping round
+        return "keep"  # equality survives wrapping round
     conditions = {x.difference for rule in rules for x in rule.conditions}
-    if max(lookups) > 1 or conditions.intersection(uses) or max(sizes.values(), default=0) > MAX_TABLE_ENTRY // 2:
-        raise resolved.tensors[name].place.error(f"{name} holds numbers beyond ±{MAX_TABLE_ENTRY:,}; renumber them")
-    return table.clip(-MAX_TABLE_ENTRY, MAX_TABLE_ENTRY)
+    return "refuse" if max(lookups) > 1 or conditions.intersection(uses) else "clip"
 
 
 def _has(expression: Affine, table: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import PatternedError
-from ..rules import Affine, Condition, Index, Lookup, Reference, Rule, RuleSet, as_affine, show_index
+from ..rules import Affine, Condition, Index, Lookup, Reference, Rule, RuleSet, as_affine, show_index, variables_in
 from ..util import remembered
 from .expand import WrittenRule, expand
 from .lengths import Axis, Lengths, Variable, find_lengths, on_axes
@@ -26,6 +26,12 @@ class Position(NamedTuple):
     axis: Axis
     value: Affine
     written: Sum
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        """Only an entry that the rule can reach is at fault: a condition may keep it from padding."""
+        own = set(variables_in([self.value]))
+        return tuple(x for x in self.rule.conditions if own.issuperset(variables_in([x.difference])))
 
 
 class Resolved(NamedTuple):

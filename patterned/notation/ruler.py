@@ -8,7 +8,8 @@ from operator import itemgetter, mul
 import numpy as np
 
 from ..limits import MAX_TABLE_ENTRY
-from ..rules import Lookup, Tables
+from ..rules import Affine, Ceiling, Lookup, TableChecks, Tables
+from .binding import for_huge_entries
 from .lengths import Axis
 from .resolve import Resolved
 
@@ -43,12 +44,12 @@ class Ruler:
             self._limits.append((lengths.axes[axis], least, lookup.table if isinstance(lookup, Lookup) else None))
 
     def sizes(self, lengths: Sequence[int], tables: Tables) -> dict[str, int] | None:
-        """None if `bind` might refuse the tensors, or change a table."""
+        """None if `bind` might refuse the tensors, or change a table. The caller checks those that it leaves out."""
         sizes = dict(zip(self._names, numbers := [*lengths, *self._given], strict=True))
         for offset, atoms, factors in self._formulas:
             numbers.append(max(0, offset + sum(map(mul, map(sizes.__getitem__, atoms), factors))))  # type: ignore[arg-type]
         sizes.update(zip(self._computed, numbers[len(self._names) :], strict=True))
-        if self._sides[0](numbers) != self._sides[1](numbers) or max(numbers, default=0) > MAX_TABLE_ENTRY:
+        if self._sides[0](numbers) != self._sides[1](numbers) or max(numbers, default=0) > MAX_TABLE_ENTRY // 2:
             return None
         greatest: dict[str | None, int] = {None: 0}
         for name, table in tables.items():
@@ -58,6 +59,19 @@ class Ruler:
                 if greatest[name] > MAX_TABLE_ENTRY or table.min(initial=0) < -MAX_TABLE_ENTRY:
                     return None
         for size, least, table_name in self._limits:
-            if sizes[size] <= least + greatest[table_name]:
+            if table_name in greatest and sizes[size] <= least + greatest[table_name]:
                 return None
         return sizes
+
+
+def table_checks(resolved: Resolved) -> TableChecks:
+    """What `bind` does with tables, for code that can neither raise an error nor change them."""
+    shapes, axes = {name: resolved.rules.shapes[name] for name in sorted(resolved.rules.tables)}, resolved.lengths.axes
+    looked_up = (x for x in resolved.positions if not x.written.is_literal)
+    ceilings = [Ceiling(x.rule.variables, x.value, x.conditions, axes[x.axis]) for x in looked_up]
+    mends = {name: for_huge_entries(resolved, name) for name in shapes}
+    for name in (x for x in shapes if mends[x] == "refuse"):
+        entry = Lookup(name, tuple(range(len(shapes[name]))))
+        ceilings += (Ceiling(shapes[name], Affine(0, ((entry, x),)), (), str(MAX_TABLE_ENTRY + 1)) for x in (1, -1))
+    clipped = frozenset(name for name in shapes if mends[name] != "keep")
+    return TableChecks(tuple(shapes.items()), tuple(dict.fromkeys(ceilings)), clipped)

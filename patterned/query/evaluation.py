@@ -23,7 +23,7 @@ from ..solve import Options, Report, Rounding, Solved
 from ..tensor import Blank, PatternedTensor, in_semiring
 from ..tensor.typed import precision_of, with_digits
 from ..util import CACHE, shielded
-from ..util.devices import HOST, home_of_float64, refuse_meta
+from ..util.devices import HOST, home_of_float64, is_cuda, refuse_meta
 from ..util.transforms import all_examples, in_any_transform, needs_gradient
 from .autograd import Point, Request, solve
 from .call import Call, ForwardPass
@@ -94,7 +94,7 @@ def prepare(
         tables,
         patterns,
         targets,
-        way,
+        "loops" if way == "emulated" else way,
         is_native=is_native(semiring),
         has_matrices=is_native(semiring) and not semiring.selective,
         for_gradients=differentiated or may_differentiate,
@@ -102,6 +102,7 @@ def prepare(
         is_real=semiring.is_real,
         is_narrow=sums_logs and (is_narrow or dtype.itemsize < 8),
         schedule=schedule,
+        gpu=HOST if way == "emulated" else device if is_cuda(device) else None,
     )
     observed = {name: pattern for name, pattern in patterns.items() if pattern.has_runtime_table}
     program = _loops(job) if observed and wants_loops(job) else _loops_if_repaid(job, is_frequent)

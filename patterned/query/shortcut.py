@@ -18,12 +18,13 @@ from torch import Tensor, nn
 from .. import thresholds
 from ..errors import LimitError
 from ..grammar import Bound
-from ..limits import fits_in_memory
-from ..notation import Resolved, Ruler, bind, resolve_for
+from ..notation import Resolved, Ruler, bind, resolve_for, table_checks
 from ..semiring import Semiring
 from ..tensor import PatternedTensor
 from ..tensor.typed import may_have_digits, with_digits
 from ..util import CACHE, uncompiled
+from ..util.devices import HOST
+from ..util.modes import autocast_is_on
 from ..util.transforms import in_any_transform, is_vectorized
 from .evaluation import Evaluation, coarse_total
 from .slices import in_slices
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 #: Prepares a call in the general way.
 General = Callable[[Mapping[str, Any]], Evaluation]
 
-_DTYPES = torch.float32, torch.float64
+_PLAIN, _DTYPES, _HALVES = (Tensor, nn.Parameter), (torch.float32, torch.float64), (torch.float16, torch.bfloat16)
 
 
 class Calls:
@@ -86,8 +87,10 @@ def calls_like(
         *options.items(),
     ]
     for name, x in given.items():
-        if type(x) in (Tensor, nn.Parameter) and x.is_cpu and x.layout is torch.strided and not x.is_nested:
+        if type(x) in _PLAIN and x.layout is torch.strided and not x.is_nested:
             key += name, x.dtype, x.ndim, x.requires_grad
+            if not x.is_cpu:
+                key += x.device, autocast_is_on(), torch.are_deterministic_algorithms_enabled()
         elif type(x) in (list, np.ndarray):
             key.append(name)
         else:
@@ -96,12 +99,17 @@ def calls_like(
 
 
 def _is_usual(evaluation: Evaluation, bound: Bound, given: Mapping[str, Any]) -> bool:
-    """Whether a call is loops alone, on dense tensors of types that autocast leaves as they are."""
-    call, ways = evaluation.call, [stage.way for stage in evaluation.program.stages]
+    """Whether a call is loops alone, on dense tensors that are where those run.
+
+    Autocast has a say in the type of a result from half precision, and only the key of a GPU's call knows of it.
+    """
+    call, (stage, *others) = evaluation.call, evaluation.program.stages
+    dtypes = _DTYPES if call.device == HOST else _DTYPES + _HALVES
     are_plain = all(
-        x.dtype in _DTYPES and isinstance(given.get(name), Tensor | None) for name, x in bound.weights.items()
+        x.dtype in dtypes and x.device == call.device and isinstance(given.get(name), Tensor | None)
+        for name, x in bound.weights.items()
     )
-    return ways == ["loops"] and are_plain and call.dtype in _DTYPES and call.device.type == "cpu"
+    return stage.way == "loops" and not others and are_plain and call.dtype in dtypes and stage.device == call.device
 
 
 class Shortcut:
@@ -116,7 +124,7 @@ class Shortcut:
         sizes: Mapping[str, int],
         general: General,
     ) -> None:
-        from ..runtime import Loops, Repeat, own_copy
+        from ..runtime import GpuRepeat, Loops, Repeat
 
         (stage,), settings = evaluation.program.stages, evaluation.call.settings
         assert isinstance(stage, Loops)
@@ -124,23 +132,21 @@ class Shortcut:
         self._weights = [name for name in bound.weights if name in given]
         self._literals = {name: x.physical for name, x in bound.weights.items() if name not in given}
         self._ruler = Ruler(resolved, [*self._ranks, *self._weights], sizes)
-        self._general = general
-        self._copy = own_copy
-        self._repeat = Repeat(stage, settings.native, [*self._weights, *self._literals], evaluation.call.dtype)
+        self._general, self._dtype = general, evaluation.call.dtype
+        own = stage, settings.native, [*self._weights, *self._literals], torch.promote_types(self._dtype, torch.float32)
+        self._repeat = Repeat(*own) if stage.choice.gpu is None else GpuRepeat(*own, table_checks(resolved))
         is_watched = settings.native.logarithmic and stage.for_gradients
         self._largest = coarse_total(settings.dtype) if is_watched else math.inf
 
     def __call__(self, given: Mapping[str, Any]) -> Tensor | None:
         """The start symbol's tensor, or None if the call is out of the ordinary."""
-        tables, lengths = {}, list[int]()
+        tables, on_host, lengths = {}, {}, list[int]()
         for name, rank in self._ranks.items():
-            try:
-                table = x.numpy() if type(x := given[name]) is Tensor else np.asarray(x)
-            except (ValueError, TypeError, RuntimeError):
+            if (table := self._repeat.table(given[name])) is None or table.ndim != rank:
                 return None
-            if table.dtype.kind not in "ib" or table.ndim != rank or not fits_in_memory(8 * table.size):
-                return None
-            tables[name] = self._copy(table)  # the backward pass reads it too
+            tables[name] = table
+            if type(table) is np.ndarray:
+                on_host[name] = table
             lengths += table.shape
         weights = list(map(given.__getitem__, self._weights))
         for x in weights:
@@ -148,11 +154,12 @@ class Shortcut:
         weights += self._literals.values()
         if True in map(may_have_digits, weights):
             weights = list(map(with_digits, weights))
-        sizes = self._ruler.sizes(lengths, tables)
+        sizes = self._ruler.sizes(lengths, on_host)
         solved = None if sizes is None else self._repeat.forward(sizes, tables, weights)
         if solved is None or solved.largest >= self._largest:
             return None
-        return _link((self, solved), *weights) if self._repeat.keeps else solved.results[0]
+        result = _link((self, solved), *weights) if self._repeat.keeps else solved.results[0]
+        return result if result.dtype is self._dtype else result.to(self._dtype)
 
     def gradients(
         self, solved: Pass, weights: Sequence[Tensor], seed: Tensor, are_wanted: tuple[bool, ...]

@@ -1,6 +1,7 @@
 """The compiler's input. A `RuleSet` is immutable, hashable and printable, and keeps its index expressions."""
 
 from .cells import Assignments, Tables, cells_where, holds_where, range_of, value_of
+from .checks import Ceiling, TableChecks
 from .cost import count_terms, terms_formula
 from .indices import (
     Affine,
@@ -24,12 +25,14 @@ __all__ = [
     "Affine",
     "Assignments",
     "Atom",
+    "Ceiling",
     "Condition",
     "Index",
     "Lookup",
     "Reference",
     "Rule",
     "RuleSet",
+    "TableChecks",
     "Tables",
     "as_affine",
     "cells_where",

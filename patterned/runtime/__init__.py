@@ -4,10 +4,10 @@ Importing this package loads isl and LLVM, so only a job that wants loops does.
 """
 
 from ..analysis import Unordered
+from .gpu.repeat import GpuRepeat
 from .passes import Pass
 from .plan import Request, plan_loops
 from .repeat import Repeat
-from .spares import own_copy
 from .stage import Loops
 
-__all__ = ["Loops", "Pass", "Repeat", "Request", "Unordered", "own_copy", "plan_loops"]
+__all__ = ["GpuRepeat", "Loops", "Pass", "Repeat", "Request", "Unordered", "plan_loops"]

@@ -22,8 +22,12 @@ def enter(
     kernel: Kernel, table: array[int], sizes: Mapping[str, int], tables: Tables, inputs: Sequence[Tensor]
 ) -> None:
     """A backward pass is given its seeds after the inputs. Measuring needs neither."""
-    any(map(table.__setitem__, kernel.size_places, map(sizes.__getitem__, kernel.sizes)))
     any(map(table.__setitem__, kernel.table_places, map(address_of, map(tables.__getitem__, kernel.tables))))
+    enter_all_but_tables(kernel, table, sizes, inputs)
+
+
+def enter_all_but_tables(kernel: Kernel, table: array[int], sizes: Mapping[str, int], inputs: Sequence[Tensor]) -> None:
+    any(map(table.__setitem__, kernel.size_places, map(sizes.__getitem__, kernel.sizes)))
     point(table, kernel.inputs, inputs)
     for place, number, axis in kernel.strides if inputs else ():
         table[place] = inputs[number].stride()[axis]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,26 +13,34 @@ from .. import thresholds
 from ..analysis import Program, Unordered, Variant, plan_program
 from ..pattern import Indices
 from ..rules import RuleSet, Tables
-from ..schedule import ORDER, Schedule, Traits, choose, estimate, examples_at_once, seldom_read, tasks_name
+from ..schedule import ORDER, Schedule, Traits, choose, estimate, examples_at_once, seldom_read, tasks_name, team_sizes
+from ..targets.gpu import Gpu
 from ..util import CACHE
-from .kernels import Compiled
+from .compiled import Compiled
 from .tasks import order_tasks
 
 
 class Choice:
     def __init__(
-        self, rules: RuleSet, variant: Variant, sizes: Mapping[str, int], traits: Traits, forced: Schedule | None
+        self,
+        rules: RuleSet,
+        variant: Variant,
+        sizes: Mapping[str, int],
+        traits: Traits,
+        forced: Schedule | None,
+        gpu: Gpu | None = None,
     ) -> None:
         """It is cached for as long as the rules live, and serves only while they do."""
 
         def plan(for_matrices: bool, by_wavefronts: bool, ignores_bands: bool) -> Variant:
+            ignores_bands |= variant.ignores_bands
             return variant._replace(for_matrices=for_matrices, by_wavefronts=by_wavefronts, ignores_bands=ignores_bands)
 
         def program(*options: bool) -> Program | None:
             return None if isinstance(found := attempt(rules, plan(*options)), str) else found.program
 
         self._rules, self._sizes, self._forced = weakref.ref(rules), sizes, forced
-        self.variant, self.traits = variant, traits
+        self.variant, self.traits, self.gpu = variant, traits, gpu
         self.schedule = schedule = forced or choose(program, sizes, traits)
         options = bool(schedule.matrices), schedule.lanes == "wavefront", schedule.ignores_bands
         self.compiled = compiled_for(rules, plan(*options))
@@ -41,6 +49,18 @@ class Choice:
         self.cycles = estimate(self.compiled.program, schedule, sizes)
         self.at_once = examples_at_once(self.nest, sizes) if traits.has_company else 1
         self.seldom_read = seldom_read(schedule, self.compiled.program, sizes)
+        #: On a GPU, the threads for each example, and those for what is common to all.
+        self.teams = team_sizes(self.compiled.program, schedule, sizes, traits.processors) if gpu else (1, 1)
+
+    @property
+    def rules(self) -> RuleSet:
+        assert (rules := self._rules()) is not None
+        return rules
+
+    @property
+    def reads_tables(self) -> bool:
+        """Whether the host must see them."""
+        return bool(self.variant.least_entries or self.compiled.program.bands or self.nest.inverses or self.nest.tasks)
 
     @cached_property
     def alone(self) -> Choice | None:
@@ -78,15 +98,21 @@ class Setting(NamedTuple):
 
     choice: Choice
     sizes: Mapping[str, int]
-    tables: Mapping[str, Indices]
+    #: Arrays, or tensors if they are on a GPU.
+    tables: Mapping[str, Any]
 
 
 def choice_for(
-    rules: RuleSet, variant: Variant, sizes: Mapping[str, int], traits: Traits, forced: Schedule | None = None
+    rules: RuleSet,
+    variant: Variant,
+    sizes: Mapping[str, int],
+    traits: Traits,
+    forced: Schedule | None = None,
+    gpu: Gpu | None = None,
 ) -> Choice:
     rough = dict(zip(sizes, rough_sizes(sizes), strict=True))
-    key = variant, *rough.items(), traits, forced
-    return CACHE.get(key, Choice, rules, variant, rough, traits, forced, owner=rules)
+    key = variant, *rough.items(), traits, forced, gpu
+    return CACHE.get(key, Choice, rules, variant, rough, traits, forced, gpu, owner=rules)
 
 
 def rough_sizes(sizes: Mapping[str, int]) -> list[int]:

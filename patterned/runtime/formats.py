@@ -16,7 +16,6 @@ from ..ir import FLOAT32, FLOAT64
 from ..pattern import check_copy
 from ..schedule import Schedule
 from ..semiring import BuiltinSemiring
-from ..util.devices import HOST
 from .kernels import Form
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ def as_inputs(
 def _converted(x: Tensor, narrowest: torch.dtype) -> Tensor:
     check_copy(x, "a copy of a weight")
     dtype = narrowest if x.itemsize < 8 and x.is_floating_point() else torch.float64
-    return torch.empty(x.shape, dtype=dtype, device=HOST).copy_(x.detach())
+    return torch.empty(x.shape, dtype=dtype, device=x.device).copy_(x.detach())
 
 
 def is_enough(solved: Pass) -> bool:
@@ -83,13 +82,13 @@ def wider(form: Form) -> Form:
 
 
 def fitted(form: Form, schedule: Schedule) -> Form:
-    """Under another schedule, in the wider of the two types. A careful format has no matrix products."""
+    """Under another schedule, in the wider of the two types. Some formats have no matrix products."""
     numbers, old = form.numbers, form.schedule
     if schedule.scalar == FLOAT64:
         numbers = replace(numbers, scalar=FLOAT64)
     elif numbers.scalar == FLOAT64:
-        schedule = schedule._replace(scalar=FLOAT64, width=schedule.width // 2)
-    if isinstance(numbers, Extended | Reals) and numbers.is_careful:
+        schedule = schedule._replace(scalar=FLOAT64, width=-(-schedule.width // 2))
+    if (isinstance(numbers, Extended | Reals) and numbers.is_careful) or (form.is_dual and schedule.team):
         schedule = schedule._replace(matrices=frozenset())
     schedule = schedule._replace(has_checkpoints=old.has_checkpoints, recomputes_groups=old.recomputes_groups)
     return form._replace(schedule=schedule, numbers=numbers)

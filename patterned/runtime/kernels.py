@@ -1,28 +1,25 @@
-"""A loop program with the machine code that has been made from it so far."""
+"""One pass through a nest as compiled code, with the places of its arguments."""
 
 from __future__ import annotations
 
 from array import array
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 
-from ..adjoint import adjoint, keeping
-from ..analysis import Program
-from ..emit import BACKWARD_POOLS, FORWARD_POOLS, Found, Given, Numbers, Reals, write, write_needs
+from ..adjoint import adjoint
+from ..emit import BACKWARD_POOLS, FORWARD_POOLS, Found, Given, Numbers, Reals, write
 from ..ir import tangent_key, with_tangents
-from ..rules import lookups_in
-from ..schedule import Nest, Schedule, scheduled
+from ..rules import TableChecks
+from ..schedule import Nest, Schedule
 from ..targets.machine import Library
 
 #: The first places of every table of arguments. No code reads the last.
-FIRST, STOP, GROUP, INTERRUPT, IS_DOUBTFUL, LARGEST, WEIGHTS, TRAIL, ROOM, ROWS, _UNREAD = range(11)
+FIRST, STOP, GROUP, INTERRUPT, IS_DOUBTFUL, LARGEST, WEIGHTS, TRAIL, ROOM, ROWS, UNREAD = range(11)
 _FIRST_NAMES = "first", "stop", "group", "interrupt", "is_doubtful", "largest", "weights", "trail", "room", "rows", None
 _FIRST_KEYS: Mapping[Hashable, int] = {name: place for place, name in enumerate(_FIRST_NAMES)}
-# About what a nest and its machine code take for each statement.
-_STATEMENT_BYTES = 2**17
 
 
 class Form(NamedTuple):
@@ -38,6 +35,8 @@ class Form(NamedTuple):
     is_dual: bool = False
     #: Whether it only tells how much memory it would need, which is quick to compile.
     only_measures: bool = False
+    #: On a GPU, for tables that the host has not seen.
+    checks: TableChecks = TableChecks()
 
 
 class Kernel:
@@ -52,10 +51,8 @@ class Kernel:
         """The table of a backward pass goes on from that of its `forward` pass."""
         known, parts = _FIRST_KEYS if forward is None else forward._library.keys, 1 + form.is_dual
         self._planes: Found = {} if forward is None else dict(forward._planes)
-        module = write(nest, form.numbers, dict(form.inputs + form.outputs), known, self._planes)
-        if form.only_measures:
-            module.functions = {name: x for name, x in module.functions.items() if name.startswith("measure")}
-        self.nest, self.form, self._library = nest, form, Library(with_tangents(module) if form.is_dual else module)
+        self.nest, self.form, self._adjoints = nest, form, dict[tuple[bool, ...] | None, Self]()
+        self._library = self._compile(known)
         self.function, keys = self._library.function, self._library.keys
         #: What the table of a backward pass has beyond that of the forward pass, or else all of it.
         self.blank = array("q", bytes(8 * (len(keys) - len(known) * (forward is not None))))
@@ -77,15 +74,13 @@ class Kernel:
         #: For each gradient, whether each example adds only to a part of its own.
         self.are_apart = [name not in nest.arrays or nest.arrays[name].examples is not None for name in wanted] * parts
         self.blocks = self._places("block", [False], parts), self._places("block", [True], parts)
-        self._pools = [keys["bytes", pool] for pool in (FORWARD_POOLS if forward is None else BACKWARD_POOLS)]
-        self._adjoints: dict[tuple[bool, ...] | None, Kernel] = {}
 
     def measure(self, table: array[int]) -> int:
         """The bytes of its block. The table learns where the planes lie."""
         self.function("measure")(table.buffer_info()[0])
         return sum(map(table.__getitem__, self._pools))
 
-    def adjoint(self, are_wanted: tuple[bool, ...] | None) -> Kernel:
+    def adjoint(self, are_wanted: tuple[bool, ...] | None) -> Self:
         """For the gradients of some inputs. With None, it leaves a trail instead."""
         if are_wanted not in self._adjoints:
             if are_wanted is None:
@@ -93,37 +88,17 @@ class Kernel:
                 nest = adjoint(self.nest, ours)._replace(leaves_trail=True)
             else:
                 nest = adjoint(self.nest, list(compress(dict(self.form.inputs), are_wanted)))
-            self._adjoints[are_wanted] = Kernel(nest, self.form, self)
+            self._adjoints[are_wanted] = type(self)(nest, self.form, self)
         return self._adjoints[are_wanted]
+
+    def _compile(self, known: Mapping[Hashable, int]) -> Library:
+        form, pools = self.form, FORWARD_POOLS if self.nest.flowing is None else BACKWARD_POOLS
+        module = write(self.nest, form.numbers, dict(form.inputs + form.outputs), known, self._planes)
+        if form.only_measures:
+            module.functions = {name: x for name, x in module.functions.items() if name.startswith("measure")}
+        self._pools = [module.keys["bytes", pool] for pool in pools]
+        return Library(with_tangents(module) if form.is_dual else module)
 
     def _places(self, kind: str, names: Iterable[Hashable], parts: int) -> list[int]:
         keys: list[Hashable] = [(kind, name) for name in names]
-        return [self._library.keys.get(key, _UNREAD) for key in keys + list(map(tangent_key, keys)) * (parts - 1)]
-
-
-class Compiled:
-    def __init__(self, program: Program) -> None:
-        self.program, self.nbytes = program, _STATEMENT_BYTES * len(program.statements)
-        self.inputs = [name for name, array in program.arrays.items() if array.kind == "input"]
-        self.spaces = [x.space for x in program.statements if program.arrays[x.out.array].kind == "chart"]
-        reads = (read for x in program.statements for read in x.factors if read.array == x.out.array)
-        #: The tables that say how far back along an axis a chart reads itself.
-        self.steps = {x.table for read in reads for x in lookups_in(own for own in read.indices if len(own.terms) > 1)}
-        self._nests, self._kernels, self._needs = dict[Schedule, Nest](), dict[Form, Kernel](), dict[int, Library]()
-
-    def nest(self, schedule: Schedule) -> Nest:
-        if schedule not in self._nests:
-            self._nests[schedule] = scheduled(self.program, schedule)
-        return self._nests[schedule]
-
-    def kernel(self, form: Form) -> Kernel:
-        if form not in self._kernels:
-            nest = self.nest(form.schedule)
-            self._kernels[form] = Kernel(keeping(nest, form.numbers.reads_again) if form.keeps else nest, form)
-        return self._kernels[form]
-
-    def needs(self, nest: Nest, number: int) -> Library:
-        """That of one of the loops which the tables order. All schedules have the same."""
-        if number not in self._needs:
-            self._needs[number] = Library(write_needs(nest, nest.tasks[number]))
-        return self._needs[number]
+        return [self._library.keys.get(key, UNREAD) for key in keys + list(map(tangent_key, keys)) * (parts - 1)]

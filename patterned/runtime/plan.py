@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from ..analysis import Program, Tabled, Unordered, Variant, exposed_values, outline, steps_in
 from ..engine import TensorStage
@@ -14,7 +15,8 @@ from ..rules import RuleSet, Tables
 from ..schedule import Schedule, Traits
 from ..targets import host
 from .choice import attempt, choice_for, compiled_for, with_bands
-from .kernels import Compiled
+from .compiled import Compiled
+from .gpu.devices import gpu_for
 from .stage import Loops
 
 
@@ -34,6 +36,8 @@ class Request(NamedTuple):
     for_gradients: bool
     #: One to take in place of the best.
     schedule: Schedule | None
+    #: The CUDA device to run on, or the host for the emulator, or None for the CPU.
+    gpu: torch.device | None
     #: Tells whether the rules are no more than a list of edges.
     lists_quickly: Callable[[], bool]
 
@@ -48,14 +52,16 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
         sizes = sizes | own_sizes
         tables = tables | {x: np.require(own, np.int64, ["C", "W"]) for x, own in own_tables.items()}
     outlines = tuple([(name, outline(pattern)) for name, pattern in structured.items()])
-    variant = _informed(request, Variant(tuple(request.charts), tuple(request.outputs), outlines))
+    gpu = None if request.gpu is None else gpu_for(request.gpu, request.for_gradients)
+    variant = _informed(request, Variant(tuple(request.charts), tuple(request.outputs), outlines), gpu is not None)
     if any(not _has_free_axes(x) for x in _tabled(compiled_for(rules, variant).program)) and request.lists_quickly():
         raise Unordered("the tables order its cells one by one, which listing does as quickly")
 
     def stage(variant: Variant) -> Loops:
         traits = Traits(host.host().vector_bytes, request.is_real, request.has_matrices, request.is_narrow)
+        traits = traits if gpu is None else traits._replace(processors=gpu.processors)
         all_sizes, all_tables = with_bands(compiled_for(rules, variant).program, sizes, tables)
-        setting = choice_for(rules, variant, all_sizes, traits, request.schedule).setting(all_sizes, all_tables)
+        setting = choice_for(rules, variant, all_sizes, traits, request.schedule, gpu).setting(all_sizes, all_tables)
         patterns = {
             name: Pattern.dense(tuple([sizes[size] for size in rules.shapes[name]])) for name in request.outputs
         }
@@ -69,10 +75,12 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
     return stage(variant._replace(has_examples=False))  # no one order serves all examples
 
 
-def _informed(request: Request, variant: Variant) -> Variant:
+def _informed(request: Request, variant: Variant, is_on_gpu: bool) -> Variant:
     """With what is known of the tables' least entries, if loops then need no order from them, or know a direction."""
     if (plain := _without_tabled(request.rules, variant)) is None:
         least = {name: min(int(table.min(initial=1)), 1) for name, table in request.tables.items()}
+    elif is_on_gpu:  # where a direction is of no use
+        return variant
     else:
         least = {name: int(table.min(initial=0)) for name, table in request.tables.items() if name in plain.steps}
     informed = variant._replace(least_entries=tuple(sorted(item for item in least.items() if item[1] >= 0)))

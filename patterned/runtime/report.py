@@ -6,6 +6,7 @@ from ..analysis import Array, Program
 from ..errors import LimitError
 from ..rules import Condition
 from .choice import Setting
+from .gpu.room import plan_on_gpu
 from .kernels import Form
 from .thrift import thriftiest
 
@@ -22,7 +23,7 @@ def memory_lines(form: Form, setting: Setting) -> tuple[list[str], int]:
     lines = [_demand(name, array, program) for name, array in program.arrays.items() if array.demand]
     lines += [f"{x.array} has a band of {setting.sizes[x.name('width')]:,} cells a row" for x in program.bands]
     try:
-        plan = thriftiest(form, setting, 0)
+        plan = thriftiest(form, setting, 0) if setting.choice.gpu is None else plan_on_gpu(form, setting)
     except LimitError as error:
         return [*lines, f"refused: {error}"], 0
     fates: dict[str, list[str]] = {}

@@ -18,17 +18,20 @@ from ..engine import Cost, Duals, Run, Tensors, TensorStage, refuse_bad_weights
 from ..ir import FLOAT32, FLOAT64
 from ..pattern import Pattern
 from ..rules import RuleSet, count_terms, terms_formula
+from ..util.devices import HOST
+from . import passes
 from .choice import Choice, Setting
-from .formats import as_inputs, described, has_nan, is_enough, numbers_for, wider
+from .formats import as_inputs, described, fitted, has_nan, is_enough, numbers_for, wider
+from .gpu import passes as gpu_passes
 from .kernels import Form
-from .passes import Pass, backward, forward
+from .passes import Pass
 from .report import memory_lines
-from .trails import best_cells
+from .trails import best_cells, trails
 
 
 @dataclass(frozen=True)
 class Loops(TensorStage):
-    """Compiled code with the sizes and tables of one call. It runs on the CPU."""
+    """Compiled code with the sizes and tables of one call."""
 
     rules: RuleSet
     setting: Setting
@@ -44,13 +47,18 @@ class Loops(TensorStage):
     def choice(self) -> Choice:
         return self.setting.choice
 
+    @property
+    def device(self) -> torch.device:
+        return HOST if self.choice.gpu is None else self.choice.gpu.device
+
     def __str__(self) -> str:
         choice = self.choice
         pieces = pieces_in(choice.compiled.program.steps)
         terms = terms_formula(choice.compiled.spaces, self.setting.sizes)
         names = dict.fromkeys(x.array for x in pieces if x.array in choice.variant.charts)
         heading = f"{', '.join(names)}: {self.way}, at most {terms}"
-        return "\n  ".join([heading, f"schedule: {choice.schedule}", *str(choice.nest).splitlines()])
+        on_gpu = [f"on {choice.gpu.name}, with {choice.teams[0]:,} threads for each example"] if choice.gpu else []
+        return "\n  ".join([heading, f"schedule: {choice.schedule}", *on_gpu, *str(choice.nest).splitlines()])
 
     def memory(self, run: Run) -> tuple[list[str], int]:
         """Lines on what is demanded, kept and computed again, and the bytes that both passes take."""
@@ -72,7 +80,8 @@ class Loops(TensorStage):
     ) -> dict[str, tuple[Tensor, Pattern]]:
         """Some charts, with just the cells of one best derivation of each result. The memo must be for gradients."""
         shapes = {name: tuple(self.setting.sizes[size] for size in self.rules.shapes[name]) for name in names}
-        return best_cells(memo, self._inputs([values], run), shapes)
+        inputs = self._inputs([values], run)
+        return best_cells((gpu_passes.trails if self.choice.gpu else trails)(memo, inputs), inputs, shapes)
 
     def forward(self, values: Tensors, run: Run) -> Pass:
         return self._solve([values], run)
@@ -121,8 +130,8 @@ class Loops(TensorStage):
     def _differentiate(self, parts: Sequence[Tensors], gradients: Sequence[Tensors], run: Run, solved: Pass) -> None:
         values, inputs, names = parts[0], self._inputs(parts, run), self.choice.compiled.inputs
         are_wanted = tuple(x not in gradients[0].unwanted and values[x].is_floating_point() for x in names)
-        seeds = [_like(own.get(name), values[name]) for own in gradients for name in self.patterns]
-        form = solved.form._replace(keeps=True)
+        seeds = [self._like(own.get(name), values[name]) for own in gradients for name in self.patterns]
+        form, backward = solved.form._replace(keeps=True), (gpu_passes if self.choice.gpu else passes).backward
         found = backward(solved if solved.form.keeps else self._forward(form, inputs), inputs, seeds, are_wanted)
         if form.numbers == Reals(FLOAT64) and has_nan(found):
             found = backward(self._forward(wider(form), inputs), inputs, seeds, are_wanted)
@@ -133,25 +142,29 @@ class Loops(TensorStage):
     def _form(self, inputs: tuple[tuple[str, Given], ...], run: Run, is_dual: bool) -> Form:
         schedule, variant = self.choice.schedule, self.choice.variant
         outputs = tuple((variant.output(name), Given(FLOAT64)) for name in self.patterns)
-        return Form(schedule, numbers_for(run.native, schedule.scalar), inputs, outputs, self.for_gradients, is_dual)
+        numbers = numbers_for(run.native, schedule.scalar)
+        return fitted(Form(schedule, numbers, inputs, outputs, self.for_gradients, is_dual), schedule)
 
     def _forward(self, form: Form, inputs: Sequence[Tensor]) -> Pass:
-        return forward(self.choice.compiled.kernel(form), self.setting, inputs)
+        return (gpu_passes if self.choice.gpu else passes).forward(
+            self.choice.compiled.kernel(form), self.setting, inputs
+        )
 
     def _inputs(self, parts: Sequence[Tensors], run: Run) -> list[Tensor]:
         """With their axes of length 1, which storage lacks."""
         semiring, names = run.native, self.choice.compiled.inputs
         shapes = (map(self.setting.sizes.__getitem__, self.choice.nest.arrays[name].sizes) for name in names)
-        weights = [parts[0][x].detach().cpu().reshape(tuple(shape)) for x, shape in zip(names, shapes, strict=True)]
+        weights = [
+            parts[0][x].detach().to(self.device).reshape(tuple(shape)) for x, shape in zip(names, shapes, strict=True)
+        ]
         weights = weights if semiring.logarithmic or semiring.is_real else [x.bool().float().log() for x in weights]
-        tangents = [_like(own.get(name), parts[0][name]) for own in parts[1:] for name in names]
+        tangents = [self._like(own.get(name), parts[0][name]) for own in parts[1:] for name in names]
         is_dual = len(parts) > 1
         in_place = () if is_dual else self.choice.seldom_read
         return as_inputs(weights, names, semiring.is_real or is_dual, in_place) + tangents
 
-
-def _like(x: Tensor | None, like: Tensor) -> Tensor:
-    """Contiguous and in float64, with zeros for None."""
-    if x is None:
-        return torch.zeros(like.shape, dtype=torch.float64, device="cpu")
-    return as_inputs([x.detach().cpu()], [""], True, ())[0]
+    def _like(self, x: Tensor | None, like: Tensor) -> Tensor:
+        """Contiguous and in float64, with zeros for None."""
+        if x is None:
+            return torch.zeros(like.shape, dtype=torch.float64, device=self.device)
+        return as_inputs([x.detach().to(self.device)], [""], True, ())[0]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .. import thresholds
+from ..analysis import Array
 from ..emit import cell_width
 from ..kernels.sums import add_backwards
 from ..kernels.tiers import Floats, foresee
@@ -22,30 +23,29 @@ from .shares import Share
 
 
 def best_cells(
-    solved: Pass, inputs: Sequence[Tensor], shapes: Mapping[str, tuple[int, ...]]
+    found_trails: Iterable[tuple[Share, Indices]], inputs: Sequence[Tensor], shapes: Mapping[str, tuple[int, ...]]
 ) -> dict[str, tuple[Tensor, Pattern]]:
-    """The storage and the pattern of some charts, with just the cells of one best derivation of each result."""
+    """The storage and pattern of some charts and inputs, with just the cells of a best derivation of each result."""
     foresee(thresholds.STEPS_TO_LOAD)  # LLVM is loaded
     found = {name: list[tuple[Indices, Floats]]() for name in shapes}
-    for share, trail in _trails(solved, inputs):
+    for share, trail in found_trails:
         columns, numbers = unique_rows(list(trail.reshape(-1, trail.shape[-1]).T))
         cells, arrays, weights = np.stack(columns, 1), share.kernel.nest.arrays, np.zeros(len(columns[0]))
         rows = {name: np.flatnonzero(cells[:, 0] == number) for number, name in enumerate(arrays)}
         indices = {name: cells[own, 1 : 1 + len(arrays[name].sizes)] for name, own in rows.items()}
-        given = dict(zip(dict(solved.form.inputs), inputs, strict=True))
+        given = dict(zip(dict(share.kernel.form.inputs), inputs, strict=True))
+        sources = {name: _source(name, arrays) for name in arrays}
         for name, own in rows.items():
-            source = name
-            while arrays[source].source is not None:
-                source = str(arrays[source].source)
-            if source in given and len(own):
-                weights[own] = given[source][tuple(torch.from_numpy(indices[name]).T)].double().numpy()
+            if sources[name] in given and len(own):
+                read = given[sources[name]][tuple(torch.from_numpy(indices[name]).T)]
+                weights[own] = read.double().numpy(force=True)
         add_backwards(len(trail), numbers, weights)
-        for name in found.keys() & rows.keys():
-            found[name].append((indices[name], weights[rows[name]]))
+        for name in (x for x in rows if sources[x] in found):
+            found[sources[name]].append((indices[name], weights[rows[name]]))
     return {name: _patterned(shape, found[name]) for name, shape in shapes.items()}
 
 
-def _trails(solved: Pass, inputs: Sequence[Tensor]) -> Iterator[tuple[Share, Indices]]:
+def trails(solved: Pass, inputs: Sequence[Tensor]) -> Iterator[tuple[Share, Indices]]:
     """A pass that lacks room for its rows is run again."""
     seeds, room = [torch.ones_like(x) for x in solved.results], thresholds.TRAIL_ROWS
     while True:
@@ -60,6 +60,10 @@ def _trails(solved: Pass, inputs: Sequence[Tensor]) -> Iterator[tuple[Share, Ind
         if max(counts) <= room:
             return ((share, trail[:count]) for share, trail, count in zip(shares, trails, counts, strict=True) if count)
         room = max(counts)
+
+
+def _source(name: str, arrays: Mapping[str, Array]) -> str:
+    return name if (source := arrays[name].source) is None else _source(source, arrays)
 
 
 def _patterned(shape: tuple[int, ...], parts: Sequence[tuple[Indices, Floats]]) -> tuple[Tensor, Pattern]:

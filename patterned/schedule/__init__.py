@@ -1,22 +1,25 @@
 """How a loop program runs: what is copied, what goes into lanes, what is fused, and what is stored."""
 
 from ..analysis import Program
+from .barriers import side_by_side
 from .choice import Traits, choose
-from .copies import turned, with_copies
+from .copies import spread_arrays, turned, with_copies
 from .cost import estimate
 from .fusion import ranges_of
 from .interior import opposite
 from .matrices import examples_at_once
 from .nest import EXAMPLE, ORDER, Again, Branch, Define, Loop, Nest, Node, Prepare, Range, Tasks, defines_in, tasks_name
 from .nesting import nest_of
-from .schedule import LANES, Schedule
+from .schedule import LANES, TEAMS, Schedule
 from .storage import seldom_read
+from .teams import BLOCK_THREADS, team_sizes
 from .windows import with_windows
 
 __all__ = [
-    "EXAMPLE", "LANES", "ORDER", "PASSES", "Again", "Branch", "Define", "Loop", "Nest", "Node", "Prepare", "Range",
-    "Schedule", "Tasks", "Traits", "choose", "defines_in", "estimate", "examples_at_once", "opposite", "ranges_of",
-    "scheduled", "seldom_read", "tasks_name", "turned",
+    "BLOCK_THREADS", "EXAMPLE", "LANES", "ORDER", "PASSES", "TEAMS", "Again", "Branch", "Define", "Loop", "Nest",
+    "Node", "Prepare", "Range", "Schedule", "Tasks", "Traits", "choose", "defines_in", "estimate", "examples_at_once",
+    "opposite", "ranges_of", "scheduled", "seldom_read", "side_by_side", "spread_arrays", "tasks_name", "team_sizes",
+    "turned",
 ]  # fmt: skip
 
 #: Each is a function from a program and a schedule to a program with the same results.

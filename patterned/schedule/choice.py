@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from ..rules import variables_in
 from .coordinates import is_band
 from .cost import elements_of, estimate, terms_of, timed_pieces
 from .schedule import Schedule
-from .storage import suits_float32, with_recomputing, with_storage
+from .storage import suits_float32, with_recomputing, with_storage, with_team_storage
+from .teams import fixed_products, teams_for
 
 #: Gives the program with or without matrix products, wavefronts and the ignoring of bands, if loops can run it.
 Planner = Callable[[bool, bool, bool], "Program | None"]
@@ -36,11 +38,15 @@ class Traits(NamedTuple):
     is_narrow: bool
     #: Whether examples may share a vector.
     has_company: bool = True
+    #: Those of the GPU that it runs on, if it does.
+    processors: int = 0
 
 
 def choose(plan: Planner, sizes: Mapping[str, int], traits: Traits) -> Schedule:
     plain = plan(False, False, False)
     assert plain is not None
+    if traits.processors:
+        return _for_gpu(plan, plain, sizes, traits)
     inputs = frozenset(name for name, array in plain.arrays.items() if array.kind == "input")
     work = sum(terms_of(x, sizes) for x in plain.statements) + sum(elements_of(plain, x, sizes) for x in inputs)
     if work < thresholds.SCHEDULED_TERMS:
@@ -68,6 +74,26 @@ def choose(plan: Planner, sizes: Mapping[str, int], traits: Traits) -> Schedule:
         consider("examples", False, has_bands)
     if _may_have_wavefronts(plain):
         consider("wavefront", bool(min(cycles, key=cycles.__getitem__).matrices), has_bands)
+    return min(cycles, key=cycles.__getitem__)
+
+
+def _for_gpu(plan: Planner, plain: Program, sizes: Mapping[str, int], traits: Traits) -> Schedule:
+    """Matrix products are in float64, for which torch has no setting that drops digits."""
+    cycles, has_bands = dict[Schedule, float](), bool(plain.bands)
+    may_multiply = traits.has_matrices and any(
+        len(x.factors) > 1 and x.summed and terms_of(x, sizes) >= thresholds.GPU_MATRIX_TERMS for x in plain.statements
+    )
+    ways = [("axis", False), *[("axis", True)] * has_bands, *[("wavefront", has_bands)] * _may_have_wavefronts(plain)]
+    for (lanes, ignores_bands), for_matrices in product(ways, dict.fromkeys([False, may_multiply])):
+        if (program := plan(for_matrices, lanes == "wavefront", ignores_bands)) is None:
+            continue
+        matrices = fixed_products(program, sizes) if for_matrices else frozenset()
+        schedule = Schedule(lanes, 1, FLOAT64, matrices=matrices, has_interiors=False, ignores_bands=ignores_bands)
+        if bool(matrices) == for_matrices:
+            team = min(teams_for(program, schedule, sizes, traits.processors))
+            schedule = with_team_storage(schedule._replace(team=team.kind), program, sizes)
+            is_narrow = traits.is_narrow and not matrices and suits_float32(schedule, program, sizes)
+            cycles[schedule._replace(scalar=FLOAT32) if is_narrow else schedule] = team.cycles
     return min(cycles, key=cycles.__getitem__)
 
 

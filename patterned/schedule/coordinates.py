@@ -44,6 +44,12 @@ def coordinates(
     return tuple(found)
 
 
+def for_any_example(coordinate: Coordinate) -> Coordinate:
+    """With just its bounds over sizes, so that memory can be laid out without a look at the tables."""
+    position, bounds, other = coordinate
+    return Coordinate(position, tuple(x for x in bounds if not has_lookup(x)), other and for_any_example(other))
+
+
 def range_over_example(
     position: Affine, bounds: Sequence[Affine], example: int | None, needs_tables: bool = False
 ) -> tuple[Affine, ...]:

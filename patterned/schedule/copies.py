@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
-from ..analysis import Access, Piece, Program, Statement, Step
+from ..analysis import Piece, Program, Statement
 from .schedule import Schedule
 
 
@@ -15,6 +16,11 @@ def turned(name: str) -> str:
 
 def copy_of(name: str) -> str:
     return f"{name}′"
+
+
+def spread_arrays(schedule: Schedule) -> set[str]:
+    """An input's copy is spread in its place."""
+    return {*schedule.spread, *map(copy_of, schedule.spread)}
 
 
 def with_copies(program: Program, schedule: Schedule) -> Program:
@@ -37,15 +43,10 @@ def with_copies(program: Program, schedule: Schedule) -> Program:
             pieces.append(Piece(copy, copy, [Statement.copying(name, copy, source.sizes, source.domain)]))
         # A second copy comes after the first.
         firsts = len(in_lanes) * converts
-        steps = [*program.steps[:firsts], *pieces, *(_redirected(step, names) for step in program.steps[firsts:])]
-        program = program._replace(arrays=arrays, steps=steps)
+        readers = program._replace(steps=program.steps[firsts:]).changed(partial(_redirected, names))
+        program = program._replace(arrays=arrays, steps=[*program.steps[:firsts], *pieces, *readers.steps])
     return program
 
 
-def _redirected(step: Step, names: Mapping[str, str]) -> Step:
-    def read(factor: Access) -> Access:
-        return factor._replace(array=names.get(factor.array, factor.array))
-
-    if not isinstance(step, Piece):
-        return step._replace(body=[_redirected(inner, names) for inner in step.body])  # type: ignore[misc]
-    return step._replace(statements=[x._replace(factors=tuple(map(read, x.factors))) for x in step.statements])
+def _redirected(names: Mapping[str, str], statement: Statement) -> Statement:
+    return statement._replace(factors=tuple(x._replace(array=names.get(x.array, x.array)) for x in statement.factors))

@@ -96,7 +96,8 @@ def _single(term: Term, guards: Sequence[Condition], known: Sequence[Condition],
     for loop in reversed(ranges_of(term.statement, term.summed, _bounds(known))):
         reads = [x for x in left if loop.variable in x.variables]
         left = [x for x in left if loop.variable not in x.variables]
-        inner = [Branch((), reads, inner, loop._replace(in_lanes=term.in_lanes and inner is None), True, next(keys))]
+        own = loop._replace(in_lanes=term.in_lanes and inner is None, size=term.statement.sizes[loop.variable])
+        inner = [Branch((), reads, inner, own, True, next(keys))]
     return Branch(guards, term.outer, inner, None, True, next(keys))
 
 

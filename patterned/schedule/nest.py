@@ -23,6 +23,8 @@ class Range(NamedTuple):
     bounds: Sequence[Affine]
     guards: Sequence[Condition] = ()
     in_lanes: bool = False
+    #: In a sum, the size that the number of its values is estimated by.
+    size: str | None = None
 
 
 class Branch(NamedTuple):
@@ -167,6 +169,10 @@ class Nest(NamedTuple):
     def recomputes_groups(self) -> bool:
         return self.schedule.recomputes_groups and self.examples is not None
 
+    def is_common(self, array: Array) -> bool:
+        """Whether there are examples, and it is the same for all."""
+        return self.examples is not None and array.examples is None
+
     def __str__(self) -> str:
         heading = [] if self.examples is None else ["for @0, which threads share:"]
         return "\n".join([*_lines(self.shared, ""), *heading, *_lines(self.body, "  " * len(heading))])
@@ -174,7 +180,7 @@ class Nest(NamedTuple):
     def check(self) -> None:
         """Assert that
 
-        1. each variable is that of an enclosing loop, and at most one of those is in lanes;
+        1. each variable is that of an enclosing loop, and at most one of those is in a vector's lanes;
         2. each access has an index for each axis, and only charts and outputs are written.
         """
         self._check(self.shared, set())
@@ -191,9 +197,8 @@ class Nest(NamedTuple):
                 loops = [*node.loops, *(x.loop for x in branches if x.loop is not None)]
                 accesses = [node.cell, *node.value.all_reads]
                 assert set(variables_in(node.expressions)) <= {*bound, *(x.variable for x in loops)}, node
-                assert sum(x.in_lanes for x in node.loops) + any(x.in_lanes for x in loops[len(node.loops) :]) <= 1, (
-                    node
-                )
+                in_lanes = sum(x.in_lanes for x in node.loops) + any(x.in_lanes for x in loops[len(node.loops) :])
+                assert in_lanes <= 1 or self.schedule.team is not None, node
                 assert all(len(x.indices) == len(self.arrays[x.array].sizes) for x in accesses), node
                 assert self.arrays[node.cell.array].kind in ("chart", "output"), node
 

@@ -22,8 +22,8 @@ from ..analysis import (
     pruned,
 )
 from ..rules import Affine, Condition, coefficient, looked_up_with, lookups_in, variables_in
-from .coordinates import coordinates, range_over_example
-from .copies import copy_of
+from .coordinates import coordinates, for_any_example, range_over_example
+from .copies import spread_arrays
 from .frames import Frame
 from .fusion import Term, fuse, ranges_of
 from .interior import interior_of
@@ -76,7 +76,8 @@ class _Nester:
         self.arrays, self._schedule, self._keys = dict(program.arrays), schedule, count()
         self._program = program._replace(arrays=self.arrays)
         self.tasks, self.inverses, self.prepared = list[Tabled](), list[Inverse](), list[Node]()
-        self._spread = {*schedule.spread, *map(copy_of, schedule.spread)} - schedule.matrices
+        self._in_teams = schedule.team is not None
+        self._spread = set() if self._in_teams else spread_arrays(schedule) - schedule.matrices
         self._short = {size for size, length in schedule.constants if 2 * length <= schedule.width}
         #: For each array, the depth of its heaviest reader whose lanes move along its axes, and how far along each.
         self._directions: dict[str, tuple[int, tuple[int, ...]]] = {}
@@ -87,7 +88,8 @@ class _Nester:
         pieces = pieces_in([step])
         self._changing = {piece.array for piece in pieces}
         frames = {x.name: Frame.of(self.arrays[x.array]) for x in pieces}
-        if isinstance(step, Piece) and len(moves := self._moves(step)) == 2:  # it is read along its diagonals
+        moves = self._moves(step) if isinstance(step, Piece) and not self._in_teams else {}
+        if isinstance(step, Piece) and len(moves) == 2:  # it is read along its diagonals
             (a, along_a), (b, along_b) = moves.items()
             step = Timed({step.name: Affine(0, ((a, along_b), (b, -along_a)))}, [step])
         batched = self.arrays[pieces[0].array].examples is not None
@@ -106,6 +108,7 @@ class _Nester:
                 self.tasks.append(step)
                 placed = ((x, frames[x.name].at_place(step.axes[x.name], variable)) for x in step.body)
                 body = [self._define(piece, frame, context) for piece, frame in placed]
+                body = [x._replace(product=None) for x in body] if self._in_teams else body
                 nodes.append(Tasks(len(self.tasks) - 1, variable, dict(enumerate(body))))
             else:
                 inner = {name: frames[name].at_time(time, variable) for name, time in step.times.items()}
@@ -153,6 +156,7 @@ class _Nester:
         if array.kind == "chart" and len(frame.times) > self._laid_out.get(piece.array, -1):
             self._laid_out[piece.array] = len(frame.times)
             order = coordinates(array, frame.times, free, self._program.bands)
+            order = tuple(map(for_any_example, order)) if self._in_teams else order
             self.arrays[piece.array] = array._replace(coordinates=order, has_lane_gradients=is_spread)
         return [EXAMPLE] * (array.examples is not None and not in_examples) + free, lane
 
@@ -174,15 +178,16 @@ class _Nester:
             cells, lane = [*roles.outer, *roles.rows, *roles.columns], roles.columns[-1]
         guards, loops = _cell_loops(cell, bounds, cells, context)
         loops = [x._replace(in_lanes=x.variable == lane) for x in loops]
-        summed = [Term.of(x, has_lanes) if lane is None else Term.of(_following(x, lane), False) for x in terms]
+        terms_share_lanes = self._in_teams or (has_lanes and lane is None)
+        summed = [Term.of(x if lane is None else _following(x, lane), terms_share_lanes) for x in terms]
         for term in summed:
-            if (moving := term.summed[-1] if term.in_lanes else lane) is not None:
+            if (moving := term.summed[-1] if term.in_lanes and lane is None else lane) is not None:
                 self._note_directions(term.statement, moving)
         value = fuse(summed, [*context, *bounds], self._keys)
         define = Define(cell, guards, loops, value, max((x.names for x in terms), key=len, default=names))
         define = define._replace(has_spare_lanes=not any(map(has_lookup, frame.bounds)))
-        if roles is not None:
-            define = define._replace(product=product_of(define, roles, terms[0].sizes, self.arrays))
+        if roles is not None and (product := product_of(define, roles, terms[0].sizes, self.arrays)) is not None:
+            define = define._replace(product=product if product.is_fixed or not self._in_teams else None)
         if schedule.has_interiors and lane is not None and not loops[-1].guards and array.kind == "chart":
             define = define._replace(interior=interior_of(value, loops[-1], [*context, *bounds]))
         return define
@@ -205,7 +210,7 @@ def _cell_loops(
     statement = Statement(cell, (), (), (), (), (), ()).bounded(tight)
     guards = pruned([x for x in statement.bounds if set(variables).isdisjoint(variables_in([x]))], context)
     loops = ranges_of(statement, variables, [*context, *guards])
-    for number, (variable, own, tests, _) in enumerate(loops):
+    for number, (variable, own, tests, *_) in enumerate(loops):
         if variable == EXAMPLE:  # examples come in any order
             loops[number] = Range(EXAMPLE, (), [*(Condition(x, ">=") for x in own), *tests])
     return [Condition(x, ">=") for x in guards], loops

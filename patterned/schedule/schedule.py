@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 #: What fills the lanes of a vector: examples, the cells along one axis, or those along a diagonal.
 LANES = "examples", "axis", "wavefront"
+#: On a GPU each example has a *team* of threads in place of lanes: part of a warp, a block, or several blocks.
+TEAMS = "warp", "block", "blocks"
 
 
 class Schedule(NamedTuple):
@@ -17,7 +19,7 @@ class Schedule(NamedTuple):
     turned: frozenset[str] = frozenset()
     #: The inputs that are read so often that they are first converted, in the order that suits the lanes.
     copied: frozenset[str] = frozenset()
-    #: The small arrays to whose gradients so much is added that each lane has its own.
+    #: The arrays to whose gradients so much is added that each lane, or each of some warps, has its own.
     spread: frozenset[str] = frozenset()
     #: The partial products that are computed as matrix products.
     matrices: frozenset[str] = frozenset()
@@ -37,6 +39,8 @@ class Schedule(NamedTuple):
     has_checkpoints: bool = False
     #: Whether arrays have all their cells, even if tables hold them within a band.
     ignores_bands: bool = False
+    #: One of `TEAMS`, on a GPU. The width is then 1, and a team's size is an argument.
+    team: str | None = None
 
     def __str__(self) -> str:
         """Without the width, so that it reads the same on every processor."""
@@ -47,6 +51,6 @@ class Schedule(NamedTuple):
             "matrix products": self.matrices,
             "compiled in": [f"{x} = {n}" for x, n in self.constants],
         }
-        parts = [f"{filling} in lanes, in {self.scalar}"]
+        parts = [f"{filling} in {'lanes' if self.team is None else 'threads'}, in {self.scalar}"]
         parts += [f"{heading}: {', '.join(sorted(names))}" for heading, names in lists.items() if names]
         return "; ".join(parts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 
@@ -15,6 +16,8 @@ from .schedule import Schedule
 _READS_OF_A_COPY = 4
 # Lanes get gradients of their own if this many vectors are added to each element.
 _ADDITIONS_TO_SPREAD = 4
+# So do warps, which would otherwise queue for each element, at this many numbers.
+_ADDITIONS_OF_TEAMS_TO_SPREAD = 256
 # The cycles that it takes to keep a vector of cells in memory and fetch it back.
 _FETCHED = 60
 # A matrix product with this many times the cells of its operands is quicker to compute than to fetch.
@@ -29,10 +32,7 @@ def with_storage(schedule: Schedule, program: Program, sizes: Mapping[str, int])
         factors = (x for own, axes in with_lane_axes(program, schedule) for x in across_rows(own, axes))
         apart = {x.array for x in factors if has_lookup(x.indices[-1])}
     awkward = {name for name in apart if arrays[name].kind != "chart" and reads[name] >= thresholds.SELDOM_READ}
-    often = {name for name in reads if reads[name] >= _READS_OF_A_COPY}
-    if in_examples:  # converting an example's own weights where a cell reads them beats fetching two parts
-        summed = {y.array for x in program.statements for y in x.factors if set(x.summed).intersection(y.variables)}
-        often = {name for name in often if arrays[name].examples is None or name in summed}
+    often = _often_read(reads, program, only_in_sums=in_examples)
     copied = frozenset(x for x in (often if in_examples else often | awkward) if arrays[x].kind == "input")
     ours = (x for x in reads if arrays[x].examples is None and (x in copied or arrays[x].kind == "chart"))
     small = (name for name in ours if elements_of(program, name, sizes) <= thresholds.SPREAD_CELLS)
@@ -41,6 +41,15 @@ def with_storage(schedule: Schedule, program: Program, sizes: Mapping[str, int])
     overwrites_rows = any(sizes[size] >= thresholds.LONG_ROW for size in rows)
     turned = frozenset(awkward if in_examples else ())
     return schedule._replace(turned=turned, copied=copied, spread=spread, overwrites_rows=overwrites_rows)
+
+
+def with_team_storage(schedule: Schedule, program: Program, sizes: Mapping[str, int]) -> Schedule:
+    """The same on a GPU, where it is what all examples read that is spread."""
+    reads, arrays = _reads_of_a_cell(schedule, program, sizes), program.arrays
+    copied = frozenset(x for x in _often_read(reads, program, only_in_sums=True) if arrays[x].kind == "input")
+    ours = (x for x in reads if x in copied or (arrays[x].kind == "chart" and program.examples is not None))
+    spread = (x for x in ours if arrays[x].examples is None and reads[x] >= _ADDITIONS_OF_TEAMS_TO_SPREAD)
+    return schedule._replace(copied=copied, spread=frozenset(spread))
 
 
 def seldom_read(schedule: Schedule, program: Program, sizes: Mapping[str, int]) -> frozenset[str]:
@@ -53,7 +62,8 @@ def suits_float32(schedule: Schedule, program: Program, sizes: Mapping[str, int]
     """Whether no sum and no gradient gets so many additions that their roundings would show."""
     reads = _reads_of_a_cell(schedule, program, sizes)
     weights = (name for name in reads if program.arrays[name].kind != "table")
-    gradients = [reads[name] / (schedule.width if name in schedule.spread else 1) for name in weights]
+    shares = schedule.width if schedule.team is None else math.inf  # a GPU spreads them in float64
+    gradients = [reads[name] / (shares if name in schedule.spread else 1) for name in weights]
     sums = [terms_of(x, sizes) / max(1, cells_of(x.out, x, sizes)) for x in program.statements]
     operands = ((x, y.array) for x in program.statements if x.out.array in schedule.matrices for y in x.factors)
     rows = [terms_of(x, sizes) / max(1, elements_of(program, name, sizes)) for x, name in operands]
@@ -71,6 +81,13 @@ def with_recomputing(schedule: Schedule, cycles: float, program: Program, sizes:
     products = {x.out.array: x.factors for x in program.statements if x.out.array in schedule.matrices}
     outer = (x for x, own in products.items() if elements[x] > _OUTER_PRODUCT * max(elements[y.array] for y in own))
     return schedule._replace(recomputed=frozenset(outer))
+
+
+def _often_read(reads: Mapping[str, float], program: Program, only_in_sums: bool) -> set[str]:
+    """An example's own weights may count `only_in_sums`. Elsewhere, converting one beats fetching two parts."""
+    summed = {y.array for x in program.statements for y in x.factors if set(x.summed).intersection(y.variables)}
+    often = (name for name in reads if reads[name] >= _READS_OF_A_COPY)
+    return {name for name in often if not only_in_sums or program.arrays[name].examples is None or name in summed}
 
 
 def _reads_of_a_cell(schedule: Schedule, program: Program, sizes: Mapping[str, int]) -> dict[str, float]:

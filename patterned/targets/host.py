@@ -18,6 +18,10 @@ class Host(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
     @cache  # noqa: B019 (there is one host)
     def has_avx512(self) -> bool:
         """It brings quick masked stores, and instructions for the parts of a float."""

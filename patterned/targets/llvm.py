@@ -24,14 +24,7 @@ _PERMUTATIONS |= {Type(FLOAT64, lanes): f"avx512.permvar.df.{64 * lanes}" for la
 _FLUSH_BITS = 0x8040
 
 
-def llvm_text(module: Module, host: Host) -> str:
-    shared = _Shared(module, host)
-    definitions = [_Writer(function, shared).text() for function in module.functions.values()]
-    notes = [f"!{number} = {note}" for number, note in enumerate(shared.metadata)]
-    return "\n".join([*shared.declarations, *definitions, *notes])
-
-
-def _type(kind: Type | None) -> str:
+def type_of(kind: Type | None) -> str:
     if kind is None:
         return "void"
     return _SCALARS[kind.scalar] if kind.lanes == 1 else f"<{kind.lanes} x {_SCALARS[kind.scalar]}>"
@@ -41,7 +34,7 @@ def _suffix(kind: Type) -> str:
     return f"v{kind.lanes}" * (kind.lanes > 1) + ("f" if kind.is_float else "i") + str(BITS[kind.scalar])
 
 
-def _name(value: Value) -> str:
+def name_of(value: Value) -> str:
     if value.known is None:
         return f"%v{value.number}"
     if value.lanes == 1:
@@ -56,11 +49,11 @@ def _number(number: Any, kind: Type) -> str:
     return str(int(number))
 
 
-def _typed(value: Value) -> str:
-    return f"{_type(value.type)} {_name(value)}"
+def typed(value: Value) -> str:
+    return f"{type_of(value.type)} {name_of(value)}"
 
 
-class _Shared:
+class Shared:
     """What the functions of a module have in common."""
 
     def __init__(self, module: Module, host: Host) -> None:
@@ -85,10 +78,19 @@ class _Shared:
         return f", !llvm.loop !{number}"
 
 
-class _Writer:
-    def __init__(self, function: Function, shared: _Shared) -> None:
+class Writer:
+    """That of one function. A subclass writes what only its target has."""
+
+    @classmethod
+    def text_of(cls, module: Module, host: Host) -> str:
+        shared = Shared(module, host)
+        definitions = [cls(function, shared).text() for function in module.functions.values()]
+        notes = [f"!{number} = {note}" for number, note in enumerate(shared.metadata)]
+        return "\n".join([*shared.declarations, *definitions, *notes])
+
+    def __init__(self, function: Function, shared: Shared) -> None:
         self._function, self._shared, self._numbers = function, shared, count()
-        self._entry = [f"%l{number} = alloca {_type(kind)}" for number, kind in enumerate(function.locals)]
+        self._entry = [f"%l{number} = alloca {type_of(kind)}" for number, kind in enumerate(function.locals)]
         self._lines: list[str] = []
         self._exits: dict[Block, str] = {}
 
@@ -102,12 +104,14 @@ class _Writer:
         self._body(function.body)
         if flushes:
             self._set_mode(mode, before)
+        ending = f"ret {'void' if result is None else typed(result)}"
+        return "\n".join([self._heading() + " {", *self._entry, *self._lines, ending, "}"])
+
+    def _heading(self) -> str:
+        function, result = self._function, self._function.result
         linkage, inlining = "internal " * (not function.is_public), "noinline " * (not function.is_inlined)
-        kind, parameters = None if result is None else result.type, ", ".join(map(_typed, function.parameters))
-        heading = f"define {linkage}{_type(kind)} @{function.name}({parameters}) {inlining}nounwind {{"
-        return "\n".join(
-            [heading, *self._entry, *self._lines, f"ret {'void' if result is None else _typed(result)}", "}"]
-        )
+        kind, parameters = None if result is None else result.type, ", ".join(map(typed, function.parameters))
+        return f"define {linkage}{type_of(kind)} @{function.name}({parameters}) {inlining}nounwind"
 
     def _body(self, body: Sequence[Node]) -> None:
         for node in body:
@@ -121,42 +125,41 @@ class _Writer:
                 self._go(self._exits[node.block], self._label())
             elif isinstance(node, If):
                 then, otherwise, end = self._label(), self._label(), self._label()
-                self._emit(f"br {_typed(node.condition)}, label %{then}, label %{otherwise}", f"{then}:")
+                self._emit(f"br {typed(node.condition)}, label %{then}, label %{otherwise}", f"{then}:")
                 for own, following in (node.then, otherwise), (node.otherwise, end):
                     self._body(own)
                     self._go(end, following)
             elif (instruction := self._instruction(node)) is not None:
-                self._emit(instruction if node.result is None else f"{_name(node.result)} = {instruction}")
+                self._emit(instruction if node.result is None else f"{name_of(node.result)} = {instruction}")
 
     def _instruction(self, op: Op) -> str | None:
         """The last one of an operation. Any others are emitted on the way."""
         name, call = op.name, self._shared.call
-        names, typed = list(map(_name, op.operands)), list(map(_typed, op.operands))
+        names, operands = list(map(name_of, op.operands)), list(map(typed, op.operands))
         kind = op.operands[-1].type if op.result is None else op.result.type
         if name in ("load", "store", "add_to"):
             return self._access(op, kind)
         if name in ("get", "set"):
-            return f"{'store ' + typed[0] if typed else 'load ' + _type(kind)}, ptr %l{op.detail}"
+            return f"{'store ' + operands[0] if operands else 'load ' + type_of(kind)}, ptr %l{op.detail}"
         if name == "argument":
             place = (
-                f"getelementptr i64, {_typed(self._function.parameters[0])}, i64 {self._shared.module.keys[op.detail]}"
+                f"getelementptr i64, {typed(self._function.parameters[0])}, i64 {self._shared.module.keys[op.detail]}"
             )
-            return f"load {_type(kind)}, ptr {self._compute(place)}"
+            return f"load {type_of(kind)}, ptr {self._compute(place)}"
         if name == "call":
-            return f"call {_type(None if op.result is None else kind)} @{op.detail}({', '.join(typed)})"
+            return f"call {type_of(None if op.result is None else kind)} @{op.detail}({', '.join(operands)})"
         if name in ("convert", "bits"):
-            return (
-                f"{'bitcast' if name == 'bits' else _conversion(op.operands[0].type, kind)} {typed[0]} to {_type(kind)}"
-            )
+            conversion = "bitcast" if name == "bits" else _conversion(op.operands[0].type, kind)
+            return f"{conversion} {operands[0]} to {type_of(kind)}"
         if name in _INTRINSICS or name in _LIBRARY:
             return call(
-                _type(kind), f"llvm.{_INTRINSICS[name]}.{_suffix(kind)}" if name in _INTRINSICS else name, *typed
+                type_of(kind), f"llvm.{_INTRINSICS[name]}.{_suffix(kind)}" if name in _INTRINSICS else name, *operands
             )
         if name in _AVX512:
-            return self._avx512(name, kind, typed)
+            return self._avx512(name, kind, operands)
         match name:
             case "select":
-                return f"select {', '.join(typed)}"
+                return f"select {', '.join(operands)}"
             case "shuffle":
                 return self._shuffle(op.operands[0], op.operands[1], op.detail)
             case "pick":
@@ -164,14 +167,14 @@ class _Writer:
             case "any":
                 return f"icmp ne {self._mask_bits(op.operands[0])}, 0"
             case "offset":
-                return f"getelementptr i8, {typed[0]}, {typed[1]}"
+                return f"getelementptr i8, {operands[0]}, {operands[1]}"
             case "poll":
-                return f"load volatile i64, {typed[0]}"
+                return f"load volatile i64, {operands[0]}"
             case "prefetch":
-                return call("void", "llvm.prefetch.p0", typed[0], "i32 0", "i32 2", "i32 1")
+                return call("void", "llvm.prefetch.p0", operands[0], "i32 0", "i32 2", "i32 1")
             case "neg":
-                return f"fneg {typed[0]}" if kind.is_float else f"sub {_type(kind)} zeroinitializer, {names[0]}"
-        return f"{self._operator(name, op.operands[0].type)} {typed[0]}, {names[1]}"
+                return f"fneg {operands[0]}" if kind.is_float else f"sub {type_of(kind)} zeroinitializer, {names[0]}"
+        return f"{self._operator(name, op.operands[0].type)} {operands[0]}, {names[1]}"
 
     def _operator(self, name: str, operands: Type) -> str:
         if not operands.is_float:
@@ -182,13 +185,13 @@ class _Writer:
 
     def _access(self, op: Op, kind: Type) -> str | None:
         address, index, mask, *value = op.operands
-        place = self._compute(f"getelementptr {_SCALARS[kind.scalar]}, {_typed(address)}, {_typed(index)}")
+        place = self._compute(f"getelementptr {_SCALARS[kind.scalar]}, {typed(address)}, {typed(index)}")
         vector, tag = f"<{kind.lanes} x {_SCALARS[kind.scalar]}>", self._shared.tag(op.detail)
         if op.name == "add_to":
             self._add_in_turn(place, mask, value[0], tag)
             return None
         if mask.known is True and index.lanes == 1:
-            what = _typed(value[0]) if value else _type(kind)
+            what = typed(value[0]) if value else type_of(kind)
             return f"{op.name} {what}, ptr {place}, align {kind.itemsize}{tag}"
         if index.lanes == 1:
             name, place = f"{op.name}.v{kind.lanes}{_suffix(Type(kind.scalar))}.p0", f"ptr {place}"
@@ -204,9 +207,9 @@ class _Writer:
     def _add_in_turn(self, places: str, mask: Value, amounts: Value, tag: str) -> None:
         """A loop over the set bits of the mask, which reads the lanes from the stack."""
         element, whole = _SCALARS[amounts.type.scalar], f"i{mask.lanes}"
-        slots = [self._slot(kind) for kind in (f"<{mask.lanes} x ptr>", _type(amounts.type), whole)]
+        slots = [self._slot(kind) for kind in (f"<{mask.lanes} x ptr>", type_of(amounts.type), whole)]
         for slot, value in zip(
-            slots, (f"<{mask.lanes} x ptr> {places}", _typed(amounts), self._mask_bits(mask)), strict=True
+            slots, (f"<{mask.lanes} x ptr> {places}", typed(amounts), self._mask_bits(mask)), strict=True
         ):
             self._emit(f"store {value}, ptr {slot}")
         top, body, end = self._label(), self._label(), self._label()
@@ -229,7 +232,7 @@ class _Writer:
         symbol = f"llvm.x86.avx512.mask.{_AVX512[name]}.{'ps' if kind.scalar == FLOAT32 else 'pd'}.{bits}"
         interval, rounding = ["i32 0"] * (name == "mantissa"), ["i32 4"] * (bits == 512)
         return self._shared.call(
-            _type(kind), symbol, *operands, *interval, operands[0], f"i{max(8, kind.lanes)} -1", *rounding
+            type_of(kind), symbol, *operands, *interval, operands[0], f"i{max(8, kind.lanes)} -1", *rounding
         )
 
     def _shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> str:
@@ -242,26 +245,26 @@ class _Writer:
         if (symbol := _PERMUTATIONS.get(values.type)) and (
             self._shared.host.has_avx512 if "512" in symbol else self._shared.host.has("avx2")
         ):
-            return self._shared.call(_type(values.type), f"llvm.x86.{symbol}", _typed(values), _typed(picks))
-        vector, element, number = _type(values.type), _SCALARS[values.type.scalar], _SCALARS[picks.type.scalar]
+            return self._shared.call(type_of(values.type), f"llvm.x86.{symbol}", typed(values), typed(picks))
+        vector, element, number = type_of(values.type), _SCALARS[values.type.scalar], _SCALARS[picks.type.scalar]
         mask = f"<{', '.join([f'{number} {values.lanes - 1}'] * values.lanes)}>"
-        lanes, result = self._compute(f"and {_typed(picks)}, {mask}"), "poison"
+        lanes, result = self._compute(f"and {typed(picks)}, {mask}"), "poison"
         for lane in range(values.lanes):
-            pick = self._compute(f"extractelement {_type(picks.type)} {lanes}, i32 {lane}")
-            value = self._compute(f"extractelement {_typed(values)}, {number} {pick}")
+            pick = self._compute(f"extractelement {type_of(picks.type)} {lanes}, i32 {lane}")
+            value = self._compute(f"extractelement {typed(values)}, {number} {pick}")
             result = self._compute(f"insertelement {vector} {result}, {element} {value}, i32 {lane}")
         return f"bitcast {vector} {result} to {vector}"
 
     def _as_vector(self, x: Value) -> str:
         vector = f"<{x.lanes} x {_SCALARS[x.type.scalar]}>"
         return (
-            _typed(x)
+            typed(x)
             if x.lanes > 1
-            else f"{vector} {self._compute(f'insertelement {vector} poison, {_typed(x)}, i32 0')}"
+            else f"{vector} {self._compute(f'insertelement {vector} poison, {typed(x)}, i32 0')}"
         )
 
     def _mask_bits(self, mask: Value) -> str:
-        return f"i{mask.lanes} {self._compute(f'bitcast {_typed(mask)} to i{mask.lanes}')}"
+        return f"i{mask.lanes} {self._compute(f'bitcast {typed(mask)} to i{mask.lanes}')}"
 
     def _set_mode(self, slot: str, mode: str) -> None:
         self._emit(f"store i32 {mode}, ptr {slot}", self._shared.call("void", "llvm.x86.sse.ldmxcsr", f"ptr {slot}"))
@@ -286,6 +289,8 @@ class _Writer:
 
 def _conversion(source: Type, target: Type) -> str:
     is_wider = BITS[target.scalar] > BITS[source.scalar]
+    if source.scalar == ADDRESS:
+        return "ptrtoint"
     if source.is_float:
         return "fptosi" if not target.is_float else "fpext" if is_wider else "fptrunc"
     if source.scalar == FLAG:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..ir import FLOAT32, FLOAT64, Function, Module, Op, Rewriter, Value
+from ..ir import FLOAT32, FLOAT64, INT, INT32, Function, Module, Op, Rewriter, Value
 from .host import Host
 
 #: The bits of the fraction, and the bias of the exponent.
@@ -33,7 +33,19 @@ class _Lowering(Rewriter):
             return _BY_BITS[op.name](*operands, *_FIELDS[operands[0].type.scalar])
         if op.name in ("load", "store") and operands[2].known is None and not self._host.has_avx512:
             return self._mostly_whole(op, operands)
+        if op.name == "exchange" and operands[0].type.scalar != INT32:
+            return self._in_words(op, *operands)
+        if op.name == "prefetch" and self._host.is_gpu:  # other warps fill the wait
+            return None
         return super().rewrite(op, operands)
+
+    def _in_words(self, op: Op, value: Value, *others: Value) -> Value:
+        """Threads exchange 32 bits at a time."""
+        bits = value.bits() if value.type.is_float else value
+        words = [(bits >> shift if shift else bits).to(INT32) for shift in range(0, bits.width, 32)]
+        low, *high = (self.code.effect(op.name, word.type, word, *others) for word in words)
+        bits = (low.to(INT) & 2**32 - 1) | (high[0].to(INT) << 32) if high else low
+        return bits.bits() if value.type.is_float else bits
 
     def _mostly_whole(self, op: Op, operands: Sequence[Value]) -> Value | None:
         """A masked access is slow here, and most masks are full."""

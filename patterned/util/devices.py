@@ -13,6 +13,11 @@ from ..errors import PatternedError
 HOST = torch.device("cpu")
 
 
+def is_cuda(device: torch.device) -> bool:
+    """Whether it is a GPU of NVIDIA's. Torch gives AMD's the same name."""
+    return device.type == "cuda" and torch.version.hip is None
+
+
 def home_of_float64(device: torch.device) -> torch.device:
     """The device itself, or the host if it has no float64, as Apple's MPS has none."""
     if device != HOST:

@@ -1,0 +1,12 @@
+"""A nest as kernels for a GPU. Cells, numbers and layouts are those of the CPU, with threads in place of lanes."""
+
+from . import status
+from .careful import careful, coarse_bits
+from .launches import Launch, Step, Turns, write_launches
+from .matrices import Multiply, Operand
+from .memory import CALL_GRADIENTS
+
+__all__ = [
+    "CALL_GRADIENTS", "Launch", "Multiply", "Operand", "Step", "Turns", "careful", "coarse_bits", "status",
+    "write_launches",
+]  # fmt: skip

@@ -1,0 +1,47 @@
+"""The nodes of a nest as one team runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...schedule import EXAMPLE, Again, Define, Loop, Node, Tasks, side_by_side
+from ..nests import Writer
+from ..scope import Scope
+from .cells import TeamCell
+from .matrices import TorchProduct
+from .memory import TeamMemory
+
+
+@dataclass(frozen=True)
+class TeamWriter(Writer):
+    """Of a matrix product it writes the part `before` torch's, unless that has been done."""
+
+    memory: TeamMemory
+
+    def nodes(self, body: Sequence[Node], scope: Scope, is_last: bool = False) -> None:
+        """The team then waits, unless nothing follows."""
+        runs = list(side_by_side(body, self.memory.nest.arrays))
+        for run in runs:
+            for node in run:
+                self.node(node, scope)
+            if not isinstance(run[0], Loop | Tasks | Again) and not (is_last and run is runs[-1]):
+                self.memory.team.wait()
+
+    def after_product(self, define: Define, outside: Scope) -> None:
+        with outside.where(define.guards) as scope:
+            self.product(define).after(scope)
+        self.memory.team.wait()
+
+    def product(self, define: Define) -> TorchProduct:
+        return TorchProduct(TeamCell(define, self.memory, self.gradients), self.memory.team)
+
+    def _define(self, define: Define, outside: Scope) -> None:
+        if define.product is not None:
+            self.product(define).before(outside)
+            return
+        cell, sizes = TeamCell(define, self.memory, self.gradients), self.memory.nest.arrays[define.cell.array].sizes
+        lengths = {x.variable: sizes[x.variable] for x in define.loops if x.variable != EXAMPLE}
+        summed = [x.loop.size or "1" for x in define.value.walk() if x.loop is not None and x.loop.in_lanes]
+        with self.memory.team.sharing(outside, lengths, summed) as scope, scope.loops(define.loops) as inner:
+            (cell.differentiate if self.is_backward else cell.compute)(inner)

@@ -1,0 +1,134 @@
+"""A warm call on a GPU, in which the host does not wait.
+
+With logarithms, a careful pass follows each quick one, and ends at once unless that was doubtful. The real semiring has
+no format to fall back on there, so it waits to learn whether its numbers stayed in range.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ... import thresholds, tolerances
+from ...emit.gpu import careful, coarse_bits, status
+from ...ir import FLOAT32, FLOAT64
+from ...rules import TableChecks, Tables
+from ...semiring import BuiltinSemiring
+from ...targets.gpu import Refused
+from ..choice import Choice, Setting, compiled_for
+from ..formats import has_nan
+from ..kernels import Form, Kernel
+from ..passes import Pass
+from ..repeat import Repeat
+from ..stage import Loops
+from . import launches
+from .launches import Cue
+from .passes import with_status
+from .room import forward_room, gpu_of, lean
+from .trials import try_backward, try_forward
+
+_INTEGERS = torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
+_BAD_TABLE = "patterned: an entry of a look-up table is beyond its axis; with the tables on the CPU, the error names it"
+
+
+class GpuRepeat(Repeat):
+    """The blocks of its passes end with the quick pass's status, and then the careful one's."""
+
+    def __init__(
+        self, stage: Loops, semiring: BuiltinSemiring, inputs: Sequence[str], dtype: torch.dtype, checks: TableChecks
+    ) -> None:
+        super().__init__(stage, semiring, inputs, dtype)
+        self._device, self._reads_tables, self._checks = stage.device, stage.choice.reads_tables, checks
+        if not stage.choice.compiled.program.bands:  # finding one would take a look at the tables
+            self._variant = self._variant._replace(ignores_bands=bool(self._program.bands))
+            self._program = compiled_for(self._rules, self._variant).program
+
+    def table(self, given: Any) -> Any:
+        if not isinstance(given, Tensor) or given.dtype not in _INTEGERS:
+            return super().table(given)
+        if self._reads_tables or given.device != self._device:
+            return super().table(given.cpu())
+        return given.to(torch.int64, memory_format=torch.contiguous_format, copy=self.keeps).contiguous()
+
+    def _forward(
+        self, kernel: Kernel, choice: Choice, sizes: Mapping[str, int], tables: Tables, inputs: Sequence[Tensor]
+    ) -> Pass | None:
+        are_unseen = not all(isinstance(x, np.ndarray) for x in tables.values())
+        if are_unseen and choice.reads_tables:
+            return None
+        setting = launches.resident(choice.setting(sizes, tables))
+        try:
+            solved = _started(kernel, setting, inputs, Cue(trusted=self._trusted(kernel.form)), None, are_unseen)
+            if are_unseen and self._checks.ceilings:
+                torch._assert_async(solved.blocks[-1][status.HAS_BAD_TABLE] == 0, _BAD_TABLE)
+            if self._is_real:
+                return _if_in_range(solved)
+            second = _careful(solved, inputs, solved.blocks[-1], None, solved.results)
+        except Refused:  # the general way says why
+            return None
+        return solved._replace(blocks=[*solved.blocks, second.blocks[-1]])
+
+    def _backward(
+        self, solved: Pass, inputs: Sequence[Tensor], seeds: Sequence[Tensor], are_wanted: tuple[bool, ...]
+    ) -> Sequence[Tensor] | None:
+        try:
+            try_backward(solved.shares[0].kernel, solved.setting, inputs, are_wanted)
+            if self._is_real:
+                found = _if_in_range(launches.backward(solved, inputs, seeds, are_wanted))
+                return None if found is None else found.results
+            first, totals = solved.blocks[-2:]
+            results = launches.backward(solved, inputs, seeds, are_wanted, Cue(first)).results
+            again = _careful(solved, inputs, first, totals, None)
+            try_backward(again.shares[0].kernel, solved.setting, inputs, are_wanted)
+            return launches.backward(again, inputs, seeds, are_wanted, _careful_cue(first, totals), results).results
+        except Refused:
+            return None
+
+    def _trusted(self, form: Form) -> float:
+        if form.numbers.scalar == FLOAT32:
+            return tolerances.TRUSTED_LOG[FLOAT32]
+        if self._is_real or (self._semiring.selective and not self.keeps):
+            return math.inf
+        return 2.0 ** coarse_bits(form.numbers)
+
+
+def _started(
+    kernel: Kernel,
+    setting: Setting,
+    inputs: Sequence[Tensor],
+    cue: Cue,
+    results: Sequence[Tensor] | None,
+    checks_tables: bool = False,
+) -> Pass:
+    try_forward((room := forward_room(kernel, setting, inputs, cue.passing)).kernel, setting, inputs)
+    return launches.forward(room, setting, inputs, cue, results, checks_tables)
+
+
+def _careful(
+    quick: Pass, inputs: Sequence[Tensor], first: Tensor, totals: Tensor | None, results: Sequence[Tensor] | None
+) -> Pass:
+    """Its memory is set aside for every call, so it is as lean as can be, and nothing of it is kept."""
+    form, setting = quick.form, quick.setting
+    checks, schedule = form.checks._replace(ceilings=()), form.schedule._replace(scalar=FLOAT64)
+    own = lean(form._replace(numbers=careful(form.numbers), schedule=schedule, checks=checks))
+    return _started(setting.choice.compiled.kernel(own), setting, inputs, _careful_cue(first, totals), results)
+
+
+def _careful_cue(first: Tensor, totals: Tensor | None) -> Cue:
+    return Cue(first, True, totals, passing=thresholds.GPU_CAREFUL_BYTES)
+
+
+def _if_in_range(started: Pass) -> Pass | None:
+    """A captured graph cannot ask. Its results are then NaN if they may be wrong."""
+    if not gpu_of(started.setting).can_wait:
+        for x in started.results:
+            x.masked_fill_(started.blocks[-1][status.HAS_LEFT_RANGE] != 0, math.nan)
+        return started
+    found = with_status(started)
+    is_backward = found.shares[0].kernel.nest.flowing is not None
+    return None if found.has_left_range or found.is_doubtful or (is_backward and has_nan(found)) else found
