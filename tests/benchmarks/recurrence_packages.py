@@ -14,6 +14,7 @@ import torch
 import patterned as pt
 
 from .recurrences import ALIGN, CRF, CTC, EISNER, GENOME, HMM
+from .recurrences.losses import ctc_by_rules, ctc_by_torch
 from .recurrences.program import as_tensors, assert_agree, by_rules
 from .rows import Comparison
 from .setting import installed
@@ -43,15 +44,7 @@ def by_autograd(function, **inputs):
 
 
 def beside_torch_ctc():
-    """Both start with a log-softmax, since the gradient of torch's loss is right only behind one."""
-    module = CTC.module()
-
-    def ours(p, **tables):
-        return module(p=p.log_softmax(2), **tables).to_dense()
-
-    def theirs(p, target, heard, said):
-        return -torch.nn.functional.ctc_loss(p.log_softmax(2).transpose(0, 1), target, heard, said, reduction="none")
-
+    ours, theirs = partial(ctc_by_rules, CTC.module()), ctc_by_torch
     yield compare(CTC, "gradients", partial(by_autograd, ours), "torch's ctc_loss", partial(by_autograd, theirs))
 
 
