@@ -1,0 +1,1 @@
+"""The programs of `recurrences` on a GPU, beside torch. To time them: `python -m tests.benchmarks.gpu`."""
