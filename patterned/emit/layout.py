@@ -72,7 +72,7 @@ def segmentation(segments: Segments, scope: Scope) -> Segmentation:
 
 def group_size(scope: Scope) -> Value:
     """How many examples go through the loops together."""
-    if scope.schedule.lanes == "examples":
+    if scope.schedule.lanes == "examples" or scope.schedule.team is not None:
         return scope.code.constant(scope.schedule.width)
     return scope.code.argument("group") if scope.schedule.matrices else scope.code.constant(1)
 

@@ -25,12 +25,12 @@ from .nodes import (
     Type,
 )
 from .printer import show
-from .rewriting import Rewriter
+from .rewriting import Rewriter, with_argument
 from .tangents import TANGENTS_ON_CHIP, tangent_key, with_tangents
 from .values import Number, Value
 
 __all__ = [
     "ADDRESS", "BYTE", "FLAG", "FLOAT32", "FLOAT64", "INT", "INT16", "INT32", "TANGENTS_ON_CHIP", "WARP", "Block",
     "Buffer", "Code", "Function", "If", "Leave", "Local", "Module", "Number", "Op", "Rewriter", "Type", "Value",
-    "check", "interpret", "show", "tangent_key", "with_tangents",
+    "check", "interpret", "show", "tangent_key", "with_argument", "with_tangents",
 ]  # fmt: skip

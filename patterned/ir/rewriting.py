@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from .code import Code, Local
@@ -63,3 +63,18 @@ class Rewriter:
                 result = self.rewrite(node, list(map(self.new, node.operands)))
                 if node.result is not None:
                     self._values[node.result] = result
+
+
+def with_argument(module: Module, key: Hashable, number: int) -> Module:
+    """With an integer of the table compiled in."""
+    return _Specializer.of(module, key, number)
+
+
+class _Specializer(Rewriter):
+    def __init__(self, function: Function, module: Module, key: Hashable, number: int) -> None:
+        super().__init__(function, module)
+        self._key, self._number = key, number
+
+    def rewrite(self, op: Op, operands: Sequence[Value]) -> Any:
+        is_known = op.name == "argument" and op.detail == self._key
+        return self.code.constant(self._number) if is_known else super().rewrite(op, operands)

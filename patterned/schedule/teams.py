@@ -43,6 +43,11 @@ class _Work(NamedTuple):
     threads: float
     cycles: int
 
+    def cycles_with(self, threads: int) -> float:
+        """With threads for two pieces, about half of them run side by side."""
+        overlap = 0.75 if threads >= 2 * max(WARP, self.threads) else 1
+        return self.steps * ceil(self.terms / min(threads, self.threads)) * self.cycles * overlap
+
 
 def teams_for(
     program: Program, schedule: Schedule, sizes: Mapping[str, int], processors: int, is_common: bool = False
@@ -63,7 +68,7 @@ def teams_for(
         counts = {blocks >> bits for bits in range(blocks.bit_length() - 1)}
         options += [("blocks", own * threads) for own in counts for threads in BLOCK_THREADS]
     for kind, threads in options:
-        alone = sum(x.steps * ceil(x.terms / min(threads, x.threads)) * x.cycles for x in works)
+        alone = sum(x.cycles_with(threads) for x in works)
         crowd = count * threads / (_BUSY_THREADS * (count if kind == "block" and count < processors else processors))
         scattering = 1 + 2 / min(threads, WARP)  # the threads of a small team fetch lines that they hardly use
         yield Team((alone * scattering + steps * _BARRIERS[kind]) * max(1, crowd) + besides, threads, kind)

@@ -59,7 +59,7 @@ class Shared:
     def __init__(self, module: Module, host: Host) -> None:
         self.module, self.host = module, host
         self.declarations: dict[str, None] = {}
-        self.metadata, self._regions = ['!{!"memory"}', '!{!"llvm.loop.unroll.full"}'], dict[Hashable, int]()
+        self.metadata, self._regions = ['!{!"memory"}'], dict[Hashable, int]()
 
     def call(self, result: str, name: str, *arguments: str) -> str:
         """Of a function that is not ours. Each argument is a type and a name."""
@@ -73,8 +73,8 @@ class Shared:
             self.metadata += f'!{{!"{number}", !0}}', f"!{{!{number}, !{number}, i64 0}}"
         return "" if region is None else f", !tbaa !{self._regions[region]}"
 
-    def unrolling(self) -> str:
-        self.metadata.append(f"distinct !{{!{(number := len(self.metadata))}, !1}}")
+    def loop_hint(self, name: str) -> str:
+        self.metadata.append(f'distinct !{{!{(number := len(self.metadata))}, !{{!"{name}"}}}}')
         return f", !llvm.loop !{number}"
 
 
@@ -113,13 +113,16 @@ class Writer:
         kind, parameters = None if result is None else result.type, ", ".join(map(typed, function.parameters))
         return f"define {linkage}{type_of(kind)} @{function.name}({parameters}) {inlining}nounwind"
 
+    def _hint(self, block: Block) -> str:
+        return self._shared.loop_hint("llvm.loop.unroll.full") if block.unrolls else ""
+
     def _body(self, body: Sequence[Node]) -> None:
         for node in body:
             if isinstance(node, Block):
                 top, self._exits[node] = self._label(), self._label()
                 self._go(top, top)
                 self._body(node.body)
-                hint = self._shared.unrolling() if node.unrolls else ""
+                hint = self._hint(node)
                 self._emit(f"br label %{top if node.repeats else self._exits[node]}{hint}", f"{self._exits[node]}:")
             elif isinstance(node, Leave):
                 self._go(self._exits[node.block], self._label())

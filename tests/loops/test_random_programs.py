@@ -7,6 +7,7 @@ Examples have lengths of their own, cells that no derivation reads may hold anyt
 import math
 import random
 import re
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,16 +19,19 @@ from programs import SIZES, Program, seeds
 import patterned as pt
 from patterned import thresholds
 from patterned.grammar import bound_rules
+from patterned.query import shortcut
 from patterned.query.sum_product import prepare_with
-from patterned.runtime import thrift
-from patterned.schedule import LANES, Schedule
+from patterned.runtime import choice, thrift
+from patterned.runtime.gpu import room
+from patterned.schedule import LANES, TEAMS, Schedule
+from patterned.targets.gpu import EMULATOR
 
-LOG, REAL = pt.LogSemiring(), pt.RealSemiring()
+LOG, REAL, VITERBI = pt.LogSemiring(), pt.RealSemiring(), pt.ViterbiSemiring()
 #: Each semiring, with how it writes a real weight and reads one.
 SEMIRINGS = [
     *[(LOG, torch.log, torch.exp)] * 4,
     *[(REAL, torch.clone, torch.clone)] * 2,
-    (pt.ViterbiSemiring(), torch.log, torch.exp),
+    (VITERBI, torch.log, torch.exp),
     (pt.MinPlusSemiring(), lambda x: -x.log(), lambda x: (-x).exp()),
     (pt.BoolSemiring(), torch.Tensor.bool, torch.Tensor.double),
 ]
@@ -106,6 +110,27 @@ def random_schedule(draw, program, semiring, dtype):
     )
 
 
+def on_a_gpu(schedule, draw):
+    """The same for a team, with the threads for an example and those for what is common."""
+    team, multiplies = draw.choice(TEAMS), schedule.matrices and draw.random() < 0.6
+    own = schedule._replace(
+        lanes=draw.choice(LANES[1:]), width=1, team=team, turned=frozenset(), recomputed=frozenset()
+    )
+    own = own._replace(overwrites_rows=False, has_interiors=False, matrices=own.matrices if multiplies else frozenset())
+    own = own._replace(scalar="float64", recomputes_groups=False, has_checkpoints=False) if multiplies else own
+    threads = {"warp": [1, 2, 4, 8, 16, 32, 32], "block": [64, 64, 128], "blocks": [32, 512, 768]}[team]
+    return own, (draw.choice(threads), draw.choice([1, 64, 512]))
+
+
+def force_on_a_gpu(monkeypatch, request, schedule, seed):
+    """Warm calls take it too, which the option `schedule` would rule out."""
+    request.addfinalizer(pt.clear_caches)
+    schedule, threads = on_a_gpu(schedule, random.Random(seed))
+    print(repr(schedule), threads)
+    monkeypatch.setattr(choice, "choose", lambda *_: schedule)
+    monkeypatch.setattr(choice, "team_sizes", lambda *_: threads)
+
+
 def random_sizes(rng, low, high, long):
     return {name: int(rng.integers(*LONG[name]) if name == long else rng.integers(low, high)) for name in SIZES}
 
@@ -136,7 +161,7 @@ def assert_right(case, sizes, rng, **options):
     plan = prepare_with(bound_rules(module.fgg(**tensors)), semiring=semiring, **options).program
     # The tables may order some terms that conditions rule out, so that the loops see a cycle.
     has_loops, reasons = plan.summary().ways == ["loops"], str(plan.reasons)
-    assert has_loops == (options["way"] == "loops") or "lead round in a cycle" in reasons, (str(plan), reasons)
+    assert has_loops == (options["way"] != "listed") or "lead round in a cycle" in reasons, (str(plan), reasons)
     z = module(**tensors)
     if case.mask is not None:
         assert (z[expected == 0].abs() > case.mask / 2).all()
@@ -191,6 +216,25 @@ def test_loops_agree_with_brute_force(seed, monkeypatch):
         assert_right(case, sizes, rng, way="loops", schedule=case.schedule._replace(constants=tuple(sizes.items())))
 
 
+@pytest.mark.parametrize("seed", seeds(*range(500, 524)))
+def test_emulated_kernels_agree_with_brute_force(seed, monkeypatch, request):
+    """The emulator raises on a race. Even seeds make warm calls, which mend NaN and masks by themselves."""
+    case, rng = Case.of(seed), np.random.default_rng(seed)
+    print(case.program.text, case[1:], sep="\n")
+    monkeypatch.setattr(thresholds, "OPTIMIZATION", 0)
+    monkeypatch.setattr(EMULATOR, "seed", seed)
+    if case.schedule is not None:
+        force_on_a_gpu(monkeypatch, request, case.schedule, seed)
+    if seed % 2:
+        monkeypatch.setattr(shortcut, "_is_usual", lambda *_: False)
+    if seed % 3 == 0:  # each team takes several examples
+        monkeypatch.setattr(thresholds, "GPU_PASSING_SHARE", 0)
+    if seed % 5 < 2:
+        monkeypatch.setattr(room, "ON_CHIP_BYTES", 256 * (seed % 5))
+    for draw in DRAWS:
+        assert_right(case, random_sizes(rng, *draw), rng, way="emulated")
+
+
 @pytest.mark.parametrize("seed", seeds(*range(100, 112)))
 def test_listing_agrees_with_brute_force(seed, monkeypatch):
     case, rng = Case.of(seed), np.random.default_rng(seed)
@@ -215,19 +259,24 @@ def test_interpreted_loops_stay_in_their_memory(seed, monkeypatch, request):
         assert_right(case, random_sizes(rng, *draw), rng, way="loops", schedule=case.schedule)
 
 
-@pytest.mark.parametrize("seed", seeds(*range(300, 308)))
-def test_dual_numbers_agree_with_listing(seed):
+@pytest.mark.parametrize(
+    ("way", "seed"), [*product(["loops"], seeds(*range(300, 308))), *product(["emulated"], seeds(308, 309, 310, 312))]
+)
+def test_dual_numbers_agree_with_listing(way, seed, monkeypatch, request):
     """A Hessian-vector product and a tangent."""
     case, rng = Case.of(seed), np.random.default_rng(seed)
     semiring, write, read = SEMIRINGS[seed % 8]
     weights = [name for name in case.program.shapes if name[0] == "w" and name not in case.program.tables]
     schedule = random_schedule(random.Random(seed), case.program, semiring, torch.float64)
     case = Case(case.program, semiring, write, read, torch.float64, math.nan, None, schedule, weights)
+    if way == "emulated":
+        monkeypatch.setattr(thresholds, "OPTIMIZATION", 0)
+        force_on_a_gpu(monkeypatch, request, schedule, seed)
     for draw in DRAWS[1], DRAWS[4]:
         tensors, found = case.tensors(case.program.inputs(sizes := random_sizes(rng, *draw), rng)), []
         leaves = [tensors[name] for name in weights]
         directions = [torch.tensor(rng.normal(size=x.shape)) for x in leaves]
-        for options in {"way": "loops", "schedule": schedule}, {"way": "listed"}:
+        for options in {"way": way, "schedule": schedule if way == "loops" else None}, {"way": "listed"}:
             z = case.module(sizes, **options)(**tensors)
             seed = torch.ones_like(z, requires_grad=True)
             gradients = torch.autograd.grad(z, leaves, seed, create_graph=True)
@@ -237,22 +286,27 @@ def test_dual_numbers_agree_with_listing(seed):
         torch.testing.assert_close(*found, rtol=1e-9, atol=1e-11)
 
 
-@pytest.mark.parametrize("seed", seeds(*range(400, 410)))
-def test_trails_give_the_best_derivation(seed, monkeypatch):
+@pytest.mark.parametrize(
+    ("way", "seed"), [*product(["loops"], seeds(*range(400, 410))), *product(["emulated"], seeds(*range(410, 416)))]
+)
+def test_trails_give_the_best_derivation(way, seed, monkeypatch, request):
     """As large jobs decode, with checkpoints and with too little room at first."""
     case, rng = Case.of(seed)._replace(dtype=torch.float64, mask=None, wanted=[]), np.random.default_rng(seed)
     case = case._replace(semiring=LOG, write=torch.log, read=torch.exp)
     for name, value in (
         ("WALKED_CELLS", -1),
         ("TRAIL_ROWS", 8),
+        ("GPU_TRAIL_ROWS", 8),
         ("OPTIMIZATION", 0),
         ("SCHEDULED_TERMS", 2 ** (seed % 2 * 30)),
     ):
         monkeypatch.setattr(thresholds, name, value)
     monkeypatch.setattr(thresholds, "KEPT_BYTES", 0 if seed % 3 else 2**30)
+    if way == "emulated":
+        force_on_a_gpu(monkeypatch, request, random_schedule(random.Random(seed), case.program, VITERBI, None), seed)
     for draw in DRAWS[1], DRAWS[2 + seed % 4]:
         tensors = case.tensors(inputs := case.program.inputs(sizes := random_sizes(rng, *draw), rng))
         sums = case.program.brute_force(sizes, inputs, best=True)
         expected = torch.tensor([value for value, _ in sums.values()], dtype=torch.float64).log()
-        found = case.module(sizes, way="loops").distribution(**tensors).argmax().log_weight
+        found = case.module(sizes, way=way).distribution(**tensors).argmax().log_weight
         torch.testing.assert_close(found.reshape(-1), expected)

@@ -4,9 +4,9 @@ from . import status
 from .careful import careful, coarse_bits
 from .launches import Launch, Step, Turns, write_launches
 from .matrices import Multiply, Operand
-from .memory import CALL_GRADIENTS
+from .memory import CALL_GRADIENTS, CHIP_RANK, OF_A_TEAM
 
 __all__ = [
-    "CALL_GRADIENTS", "Launch", "Multiply", "Operand", "Step", "Turns", "careful", "coarse_bits", "status",
-    "write_launches",
+    "CALL_GRADIENTS", "CHIP_RANK", "OF_A_TEAM", "Launch", "Multiply", "Operand", "Step", "Turns", "careful",
+    "coarse_bits", "status", "write_launches",
 ]  # fmt: skip

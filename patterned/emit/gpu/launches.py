@@ -25,7 +25,7 @@ from ..scope import FAR, Scope
 from . import status
 from .checks import write_checks
 from .matrices import Multiply
-from .memory import TeamGradients, TeamMemory
+from .memory import OF_A_TEAM, TeamGradients, TeamMemory, rank_of
 from .nests import TeamWriter
 from .team import Team
 
@@ -54,8 +54,8 @@ class Written(NamedTuple):
     host: Module
     kernels: Module
     steps: Sequence[Step]
-    #: Whether a team is one block or less and ends with its launch, so that it can keep planes on chip.
-    has_chip: bool
+    #: The rank of each plane that may lie on chip. None may unless a team is at most a block, and ends with its launch.
+    ranks: Mapping[Hashable, int]
     #: The launch that checks the tables, if any are to be.
     check: Launch | None
 
@@ -76,11 +76,11 @@ def write_launches(
     if checks.ceilings and nest.flowing is None:
         write_checks(Code(kernels, "check_tables"), nest, checks)
         check = Launch("check_tables", True, False)
-    own.write_measure()
+    ranks = own.write_measure()
     kernels = status.with_range_watched(kernels) if isinstance(numbers, Reals) else kernels
     for function in kernels.functions.values():
         function.contracts = True
-    return Written(own.host, kernels, steps, own.has_chip, check)
+    return Written(own.host, kernels, steps, ranks, check)
 
 
 class _Launches:
@@ -95,7 +95,7 @@ class _Launches:
     ) -> None:
         self._nest, self._numbers, self._given, self._planes, self._clipped = nest, numbers, given, planes, clipped
         self.kernels, self.host = module, Module(keys=module.keys)
-        self.has_chip = nest.schedule.team != "blocks" and not _has_product(nest.body)
+        self._has_chip = nest.schedule.team != "blocks" and not _has_product(nest.body)
 
     def steps(self, body: Sequence[Node], times: Sequence[int], is_common: bool) -> Iterator[Step]:
         """`times` are the variables of the host's loops."""
@@ -112,14 +112,16 @@ class _Launches:
                 yield Turns(node.variable, self._write_ends(node, times), inside)
         yield from self._launch(multiplied, run, times, is_common)
 
-    def write_measure(self) -> None:
-        """Floats tell if a plane's bytes have overflowed."""
+    def write_measure(self) -> dict[Hashable, int]:
+        """Floats tell if a plane's bytes have overflowed. Returns the ranks."""
         code = Code(self.host, "measure")
         scope = self._on_host(code, ())
         for key, (_, scalar, extents) in self._planes.items():
             factors = [code.constant(Type(scalar).itemsize), *extents(scope)]
             estimate = reduce(Value.__mul__, [x.to(FLOAT64) for x in factors])
             code.answer(("bytes", key), reduce(Value.__mul__, factors).where(estimate < FAR / 4, FAR // 4))
+        own = (item for item in self._planes.items() if self._has_chip and item[1][0] in OF_A_TEAM)
+        return {key: rank_of(extents, scope) for key, (_, _, extents) in own}
 
     def _launch(
         self, multiplied: Define | None, body: Sequence[Node], times: Sequence[int], is_common: bool
@@ -129,7 +131,10 @@ class _Launches:
             return
         nest, is_backward = self._nest, self._nest.flowing is not None
         code = Code(self.kernels, f"{'backward' if is_backward else 'forward'}{len(self.kernels.functions)}")
-        team, has_chip = Team(code, "blocks" if is_common else str(nest.schedule.team)), self.has_chip and not is_common
+        team, has_chip = (
+            Team(code, "blocks" if is_common else str(nest.schedule.team)),
+            self._has_chip and not is_common,
+        )
         memory = TeamMemory(team, nest, self._numbers, self._given, self._planes, self._clipped, has_chip)
         writer, scope = TeamWriter(memory, TeamGradients(memory), is_backward), _at_times(memory.root, times)
         is_open = status.earlier(code, "gate").ne(0).to(INT).eq(code.argument("opens"))

@@ -1,7 +1,7 @@
 """A nest's arrays and their gradients, as the threads of a GPU share them.
 
-A pool has one copy, or one for each team or each example. Planes that a team has to itself may lie on chip instead. The
-host decides that for each call, and says so by a start that is negative.
+A pool has one copy, or one for each team or each example. The planes that a team has to itself lie on chip instead, up
+to some *rank*, which is the number of their extents that depend on sizes. That is 1 for the last rows of a table.
 """
 
 from __future__ import annotations
@@ -26,6 +26,9 @@ from .team import Team, TeamScope, lanes_in
 
 #: The pool of a backward pass that has one copy.
 CALL_GRADIENTS = "gradients of the call"
+OF_A_TEAM = THREAD, GRADIENTS, SCRATCH
+#: The argument that gives the highest rank on chip, or −1. It is compiled in, so that each access knows its memory.
+CHIP_RANK = "rank on chip"
 
 # A spread gradient has up to this many copies, with about this many elements in all.
 _MOST_COPIES, _SPREAD_ELEMENTS = 32, 2**15
@@ -39,12 +42,13 @@ class TeamPlanes(Planes):
     def get(self, key: Hashable, scalar: str, pool: str, extents: Extents) -> Buffer:
         code, self.found[key] = self._root.code, (pool, scalar, extents)
         block = Buffer(code.argument(("block", pool in (*BACKWARD_POOLS, CALL_GRADIENTS)), ADDRESS), BYTE)
-        start, is_own = code.argument(("start", key)), pool in (THREAD, GRADIENTS, SCRATCH)
-        if not is_own and pool != GROUP:
+        start = code.argument(("start", key))
+        if pool not in (*OF_A_TEAM, GROUP):
             return Buffer(block.moved(start).address, scalar, key)
-        address = block.moved(start + (self._team.number if is_own else self.example) * _pitch(code, pool)).address
-        if is_own and self._has_chip:
-            address = address.where(start >= 0, self._on_chip(-start - 1))
+        copy = self.example if pool == GROUP else self._team.number
+        address = block.moved(start + copy * _pitch(code, pool)).address
+        if pool != GROUP and self._has_chip:
+            address = self._on_chip(start).where(code.argument(CHIP_RANK) >= rank_of(extents, self._root), address)
         return Buffer(address, scalar, key)
 
     def clear_chip(self) -> None:
@@ -56,6 +60,10 @@ class TeamPlanes(Planes):
 
     def _on_chip(self, start: Value) -> Value:
         return start.code.compute("on_chip", Type(ADDRESS), start + self._team.in_block * _pitch(start.code, "chip"))
+
+
+def rank_of(extents: Extents, scope: Scope) -> int:
+    return sum(x.known is None for x in extents(scope))
 
 
 def _pitch(code: Code, pool: str) -> Value:

@@ -23,8 +23,9 @@ class TeamWriter(Writer):
         """The team then waits, unless nothing follows."""
         runs = list(side_by_side(body, self.memory.nest.arrays))
         for run in runs:
-            for node in run:
-                self.node(node, scope)
+            for number, node in enumerate(run):
+                with self.memory.team.turned(number, len(run)):
+                    self.node(node, scope)
             if not isinstance(run[0], Loop | Tasks | Again) and not (is_last and run is runs[-1]):
                 self.memory.team.wait()
 

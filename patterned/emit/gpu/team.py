@@ -141,6 +141,17 @@ class Team:
             yield replace(scope, shares=shares, lanes_of_cell=lanes)
 
     @contextmanager
+    def turned(self, part: int, parts: int) -> Iterator[None]:
+        """With the first ranks given to other warps, so that pieces with few cells run at the same time."""
+        rank = self.rank
+        if part and self._kind != "warp":
+            with self._code.at_entry():
+                shifted = rank - (_quotient(self.size * part, self._code.constant(parts)) & -WARP)
+                self.rank = shifted.where(shifted >= 0, shifted + self.size)
+        yield
+        self.rank = rank
+
+    @contextmanager
     def each(self, count: Value) -> Iterator[Value]:
         """This thread's part of the numbers below one."""
         with self._code.count(self.rank, count - 1, self.size) as number:

@@ -1,4 +1,4 @@
-"""Passes on a GPU that tell what the CPU's tell, and so wait. If a kernel is refused, the CPU takes its place."""
+"""Passes on a GPU. Those named as the CPU's tell the same, and so wait. If a kernel is refused, they use the CPU."""
 
 from __future__ import annotations
 
@@ -19,14 +19,41 @@ from ..shares import Share
 from . import launches, on_host
 from . import trails as gpu_trails
 from .devices import say_why
-from .room import forward_room, gpu_of
-from .trials import try_backward, try_forward
+from .launches import ALWAYS, Cue
+from .room import AMPLE, Allowance, backward_room, forward_room, gpu_of
+from .trials import try_out
+
+
+def start_forward(
+    kernel: Kernel,
+    setting: Setting,
+    inputs: Sequence[Tensor],
+    cue: Cue = ALWAYS,
+    results: Sequence[Tensor] | None = None,
+    allowance: Allowance = AMPLE,
+) -> Pass:
+    """It waits only for a kernel's trial, and raises `Refused`."""
+    try_out(room := forward_room(kernel, launches.resident(setting), inputs, allowance), inputs)
+    return launches.forward(room, inputs, cue, results)
+
+
+def start_backward(
+    solved: Pass,
+    inputs: Sequence[Tensor],
+    seeds: Sequence[Tensor],
+    are_wanted: tuple[bool, ...] | None,
+    cue: Cue = ALWAYS,
+    results: Sequence[Tensor] | None = None,
+    allowance: Allowance = AMPLE,
+) -> Pass:
+    (first,) = solved.shares
+    try_out(room := backward_room(first, [*inputs, *seeds], are_wanted, allowance), inputs, first)
+    return launches.backward(room, solved, inputs, seeds, cue, results)
 
 
 def forward(kernel: Kernel, setting: Setting, inputs: Sequence[Tensor]) -> Pass:
     try:
-        try_forward((room := forward_room(kernel, setting, inputs)).kernel, setting, inputs)
-        solved = with_status(launches.forward(room, launches.resident(setting), inputs))
+        solved = with_status(start_forward(kernel, setting, inputs))
     except Refused as refusal:
         say_why(gpu_of(setting).device, refusal)
         solved = on_host.forward(kernel.form, setting, inputs)
@@ -36,8 +63,7 @@ def forward(kernel: Kernel, setting: Setting, inputs: Sequence[Tensor]) -> Pass:
 def backward(solved: Pass, inputs: Sequence[Tensor], seeds: Sequence[Tensor], are_wanted: tuple[bool, ...]) -> Pass:
     if _is_on_gpu(solved):
         try:
-            try_backward(solved.shares[0].kernel, solved.setting, inputs, are_wanted)
-            return with_status(launches.backward(solved, inputs, seeds, are_wanted))
+            return with_status(start_backward(solved, inputs, seeds, are_wanted))
         except Refused as refusal:
             solved = _again_on_host(solved, inputs, refusal)
     return on_host.backward(solved, inputs, seeds, are_wanted)
@@ -46,8 +72,7 @@ def backward(solved: Pass, inputs: Sequence[Tensor], seeds: Sequence[Tensor], ar
 def trails(solved: Pass, inputs: Sequence[Tensor]) -> Iterable[tuple[Share, Indices]]:
     if _is_on_gpu(solved):
         try:
-            try_backward(solved.shares[0].kernel, solved.setting, inputs, None)
-            return gpu_trails.trails(solved, inputs)
+            return gpu_trails.trails(solved, lambda x, trail: start_backward(solved, inputs, x, None, results=trail))
         except Refused as refusal:
             solved = _again_on_host(solved, inputs, refusal)
     return host_trails.trails(solved, on_host.copies(inputs))

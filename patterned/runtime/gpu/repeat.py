@@ -20,18 +20,18 @@ from ...ir import FLOAT32, FLOAT64
 from ...rules import TableChecks, Tables
 from ...semiring import BuiltinSemiring
 from ...targets.gpu import Refused
-from ..choice import Choice, Setting, compiled_for
+from ..choice import Choice, compiled_for
 from ..formats import has_nan
 from ..kernels import Form, Kernel
 from ..passes import Pass
 from ..repeat import Repeat
 from ..stage import Loops
-from . import launches
 from .launches import Cue
-from .passes import with_status
-from .room import forward_room, gpu_of, lean
-from .trials import try_backward, try_forward
+from .passes import start_backward, start_forward, with_status
+from .room import Allowance, gpu_of, lean
 
+# The careful pass has its memory set aside in every call, and has one version only.
+_SPARING = Allowance(thresholds.GPU_CAREFUL_BYTES, rank=-1)
 _INTEGERS = torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 _BAD_TABLE = "patterned: an entry of a look-up table is beyond its axis; with the tables on the CPU, the error names it"
 
@@ -61,14 +61,14 @@ class GpuRepeat(Repeat):
         are_unseen = not all(isinstance(x, np.ndarray) for x in tables.values())
         if are_unseen and choice.reads_tables:
             return None
-        setting = launches.resident(choice.setting(sizes, tables))
+        cue = Cue(trusted=self._trusted(kernel.form), checks_tables=are_unseen)
         try:
-            solved = _started(kernel, setting, inputs, Cue(trusted=self._trusted(kernel.form)), None, are_unseen)
+            solved = start_forward(kernel, choice.setting(sizes, tables), inputs, cue)
             if are_unseen and self._checks.ceilings:
                 torch._assert_async(solved.blocks[-1][status.HAS_BAD_TABLE] == 0, _BAD_TABLE)
             if self._is_real:
                 return _if_in_range(solved)
-            second = _careful(solved, inputs, solved.blocks[-1], None, solved.results)
+            second = _careful(solved, inputs, Cue(solved.blocks[-1], True), solved.results)
         except Refused:  # the general way says why
             return None
         return solved._replace(blocks=[*solved.blocks, second.blocks[-1]])
@@ -77,15 +77,13 @@ class GpuRepeat(Repeat):
         self, solved: Pass, inputs: Sequence[Tensor], seeds: Sequence[Tensor], are_wanted: tuple[bool, ...]
     ) -> Sequence[Tensor] | None:
         try:
-            try_backward(solved.shares[0].kernel, solved.setting, inputs, are_wanted)
             if self._is_real:
-                found = _if_in_range(launches.backward(solved, inputs, seeds, are_wanted))
+                found = _if_in_range(start_backward(solved, inputs, seeds, are_wanted))
                 return None if found is None else found.results
             first, totals = solved.blocks[-2:]
-            results = launches.backward(solved, inputs, seeds, are_wanted, Cue(first)).results
-            again = _careful(solved, inputs, first, totals, None)
-            try_backward(again.shares[0].kernel, solved.setting, inputs, are_wanted)
-            return launches.backward(again, inputs, seeds, are_wanted, _careful_cue(first, totals), results).results
+            results = start_backward(solved, inputs, seeds, are_wanted, Cue(first)).results
+            again = _careful(solved, inputs, cue := Cue(first, True, totals), None)
+            return start_backward(again, inputs, seeds, are_wanted, cue, results, _SPARING).results
         except Refused:
             return None
 
@@ -97,30 +95,11 @@ class GpuRepeat(Repeat):
         return 2.0 ** coarse_bits(form.numbers)
 
 
-def _started(
-    kernel: Kernel,
-    setting: Setting,
-    inputs: Sequence[Tensor],
-    cue: Cue,
-    results: Sequence[Tensor] | None,
-    checks_tables: bool = False,
-) -> Pass:
-    try_forward((room := forward_room(kernel, setting, inputs, cue.passing)).kernel, setting, inputs)
-    return launches.forward(room, setting, inputs, cue, results, checks_tables)
-
-
-def _careful(
-    quick: Pass, inputs: Sequence[Tensor], first: Tensor, totals: Tensor | None, results: Sequence[Tensor] | None
-) -> Pass:
-    """Its memory is set aside for every call, so it is as lean as can be, and nothing of it is kept."""
+def _careful(quick: Pass, inputs: Sequence[Tensor], cue: Cue, results: Sequence[Tensor] | None) -> Pass:
     form, setting = quick.form, quick.setting
     checks, schedule = form.checks._replace(ceilings=()), form.schedule._replace(scalar=FLOAT64)
     own = lean(form._replace(numbers=careful(form.numbers), schedule=schedule, checks=checks))
-    return _started(setting.choice.compiled.kernel(own), setting, inputs, _careful_cue(first, totals), results)
-
-
-def _careful_cue(first: Tensor, totals: Tensor | None) -> Cue:
-    return Cue(first, True, totals, passing=thresholds.GPU_CAREFUL_BYTES)
+    return start_forward(setting.choice.compiled.kernel(own), setting, inputs, cue, results, _SPARING)
 
 
 def _if_in_range(started: Pass) -> Pass | None:

@@ -10,19 +10,20 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ... import thresholds
-from ...emit.planes import CLEARED, GRADIENTS, GROUP, SCRATCH, THREAD
+from ...emit.gpu import CHIP_RANK, OF_A_TEAM, Launch
+from ...emit.planes import CLEARED, GROUP
+from ...emit.scope import FAR
 from ...errors import LimitError
 from ...ir import TANGENTS_ON_CHIP, WARP
 from ...limits import format_bytes
-from ...schedule import defines_in
 from ...targets.gpu import ON_CHIP_BYTES, Gpu
 from ..arguments import enter_all_but_tables
 from ..choice import Setting
 from ..kernels import Form, Kernel
+from ..shares import Share
 from ..thrift import Plan
-from .kernels import GpuKernel
+from .kernels import GpuKernel, Loaded
 
-_OF_A_TEAM = THREAD, GRADIENTS, SCRATCH
 # Memory is fetched in sectors of this many bytes. Pools start at multiples of the second number, as matrices should.
 _SECTOR, _POOL_ALIGNMENT = 32, 256
 # Small teams share blocks of this many threads, once there are enough of those for every processor.
@@ -31,17 +32,41 @@ _SHARED_BLOCK = 128
 _CHIP_BYTES_OF_A_THREAD = 32
 
 
+class Allowance(NamedTuple):
+    #: About the bytes that teams may have to themselves in all. Beyond that, each takes several examples in turn.
+    passing: float | None = None
+    #: That of the planes on chip, in place of the highest that fits.
+    rank: int | None = None
+
+
+AMPLE = Allowance()
+
+
 class Room(NamedTuple):
     kernel: GpuKernel
+    setting: Setting
     #: The table of arguments, which lacks the addresses of tables, results and blocks.
     table: array[int]
-    teams: int
     #: The bytes of its block, and those at the start which must be zeros.
     nbytes: int
     cleared: int
-    #: How many teams a block of threads has, and its bytes on chip.
+    teams: int
+    #: How many of those a block of threads has, with its bytes on chip, and the highest rank there.
     teams_in_block: int
     chip: int
+    rank: int
+
+    @property
+    def gpu(self) -> Gpu:
+        return gpu_of(self.setting)
+
+    @property
+    def loaded(self) -> Loaded:
+        return self.kernel.on(self.gpu, self.rank)
+
+    @property
+    def share(self) -> Share:
+        return Share(*self[:4])
 
 
 def gpu_of(setting: Setting) -> Gpu:
@@ -49,82 +74,90 @@ def gpu_of(setting: Setting) -> Gpu:
     return setting.choice.gpu
 
 
+def rank_in(share: Share) -> int:
+    assert isinstance(share.kernel, GpuKernel)
+    return share.table[share.kernel.place(CHIP_RANK)]
+
+
 def lean(form: Form) -> Form:
     """It keeps checkpoints at most, and computes each example again."""
-    return form._replace(
-        schedule=form.schedule._replace(matrices=frozenset(), has_checkpoints=True, recomputes_groups=True)
-    )
+    schedule = form.schedule._replace(matrices=frozenset(), has_checkpoints=True, recomputes_groups=True)
+    return form._replace(schedule=schedule)
 
 
-def forward_room(kernel: Kernel, setting: Setting, inputs: Sequence[Tensor], passing: float | None = None) -> Room:
-    """That of a leaner kernel, if this one would keep much. Teams have about `passing` bytes to themselves in all."""
-    assert isinstance(kernel, GpuKernel)
-    room, gpu, parts = (
-        _room(kernel, kernel.blank[:], setting, inputs, passing),
-        gpu_of(setting),
-        1 + kernel.form.is_dual,
-    )
-    if parts * room.nbytes > gpu.nbytes * thresholds.GPU_KEPT_SHARE and (leaner := lean(kernel.form)) != kernel.form:
-        return forward_room(setting.choice.compiled.kernel(leaner), setting, inputs, passing)
-    results = sum(8 * prod(map(setting.sizes.__getitem__, sizes)) for sizes in kernel.output_sizes)
-    _check(parts * room.nbytes + results, gpu)
+def forward_room(kernel: Kernel, setting: Setting, inputs: Sequence[Tensor], allowance: Allowance = AMPLE) -> Room:
+    """That of a leaner kernel, if this one would keep much."""
+    room = _room(kernel, kernel.blank[:], setting, inputs, allowance)
+    nbytes = (1 + kernel.form.is_dual) * room.nbytes
+    if nbytes > room.gpu.nbytes * thresholds.GPU_KEPT_SHARE and (leaner := lean(kernel.form)) != kernel.form:
+        return forward_room(setting.choice.compiled.kernel(leaner), setting, inputs, allowance)
+    _check(nbytes + sum(8 * prod(map(setting.sizes.__getitem__, sizes)) for sizes in kernel.output_sizes), room.gpu)
     return room
 
 
 def backward_room(
-    kernel: GpuKernel, forward: array[int], setting: Setting, tensors: Sequence[Tensor], passing: float | None = None
+    forward: Share, tensors: Sequence[Tensor], are_wanted: tuple[bool, ...] | None, allowance: Allowance = AMPLE
 ) -> Room:
-    """Its table goes on from that of the `forward` pass. `tensors` are the inputs and the seeds."""
-    room = _room(kernel, forward + kernel.blank, setting, tensors, passing)
-    _check((1 + kernel.form.is_dual) * room.nbytes, gpu_of(setting))
+    """`tensors` are the inputs and the seeds."""
+    kernel = forward.kernel.adjoint(are_wanted)
+    room = _room(kernel, forward.table + kernel.blank, forward.setting, tensors, allowance)
+    _check((1 + kernel.form.is_dual) * room.nbytes, room.gpu)
     return room._replace(cleared=room.nbytes)
 
 
 def plan_on_gpu(form: Form, setting: Setting) -> Plan:
     """For `explain`."""
     room = forward_room(setting.choice.compiled.kernel(form), setting, ())
-    adjoints = [room.kernel.adjoint((True,) * len(form.inputs))] if form.keeps else []
-    nbytes = room.nbytes + sum(backward_room(x, room.table, setting, ()).nbytes for x in adjoints)
-    return Plan(room.kernel.form, setting, 1, nbytes)
+    more = backward_room(room.share, (), (True,) * len(form.inputs)).nbytes if form.keeps else 0
+    return Plan(room.kernel.form, setting, 1, room.nbytes + more)
 
 
-def _room(
-    kernel: GpuKernel, table: array[int], setting: Setting, tensors: Sequence[Tensor], passing: float | None
-) -> Room:
+def _room(kernel: Kernel, table: array[int], setting: Setting, tensors: Sequence[Tensor], allowance: Allowance) -> Room:
+    assert isinstance(kernel, GpuKernel)
     enter_all_but_tables(kernel, table, setting.sizes, tensors)
     kernel.function("measure")(table.buffer_info()[0])
     gpu, nest, threads, parts = gpu_of(setting), kernel.nest, setting.choice.teams[0], 1 + kernel.form.is_dual
     count = 1 if nest.examples is None else max(1, setting.sizes[nest.examples])
-    in_block = max(1, (_SHARED_BLOCK if count * threads > _SHARED_BLOCK * gpu.processors else WARP) // threads)
-    in_block = in_block if nest.schedule.team == "warp" else 1
-    fair = max(_CHIP_BYTES_OF_A_THREAD * threads, 2 * ON_CHIP_BYTES * gpu.processors // count)
-    spare = min(fair, ON_CHIP_BYTES // in_block) // parts - 16 if kernel.has_chip else 0
-    pitches, chip, in_pools = dict.fromkeys(kernel.pools, 0), 0, []
-    for nbytes, pool, start in sorted([(table[place], pool, start) for pool, place, start in kernel.planes]):
-        if pool in _OF_A_TEAM and chip + nbytes < spare:
-            table[start], chip = -1 - chip, chip + _rounded_up(nbytes, 8)
-        else:
-            in_pools.append((pool, start, pitches[pool]))
-            pitches[pool] += _rounded_up(nbytes, _SECTOR)
-    own, teams = parts * sum([pitches.get(pool, 0) for pool in _OF_A_TEAM]), count
-    if count * own > (passing := passing or gpu.nbytes * thresholds.GPU_PASSING_SHARE) and not _outlasts_launches(
-        kernel
-    ):
-        teams = max(1, int(passing // own))
-    starts, end = {}, 0
-    for pool, pitch in pitches.items():
-        starts[pool], table[kernel.place(("pitch", pool))] = end, min(pitch, 2**62)
-        end += _rounded_up(pitch * (teams if pool in _OF_A_TEAM else count if pool == GROUP else 1), _POOL_ALIGNMENT)
-    for pool, start, offset in in_pools:
-        table[start] = min(starts[pool] + offset, 2**62)
-    chip = chip | 8 if chip else 0  # an odd number of words spreads the teams of a warp over the banks
-    table[kernel.place(("pitch", "chip"))], table[kernel.place(TANGENTS_ON_CHIP)] = chip, chip * in_block
-    return Room(kernel, table, teams, end, pitches.get(CLEARED, 0), in_block, chip * in_block * parts)
+    shared_block = _SHARED_BLOCK if count * threads > _SHARED_BLOCK * gpu.processors else WARP
+    in_block = shared_block // threads if nest.schedule.team == "warp" else 1
+    if (rank := allowance.rank) is None:
+        fair = max(_CHIP_BYTES_OF_A_THREAD * threads, 2 * ON_CHIP_BYTES * gpu.processors // count)
+        rank = _highest_rank(kernel, table, min(fair, ON_CHIP_BYTES // in_block) // parts)
+    pitches = _pack(kernel, table, rank)
+    own, passing = parts * sum([pitches.get(x, 0) for x in OF_A_TEAM]), allowance.passing
+    passing = gpu.nbytes * thresholds.GPU_PASSING_SHARE if passing is None else passing
+    # Between the launches of a loop on the host, a team keeps the planes of one example.
+    is_one_launch = all(isinstance(step, Launch) for step in kernel.steps)
+    teams = max(1, int(passing // own)) if count * own > passing and is_one_launch else count
+    starts, end = {"chip": 0}, 0
+    for pool in kernel.pools:
+        copies = teams if pool in OF_A_TEAM else count if pool == GROUP else 1
+        starts[pool], end = min(end, FAR), end + _rounded_up(pitches[pool] * copies, _POOL_ALIGNMENT)
+    for plane in kernel.planes:
+        table[plane.start] += starts[plane.home(rank)]
+    chip = pitches["chip"] * in_block
+    table[kernel.place(CHIP_RANK)], table[kernel.place(TANGENTS_ON_CHIP)] = rank, chip
+    return Room(kernel, setting, table, end, pitches.get(CLEARED, 0), teams, in_block, chip * parts, rank)
 
 
-def _outlasts_launches(kernel: GpuKernel) -> bool:
-    """Whether a team's planes do, so that it can have only one example."""
-    return any(x.product is not None for x in defines_in(kernel.nest.body))
+def _highest_rank(kernel: GpuKernel, table: array[int], room: int) -> int:
+    """That up to which all planes fit in some bytes, or −1."""
+    for rank in kernel.ranks:
+        if sum([table[x.nbytes] + 8 for x in kernel.planes if x.home(rank) == "chip"]) + 8 <= room:
+            return rank
+    return -1
+
+
+def _pack(kernel: GpuKernel, table: array[int], rank: int) -> dict[str, int]:
+    """Enter where each plane starts in one copy of its pool or of the chip, and the bytes of those copies."""
+    pitches = dict.fromkeys(["chip", *kernel.pools], 0)
+    for plane in kernel.planes:
+        table[plane.start] = start = pitches[home := plane.home(rank)]
+        pitches[home] = min(FAR // 2, start + _rounded_up(table[plane.nbytes], 8 if home == "chip" else _SECTOR))
+    pitches["chip"] |= 8 * bool(pitches["chip"])  # an odd number of words spreads a warp's teams over the banks
+    for home, pitch in pitches.items():
+        table[kernel.place(("pitch", home))] = pitch
+    return pitches
 
 
 def _check(nbytes: int, gpu: Gpu) -> None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import torch
@@ -27,25 +25,21 @@ def samples(form: Form, setting: Setting, inputs: Sequence[Tensor]) -> Iterator[
     """Ever larger ones, on the host. The last has whole examples."""
     choice, program = setting.choice, compiled_for(setting.choice.rules, setting.choice.variant).program
     shapes = {name: x.sizes for name, x in program.arrays.items() if x.kind == "table"} | dict(form.checks.shapes)
-    ratios = [1.0]
-    while ratios[-1] > 2**-60 and (
-        count_terms(choice.compiled.spaces, _scaled(setting, ratios[-1])) > thresholds.TRIAL_TERMS
-    ):
+    axes = [program.arrays[name].sizes for name, _ in form.inputs] * (1 + form.is_dual)
+    whole = [x.reshape([setting.sizes[size] for size in own]) for x, own in zip(inputs, axes, strict=True)]
+    ratios, least = [1.0], dict(choice.variant.least_entries)
+    while ratios[-1] * max(setting.sizes.values(), default=0) > thresholds.SHORT_AXIS:
+        if count_terms(choice.compiled.spaces, _scaled(setting, ratios[-1])) <= thresholds.TRIAL_TERMS:
+            break
         ratios.append(ratios[-1] / 2)
-    for ratio in ratios[::-1]:
-        sizes, least = _scaled(setting, ratio), dict(choice.variant.least_entries)
+    for ratio in reversed(ratios):
+        sizes = _scaled(setting, ratio)
         tables = {x: _table(_part(setting.tables[x], own, sizes), ratio, least.get(x)) for x, own in shapes.items()}
-        names = [name for name, _ in form.inputs] * (1 + form.is_dual)
-        parts = (
-            x.reshape([setting.sizes[n] for n in program.arrays[name].sizes])
-            for name, x in zip(names, inputs, strict=True)
-        )
-        weights = [
-            _weights(_part(x, program.arrays[name].sizes, sizes), form) for name, x in zip(names, parts, strict=True)
-        ]
-        with suppress(Unordered):
-            own = choice.setting(*with_bands(program, sizes, tables))
-            yield own, weights
+        try:
+            sample = choice.setting(*with_bands(program, sizes, tables))
+        except Unordered:
+            continue
+        yield sample, [_weights(_part(x, own, sizes), form) for x, own in zip(whole, axes, strict=True)]
 
 
 def noise(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -62,9 +56,9 @@ def _scaled(setting: Setting, ratio: float) -> dict[str, int]:
     return sizes | {x: max(0, int(value_of(own, sizes, {})[0])) for x, own in formulas.items()}
 
 
-def _part(x: Any, axes: Sequence[str], sizes: Mapping[str, int]) -> Tensor:
+def _part(x: Tensor, axes: Sequence[str], sizes: Mapping[str, int]) -> Tensor:
     """An axis whose length is a difference may have grown, and is then filled with zeros."""
-    part = torch.as_tensor(x, device=HOST) if isinstance(x, np.ndarray) else x.detach()
+    part = x.detach()
     for axis, size in enumerate(axes):
         part = part.narrow(axis, 0, min(sizes[size], part.shape[axis]))
     whole = torch.zeros([sizes[size] for size in axes], dtype=part.dtype, device=HOST)

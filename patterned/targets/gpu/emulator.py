@@ -38,7 +38,8 @@ class _Emulator(Gpu):
     can_wait = True
 
     def __init__(self) -> None:
-        self.random = random.Random(0)
+        #: Each launch draws from the first, unless torch asks for deterministic algorithms. It then starts anew.
+        self.random, self.seed = random.Random(0), 0
 
     @property
     def nbytes(self) -> float:  # type: ignore[override]
@@ -72,8 +73,9 @@ class _Emulated(Kernels):
             raise KernelFault(f"no GPU can launch {grid}")
         arguments: dict[Hashable, int] = dict(zip(self._keys, table, strict=False))
         memory, time = races.Shadows.of(tensors), 1
+        draw = random.Random(EMULATOR.seed) if torch.are_deterministic_algorithms_enabled() else EMULATOR.random
         # Blocks that are not together may run one after another, or side by side.
-        resident = grid.blocks if grid.is_together else min(grid.blocks, 1 + (self._random() & 1) * 15)
+        resident = grid.blocks if grid.is_together else min(grid.blocks, draw.choice([1, 16]))
         for first in range(0, grid.blocks, resident):
             count = min(resident, grid.blocks - first)
             chips = np.full((count, -(-grid.nbytes // 16) * 16), 0xFF, np.uint8)  # every float is NaN
@@ -81,7 +83,7 @@ class _Emulated(Kernels):
             spans = np.array([[row, *memory.spans] for row in own.spans], np.int64)
             arrays = {"spans": spans, **State.arrays(count, grid.threads)}
             numbers = {"blocks": grid.blocks, "threads": grid.threads, "first": first, "resident": count}
-            numbers |= {"span count": spans.shape[1], "time": time, "random": self._random()}
+            numbers |= {"span count": spans.shape[1], "time": time, "random": draw.getrandbits(62)}
             numbers |= {x: own_array.ctypes.data for x, own_array in arrays.items()}
             given = arguments | {key_of(x): number for x, number in numbers.items()}
             found = self._library.call(f"run_{name}", dict.fromkeys(self._library.keys, 0) | given)
@@ -89,10 +91,6 @@ class _Emulated(Kernels):
             if fault:
                 ours, theirs = (f"thread {x % grid.threads} of block {x // grid.threads}" for x in (thread, other))
                 raise KernelFault(f"in {name}, " + FAULTS[fault].format(thread=ours, other=theirs, address=address))
-
-    @staticmethod
-    def _random() -> int:
-        return 1 if torch.are_deterministic_algorithms_enabled() else EMULATOR.random.getrandbits(62)
 
 
 class _Instrumenter(Rewriter):

@@ -7,7 +7,7 @@ from functools import cache
 from llvmlite import binding
 
 from ... import thresholds
-from ...ir import ADDRESS, Module, Op, show
+from ...ir import ADDRESS, Block, Module, Op, show
 from .. import disk
 from ..host import Host
 from ..llvm import Writer, name_of, type_of, typed
@@ -20,6 +20,7 @@ VOLTA = Host("nvptx64-nvidia-cuda", "sm_70", "+ptx63")
 # A table of more entries needs a later version of the language, and so a later driver.
 _SHORT_TABLE, _FOR_LONG_TABLES = 512, VOLTA._replace(features="+ptx81")
 _PLACES = {"thread": "tid", "threads": "ntid", "block": "ctaid", "blocks": "nctaid"}
+_OPAQUE_SUM = 'asm "add.s64 $0, $1, $2;", "=l,l,l"'
 _WAITS = {"barrier": "barrier0", "warp_barrier": "bar.warp.sync", "fence": "membar.gl"}
 
 
@@ -53,6 +54,10 @@ class _PtxWriter(Writer):
         table = f"ptr byval([{len(self._shared.module.keys)} x i64]) align 8 {name_of(self._function.parameters[0])}"
         return f"define ptx_kernel void @{self._function.name}({table}) convergent nounwind"
 
+    def _hint(self, block: Block) -> str:
+        """Most loops make one turn in each thread."""
+        return self._shared.loop_hint("llvm.loop.unroll.disable") if block.repeats else ""
+
     def _instruction(self, op: Op) -> str | None:
         call, operands = self._shared.call, list(map(typed, op.operands))
         match op.name:
@@ -64,6 +69,8 @@ class _PtxWriter(Writer):
                 return f"getelementptr i8, ptr addrspacecast (ptr addrspace(3) @chip to ptr), {operands[0]}"
             case "barrier" | "warp_barrier" | "fence":
                 return call("void", f"llvm.nvvm.{_WAITS[op.name]}", *operands)
+            case "step":  # if LLVM saw the counter, it would keep an address in registers for each access in the loop
+                return f"call i64 {_OPAQUE_SUM}({', '.join(operands)}) memory(none) nounwind willreturn"
             case "exchange":
                 value, source, mask = operands
                 return call("i32", "llvm.nvvm.shfl.sync.idx.i32", mask, value, source, "i32 31")
