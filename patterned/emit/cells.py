@@ -113,7 +113,7 @@ class Cell:
             code.constant(-0.0, numbers.scalar, scope.schedule.width if loop and loop.in_lanes else scope.lanes)
         )
         with scope.where(branch.guards) if loop is None else scope.loop(loop, is_sum=True) as inner:
-            factors = [self.memory.read(x, inner) for x in branch.reads if numbers.reads_again(loop is not None)]
+            factors = [self._read_again(x, inner) for x in branch.reads if numbers.reads_again(loop is not None)]
             path = [*outer, *factors]
             if branch.inner is None:
                 below = self._leaf(flow, inner) if term_flow is None else term_flow(path)
@@ -131,6 +131,12 @@ class Cell:
             upward = upward if inner.mask is None or inner.mask is scope.mask else upward.where(inner.mask, 0)
             result.set(upward if loop is None else result.get() + upward)
         return result.get().folded(Value.__add__, scope.lanes)
+
+    def _read_again(self, read: Access, scope: Scope) -> Number:
+        """A chart is kept unless no gradient depends on its value."""
+        array = self.memory.nest.arrays[read.array]
+        is_gone = array.kind == "chart" and not array.is_kept
+        return self._numbers.product(self._code, []) if is_gone else self.memory.read(read, scope)
 
     def _leaf(self, flow: Value, scope: Scope) -> Value:
         return self._numbers.leaf(flow)
