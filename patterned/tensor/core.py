@@ -10,6 +10,7 @@ from typing import Any, Self, overload
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from ..errors import LimitError, PatternedError, brief
 from ..limits import check_memory, memory_limit
@@ -26,9 +27,11 @@ from ..pattern import (
     transfer,
     unrepeated,
 )
+from ..util.modes import only_inlined, uncompiled
 from ..util.transforms import is_transformed, needs_gradient
 from .blank import Blank, inherited
 from .squeezed import Squeezed
+from .traced import traced_whole
 from .typed import typed, with_digits
 
 _LEFT_OUT = Blank(0)
@@ -79,7 +82,7 @@ class Core:
     @classmethod
     def of(cls, physical: Tensor, pattern: Pattern, default: float = 0) -> Self:
         """Wrap storage that is known to fit a pattern."""
-        self = cls.__new__(cls)
+        self = object.__new__(cls)  # as `cls.__new__`, the compiler of torch 2.6 could not follow it
         self._storage, self.pattern, self.default, self._axes = physical, pattern, default, None
         return self
 
@@ -216,8 +219,15 @@ class Core:
             raise PatternedError(f"backward() on shape {self.pattern.shape} needs a gradient; or sum() first")
         return self.physical.sum(), None
 
+    @only_inlined
     def to_dense(self) -> Tensor:
         """The full tensor. It shares storage with this one if nothing needs to be filled in."""
+        if is_compiling() and (whole := traced_whole(self)) is not None:
+            return whole
+        return self._placed()
+
+    @uncompiled
+    def _placed(self) -> Tensor:
         return place(self.physical, self.pattern, self.default)
 
     def project(self, paxes: Sequence[PhysicalAxis], vaxes: Sequence[Axis]) -> Tensor:

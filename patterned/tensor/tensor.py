@@ -152,7 +152,7 @@ uncompile_methods(Nonphysical)
 _ACCESSORS = "of", "physical", "shape", "ndim", "dim", "dtype", "device", "requires_grad", "__hash__"
 for _family in PatternedTensor.__mro__:
     if issubclass(_family, Core):
-        uncompile_methods(_family, leaving=_ACCESSORS)
+        uncompile_methods(_family, leaving=(*_ACCESSORS, "to_dense"))  # that one ends a graph only if it must
 
 
 def as_patterned(values: Any) -> PatternedTensor:

@@ -77,6 +77,15 @@ def lend_digits(source: Tensor, x: Tensor) -> Tensor:
     return x
 
 
+def digits_of(x: Tensor) -> tuple[Tensor, Tensor]:
+    """What a tensor that owns digits carries, for a graph to pass beside it."""
+    return getattr(x, _DIGITS)
+
+
+def set_digits(x: Tensor, rounded: Tensor, rest: Tensor) -> None:
+    setattr(x, _DIGITS, (rounded, rest))
+
+
 def copy_digits(source: Tensor, copy: Tensor) -> Tensor:
     """Give a new copy of a tensor, which may be broadcast as that is, the digits of its source. Returns the copy."""
     if has_digits(source):

@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ..errors import PatternedError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -85,12 +88,54 @@ def shielded(function: Function) -> Function:
 def _hide_from_compiler(wrapper: Any) -> None:
     """Keep a wrapper from being inlined, or compiled once for each function that shares its code."""
     wrapper._torchdynamo_disable = True
+    only_inlined(wrapper)
+
+
+def only_inlined(function: Function) -> Function:
+    """Let `torch.compile` follow a function as part of its caller's graph, but never start a graph at it."""
     frames: Any = torch._C._dynamo.eval_frame
     if hasattr(frames, "set_code_exec_strategy"):
         skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
-        frames.set_code_exec_strategy(wrapper.__code__, skip)
+        frames.set_code_exec_strategy(function.__code__, skip)
     else:  # torch 2.6
-        frames.skip_code(wrapper.__code__)
+        frames.skip_code(function.__code__)
+    return function
+
+
+def constant_when_compiled(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, which would import the compiler."""
+    cast(Any, function)._dynamo_marked_constant = True
+    return function
+
+
+def end_graph(message: str) -> None:
+    """End the graph that is being traced. Where it must be whole, that is an error with this message."""
+    if torch.compiler.is_dynamo_compiling():
+        from torch._dynamo.comptime import comptime
+
+        comptime(_break_with_message)
+    elif torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:  # not just in another thread
+        raise PatternedError(message)
+
+
+def _break_with_message(compiler: Any) -> None:
+    compiler.graph_break(compiler.get_local("message").as_python_constant())
+
+
+def is_exporting() -> bool:
+    """Whether the trace that is running is for `torch.export`. Not for code that Dynamo reads."""
+    if hasattr(torch.compiler, "is_exporting"):
+        return torch.compiler.is_exporting()
+    from torch._dynamo.symbolic_convert import tls  # torch 2.6, which sets `is_compiling` only if it is not strict
+
+    return torch.compiler.is_compiling() or tls.current_tx.export
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """A context in which new tensors are real, and stay out of the graph that is being traced."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
 
 
 def uncompile_methods(cls: type[Any], leaving: Collection[str] = ()) -> None:
