@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
-from types import MappingProxyType
 from typing import Any
 
 import torch
 from torch import nn
+from torch.compiler import is_compiling
 
-from ..errors import PatternedError, brief
-from ..grammar import FGG, as_weights, bound_rules, is_index_factor, with_factors
-from ..notation import BoundText, tensor_names
+from ..errors import brief
+from ..grammar import FGG, as_weights, is_index_factor
+from ..notation import BoundText
 from ..pattern import Pattern, check_copy
 from ..semiring import RealSemiring, Semiring, checked
 from ..tensor import Nonphysical, PatternedTensor, as_patterned
 from ..tensor.typed import copy_digits, has_digits, lend_digits
 from ..util import uncompiled
+from ..util.modes import only_inlined
+from .description import Structure
 from .distribution import Distribution
-from .shortcut import calls_like
-from .slices import total_of
-from .sum_product import prepare_with
+from .totals import check_names, module_total, with_weights
+from .tracing import traced_total
 
 _REAL = RealSemiring()
 
@@ -35,9 +35,8 @@ class GrammarModule(nn.Module):
     a call gives a plain tensor. `options` are those of `sum_product`.
     """
 
-    # Stored modules may lack these.
+    # Stored modules may lack this.
     dense = False
-    _typed: Mapping[str, torch.Tensor] = MappingProxyType({})
 
     def __init__(
         self,
@@ -60,7 +59,7 @@ class GrammarModule(nn.Module):
         if isinstance(self._rules, FGG):
             factors = self._rules.factors
             held = {name: factors.pop(name).weights for name in list(factors) if not is_index_factor(factors[name])}
-        tables = self._check_names([*(weights or {}), *frozen])
+        tables = check_names(self._rules, [*(weights or {}), *frozen], self.sizes)
         for name, values in (held | dict(weights or {})).items():
             x = as_patterned(values) if name in tables else as_weights(values)
             self._patterns[name] = x.nonphysical()
@@ -75,6 +74,7 @@ class GrammarModule(nn.Module):
                 self.register_parameter(_key(name), nn.Parameter(own))
             else:
                 self.register_buffer(_key(name), own)
+        self._structure = Structure(self._rules, self._patterns)
 
     def weights(self) -> dict[str, PatternedTensor]:
         """The tensors that the module holds, by name. They share its storage."""
@@ -88,7 +88,7 @@ class GrammarModule(nn.Module):
         if isinstance(self._rules, str):
             fgg = BoundText.of(self._rules, self.weights() | weights, self.sizes).fgg()
         else:
-            fgg = self._with_weights(self._rules, weights, own_rules=True)
+            fgg = with_weights(self._rules, self.weights(), weights, own_rules=True)
         fgg.semiring = self.semiring or RealSemiring()
         return fgg
 
@@ -100,42 +100,37 @@ class GrammarModule(nn.Module):
             return Distribution(text, self.semiring or RealSemiring(), way=self.options.get("way"))
         return Distribution(self.fgg(**weights), way=self.options.get("way"))
 
-    @uncompiled
     def forward(self, /, **weights: Any) -> Any:
         """The start symbol's tensor."""
-        if isinstance(self._rules, str):
-            return self._solve_text(self._rules, weights)
-        bound = bound_rules(self._with_weights(self._rules, weights, own_rules=False))
-        z = total_of(bound, partial(prepare_with, semiring=self.semiring, **self.options))
-        return z.to_dense() if self.dense else z
+        found = self._trace(weights)
+        return self._solve(weights) if found is None else found
 
-    def _solve_text(self, text: str, weights: dict[str, Any]) -> Any:
-        semiring, given, plain = self.semiring or _REAL, weights, weights
-        if self._patterns:
-            given = (held := self.weights()) | weights
-            plain = {name: x.to_dense() if x.pattern.is_dense else x for name, x in held.items()} | weights
-        found: torch.Tensor | PatternedTensor | None
-        calls = calls_like(text, plain, semiring, self.sizes, self.options)
-        if calls.shortcut is None or (found := calls.shortcut(plain)) is None:
-            prepare = partial(prepare_with, semiring=semiring, **self.options)
-            found = calls.solve(text, given, plain, dict(self.sizes), prepare)
+    @only_inlined
+    def _trace(self, weights: dict[str, Any]) -> Any:
+        """None outside a graph, as after a call that has ended one."""
+        if not is_compiling():
+            return None
+        held, semiring = {name: getattr(self, _key(name)) for name in self._patterns}, self.semiring or _REAL
+        return traced_total(
+            self._structure.key, held, self._typed, weights, semiring, self.sizes, self.options, self.dense
+        )
+
+    @uncompiled
+    def _solve(self, weights: dict[str, Any]) -> Any:
+        semiring, held = self.semiring or _REAL, self.weights() if self._patterns else {}
+        found = module_total(self._rules, held, weights, semiring, self.sizes, self.options)
         if isinstance(found, PatternedTensor):
             return found.to_dense() if self.dense else found
         return found if self.dense else _as_result(found, semiring.zero)
 
-    def _with_weights(self, rules: FGG, given: Mapping[str, Any], own_rules: bool) -> FGG:
-        self._check_names(list(given))
-        return with_factors(rules, rules.domains, {**rules.factors, **self.weights(), **given}, own_rules=own_rules)
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        del state["_structure"]  # its key means nothing to another process
+        return state
 
-    def _check_names(self, names: list[str]) -> frozenset[str]:
-        """Refuse a name that the rules do not take. Returns the names of the look-up tables."""
-        if isinstance(self._rules, str):
-            known, tables = tensor_names(self._rules, names, self.sizes)
-        else:
-            known, tables = [label.name for label in self._rules.terminals()], frozenset()
-        if unknown := set(names).difference(known):
-            raise PatternedError(f"{brief(min(unknown))} is not a terminal of the grammar")
-        return tables
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_typed": {}} | state)
+        self._structure = Structure(self._rules, self._patterns)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
         if isinstance(self._rules, FGG):  # stored states may hold the cells of index factors, which are not weights
