@@ -104,8 +104,8 @@ LONG_ROW = 2**11
 LOOP_MATRIX_ENTRIES = 128
 #: Examples go through a matrix product together, until it has about this many rows.
 LOOP_MATRIX_ROWS = 24
-#: On a GPU, torch's matrix products are considered only for a rule with this many terms.
-GPU_MATRIX_TERMS = 2**26
+#: On a GPU, torch's matrix products are considered only for a rule with this many terms, and factors this large.
+GPU_MATRIX_TERMS, GPU_MATRIX_ENTRIES = 2**26, 2**10
 #: Rather than keep more than this share of a GPU's memory, loops compute again. The second number is the share for what
 #: teams need in passing. Beyond it, each takes several examples in turn.
 GPU_KEPT_SHARE, GPU_PASSING_SHARE = 1 / 4, 1 / 32
@@ -244,6 +244,8 @@ WALK_COUNTED_TERMS = 128
 #: A best derivation of charts with more cells than this is found by the loops' backward pass, which keeps far less.
 #: That pass first has room to list the second number of reads.
 WALKED_CELLS, TRAIL_ROWS = 2**24, 2**22
+#: In a compiled graph a result is dense. One of more cells may fit only with its pattern, so it ends the graph.
+TRACED_CELLS = 2**26
 #: A start tensor this small is made dense just to say which of its cells is zero.
 SMALL_BATCH = 2**20
 #: The search for a narrow factorization restarts this often, and looks at this many nodes. It never reads the clock.

@@ -5,9 +5,13 @@ makes the `RuleSet`. None of that looks at a tensor. `binding` then gives sizes 
 the result as an `FGG`.
 """
 
-from .binding import bind, resolve_for, tensor_names
+from .binding import bind, literal_weights, named_tensors, resolve_for, tensor_names, with_sizes_apart
 from .graphs import BoundText, parse_fgg
+from .lengths import Axis
 from .resolve import Resolved
 from .ruler import Ruler, table_checks
 
-__all__ = ["BoundText", "Resolved", "Ruler", "bind", "parse_fgg", "resolve_for", "table_checks", "tensor_names"]
+__all__ = [
+    "Axis", "BoundText", "Resolved", "Ruler", "bind", "literal_weights", "named_tensors", "parse_fgg", "resolve_for",
+    "table_checks", "tensor_names", "with_sizes_apart",
+]  # fmt: skip

@@ -63,17 +63,17 @@ def bind(text: str, given: Mapping[str, Any], sizes: Mapping[str, int]) -> Bound
     """The rules of a text, with these tensors and sizes. All calls with one text share the rules, and their plans."""
     given, sizes = with_sizes_apart(text, given, sizes)
     resolved = resolve_for(text, given, sizes)
-    rules, tensors = resolved.rules, _tensors(resolved, given)
+    rules, tensors = resolved.rules, named_tensors(resolved, given)
     tables = {name: _table(resolved, name, tensors[name]) for name in rules.tables}
     found = measure(resolved, {name: x.pattern.shape for name, x in tensors.items()}, sizes, tables)
     for position in resolved.positions:
         _check_position(position, found[resolved.lengths.axes[position.axis]], found, tables)
     weights = {name: x for name, x in tensors.items() if name in rules.terminals}
     tables = {name: _within_range(resolved, name, table, found) for name, table in tables.items()}
-    return Bound(rules, weights | _numbers(resolved, weights), found, tables)
+    return Bound(rules, weights | literal_weights(resolved, weights), found, tables)
 
 
-def _tensors(resolved: Resolved, given: Mapping[str, Any]) -> dict[str, PatternedTensor]:
+def named_tensors(resolved: Resolved, given: Mapping[str, Any]) -> dict[str, PatternedTensor]:
     unused = [name for name in given if name not in resolved.inputs]
     for name in unused:
         if name in resolved.rules.nonterminals:
@@ -121,7 +121,7 @@ def _table(resolved: Resolved, name: str, x: PatternedTensor) -> Indices:
     return np.array(values.clip(max=2**63 - 1) if values.dtype == np.uint64 else values, np.int64, order="C")
 
 
-def _numbers(resolved: Resolved, weights: Mapping[str, PatternedTensor]) -> dict[str, PatternedTensor]:
+def literal_weights(resolved: Resolved, weights: Mapping[str, PatternedTensor]) -> dict[str, PatternedTensor]:
     """The literal weights, in the dtype and on the device of the others."""
     if not (names := [name for name, mention in resolved.tensors.items() if mention.is_number]):
         return {}

@@ -14,6 +14,7 @@ from ..limits import fits_in_memory
 from ..rules import Affine, Reference, Rule, RuleSet, variables_in
 from ..tensor import PatternedTensor
 from ..util import CACHE
+from ..util.devices import HOST
 from ..walk import OWN, Assembly, Forest, Listed, Piece, Split, assemble, lay_out, split_wide
 from .evaluation import Evaluation
 from .model import Inside, Model
@@ -25,14 +26,28 @@ _ROOT = f"{OWN}root"
 _CELL_BYTES = 32
 
 
+def trail_pass(model: Model) -> Evaluation | None:
+    """The pass for the greatest weights, if loops can find one best derivation without keeping or moving charts."""
+    cells = sum(math.prod(model.shape_of(name)) for name in model.nonterminals)
+    is_on_host = model.device == HOST and model.way != "emulated"
+    if is_on_host and cells <= thresholds.WALKED_CELLS and fits_in_memory(_CELL_BYTES * cells):
+        return None
+    evaluation = model.prepare(model.rules, {}, [model.start], best=True, may_differentiate=True)
+    return evaluation if [stage.way for stage in evaluation.program.stages] == ["loops"] else None
+
+
 @torch.no_grad()
-def forest_of(model: Model, best: bool, just_one: bool = False) -> Forest:
-    """With the charts of the greatest weights, or of the total ones. It may hold `just_one` best derivation."""
-    rules, names, looped = model.rules, model.nonterminals, _in_loops(model) if just_one else None
-    inside = model.inside(best, everything=True) if looped is None else model.solve(looped)
+def forest_of(model: Model, best: bool, trail: Evaluation | None = None, refuses_zero: bool = False) -> Forest:
+    """With the charts of the greatest weights, or of the total ones. From a `trail_pass` it has just one derivation."""
+    rules, names = model.rules, model.nonterminals
+    inside = model.inside(best, everything=True) if trail is None else model.solve(trail)
+    if refuses_zero:
+        model.refuse_impossible(inside)
     model.refuse(totals := model.totals(inside), math.inf, best)
-    found = inside.tensors(len(names)) if looped is None else _best_cells(model, inside)
-    tensors = dict(zip(names, found, strict=True)) | model.logs
+    if trail is None:
+        tensors = dict(zip(names, inside.tensors(len(names)), strict=True)) | model.logs
+    else:
+        tensors = _best_cells(model, inside)
     split = split_wide(rules, names, model.sizes, {name: x.pattern for name, x in tensors.items()})
     charts, weights = lay_out({_ROOT: PatternedTensor(totals), **_partials(model, split, tensors, best), **tensors})
     listed = {name: chart.listed for name, chart in charts.items() if chart.listed is not None}
@@ -42,23 +57,17 @@ def forest_of(model: Model, best: bool, just_one: bool = False) -> Forest:
     return Forest(assembly, charts, weights, {**model.sizes, **places}, model.tables)
 
 
-def _in_loops(model: Model) -> Evaluation | None:
-    """The pass for the greatest weights, if the charts are large and loops can do without keeping them."""
-    cells = sum(math.prod(model.shape_of(name)) for name in model.nonterminals)
-    if cells <= thresholds.WALKED_CELLS and fits_in_memory(_CELL_BYTES * cells):
-        return None
-    evaluation = model.prepare(model.rules, {}, [model.start], best=True, may_differentiate=True)
-    return evaluation if [stage.way for stage in evaluation.program.stages] == ["loops"] else None
-
-
-def _best_cells(model: Model, inside: Inside) -> list[PatternedTensor]:
+def _best_cells(model: Model, inside: Inside) -> dict[str, PatternedTensor]:
+    """Those of the charts, and of the dense factors."""
     from ..runtime import Loops
 
-    (call, ticket, storage), names = inside.point, model.nonterminals
+    call, ticket, storage = inside.point
     (stage,), solved = call.program.stages, redeem(ticket) or call.solve(storage)
     assert isinstance(stage, Loops)
+    names = [*model.nonterminals, *(name for name, x in model.logs.items() if x.pattern.is_dense)]
     found = stage.best_cells(Tensors(zip(call.names, storage, strict=True)), call.settings, solved.memos[0], names)
-    return [PatternedTensor.of(*found[name], -math.inf) for name in names]
+    cells = {name: PatternedTensor.of(*found[name], -math.inf) for name in names}
+    return {name: cells[name] for name in model.nonterminals} | model.logs | cells
 
 
 def _root(model: Model) -> tuple[Rule, dict[str, int]]:
@@ -77,7 +86,7 @@ def _partials(
     if not split:
         return {}
     rules = CACHE.get(("partials", *split.values()), _partial_rules, model.rules, split, owner=model.rules)
-    read = {name: tensors[name] for name in rules.terminals}
+    read = {name: tensors[name].to(model.device) for name in rules.terminals}
     way = None if rules.has_expressions else "dense"
     found = model.prepare(rules, read, rules.nonterminals, best, way=way, may_differentiate=False).run()
     return dict(zip(rules.nonterminals, found, strict=True))

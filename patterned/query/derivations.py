@@ -122,11 +122,19 @@ class Derivations:
             own, users = np.flatnonzero(walks.uses >= origins[0]), np.arange(len(sums)).repeat(walks.use_counts)
             # Each cell that is used is widened once, so that its gradient too is added up in float64.
             cells, places = np.unique(walks.uses[own], return_inverse=True)
-            parts = zip(charts.items(), np.split(cells, cells.searchsorted(origins[1:])), strict=True)
-            used = torch.cat([chart.at(scores[name], part).to(device).double() for (name, chart), part in parts])
+            parts = zip(charts, np.split(cells, cells.searchsorted(origins[1:])), strict=True)
+            used = torch.cat([self._at(name, scores[name], part).to(device).double() for name, part in parts])
             owners, rows = torch.from_numpy(np.stack([users[own], places])).to(device)
             sums = sums.index_add(0, owners, used[rows])
         return self._shaped(sums)
+
+    def _at(self, name: str, storage: Tensor, cells: Indices) -> Tensor:
+        """The forest may have only the cells of a dense factor that are used."""
+        chart, pattern = self._walks.forest.charts[name], self._model.logs[name].pattern
+        if chart.pattern == pattern:
+            return chart.at(storage, cells)
+        places = reduce(np.add, map(np.multiply, chart.indices(cells), strides_of(pattern.shape)), 0 * cells)
+        return storage.reshape(-1)[torch.from_numpy(places).to(storage.device)]
 
     def _shaped(self, by_walk: Tensor) -> Tensor:
         return by_walk.view(self._flat_shape).T.reshape((*self._new_axis, *self._model.batch_shape))

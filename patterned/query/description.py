@@ -18,9 +18,7 @@ from torch import Tensor
 
 from ..errors import PatternedError, brief
 from ..grammar import FGG, Bound, bound_rules
-from ..notation import Resolved, resolve_for
-from ..notation.binding import _numbers, _tensors, with_sizes_apart
-from ..notation.lengths import Axis
+from ..notation import Axis, Resolved, literal_weights, named_tensors, resolve_for, with_sizes_apart
 from ..pattern import Pattern
 from ..rules import Affine, RuleSet
 from ..semiring import BoolSemiring, LogSemiring, MinPlusSemiring, RealSemiring, Semiring, ViterbiSemiring
@@ -29,7 +27,7 @@ from ..tensor.typed import set_digits
 from ..util import remembered
 from ..util.devices import HOST
 from ..util.modes import is_exporting, under_autocast
-from .evaluation import _result_dtype
+from .evaluation import is_counting, result_device, result_dtype
 from .totals import module_total, with_weights
 
 _SEMIRINGS = {x.__name__: x for x in (RealSemiring, LogSemiring, ViterbiSemiring, MinPlusSemiring, BoolSemiring)}
@@ -95,7 +93,7 @@ class Description(NamedTuple):
     def blank_result(self, tensors: Sequence[Tensor], numbers: Sequence[int]) -> Tensor:
         """A tensor like the result. Lengths may be symbols, which are not compared: `total` checks them."""
         devices = [tensors[place].device for place in self.weights]
-        device = _result_device(devices, _semiring(*self.semiring))
+        device = result_device(devices, _semiring(*self.semiring))
         shape = shape_of(self.shape, tensors[len(self.held) :], numbers)
         return torch.empty(shape, dtype=_dtype(self.dtype), device=device)
 
@@ -115,10 +113,7 @@ class Description(NamedTuple):
             z = module_total(structure.rules, held, given, semiring, self.sizes, self.options)
         z, dtype = z.to_dense() if isinstance(z, PatternedTensor) else z, _dtype(self.dtype)
         if z.dtype != dtype and not (dtype.is_floating_point and under_autocast()):
-            mend = (
-                "if a count is infinite, use float64 weights" if dtype == torch.int64 else "compile or export it anew"
-            )
-            raise PatternedError(f"this call gives {z.dtype}, but its graph was made for {dtype}; {mend}")
+            raise PatternedError(f"this call gives {z.dtype}, but its graph was made for {dtype}; trace it anew")
         return z.to(dtype, copy=True, memory_format=torch.contiguous_format)
 
 
@@ -153,7 +148,7 @@ def describe(call: Arguments) -> Description:
         bound, shape = _outline_of_fgg(structure.rules, structure.patterns, call)
     devices = {name: device for name, _, device in call.held} | {name: device for name, _, device, _ in call.given}
     weights = [place for place, name in enumerate(devices) if name in bound.weights]
-    device = _result_device([x for name, x in devices.items() if name in bound.weights], semiring)
+    device = result_device([x for name, x in devices.items() if name in bound.weights], semiring)
     dtype = _dtype_of_total(bound.rules, {x.dtype for x in bound.weights.values()}, semiring, device)
     held, given = [name for name, *_ in call.held], [name for name, *_ in call.given]
     names = held, given, call.typed, call.numbers
@@ -177,13 +172,13 @@ def _outline_of_text(text: str, patterns: Mapping[str, Nonphysical], call: Argum
     given |= {name: _stand_in(shape, dtype) for name, dtype, _, shape in call.given}
     tensors, sizes = with_sizes_apart(text, given | dict.fromkeys(call.numbers, 1), dict(call.sizes))
     resolved = resolve_for(text, tensors, sizes)
-    rules, inputs = resolved.rules, _tensors(resolved, tensors)
+    rules, inputs = resolved.rules, named_tensors(resolved, tensors)
     for name in set(call.numbers).intersection(tensors):
         raise Untraceable(_not_a_tensor(name))
     weights = {name: x for name, x in inputs.items() if name in rules.terminals}
     known = _known_sizes(resolved, patterns, call)
     shape = [_length(size, rules, known) for size in rules.shapes[rules.start]]
-    return Bound(rules, weights | _numbers(resolved, weights), {}, {}), shape
+    return Bound(rules, weights | literal_weights(resolved, weights), {}, {}), shape
 
 
 def _length(size: str, rules: RuleSet, known: Mapping[Any, Affine]) -> Length:
@@ -232,16 +227,11 @@ def _stand_in(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
 
 
 def _dtype_of_total(rules: RuleSet, dtypes: set[torch.dtype], semiring: Semiring, device: torch.device) -> torch.dtype:
-    if not (semiring.is_real and dtypes - {torch.bool} and semiring.working_dtype(list(dtypes)) == torch.int64):
-        return semiring.total_dtype(_result_dtype(dtypes, semiring, device))
-    # A recursion with index expressions is seldom a true cycle, so it is taken to be finite.
-    if not rules.has_expressions and any(map(rules.is_recursive, rules.components([rules.start]))):
-        raise Untraceable("a cycle of integer weights gives integers or, if it diverges, floats; use float64 weights")
+    if not is_counting(dtypes, semiring):
+        return semiring.total_dtype(result_dtype(dtypes, semiring, device))
+    if any(map(rules.is_recursive, rules.components([rules.start]))):
+        raise Untraceable("a recursion of integer weights gives floats if it diverges; use float64 weights")
     return torch.int64
-
-
-def _result_device(devices: Sequence[torch.device], semiring: Semiring) -> torch.device:
-    return next((x for x in devices if x.type != "cpu"), torch.device(semiring.device))
 
 
 def _is_plain(x: Nonphysical) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..semiring import Semiring
 from ..tensor import PatternedTensor
 from ..util import shielded
 from ..walk import Forest
-from .decode import forest_of
+from .decode import forest_of, trail_pass
 from .derivations import Derivations
 from .expectations import factor_counts, mean_surprise, nonterminal_counts
 from .model import Model
@@ -38,7 +39,7 @@ class Distribution:
         way: str | None = None,
     ) -> None:
         self._model = Model(fgg, semiring, batch, way)
-        self._forests: dict[tuple[bool, bool], Forest] = {}
+        self._forests: dict[bool, Forest] = {}
         #: By name, and by whether they were made with autograd on.
         self._marginals: dict[bool, dict[str, PatternedTensor]] = {False: {}, True: {}}
 
@@ -79,7 +80,7 @@ class Distribution:
     @shielded
     def argmax(self) -> Derivations:
         """The derivation of greatest weight, for each example."""
-        return Derivations(self._model, self._forest(best=True, just_one=True).best(1), ())
+        return Derivations(self._model, self._forest_of_one.best(1), ())
 
     @shielded
     def topk(self, k: int) -> Derivations:
@@ -93,10 +94,15 @@ class Distribution:
         n, seed = checked_count("n", n), checked_seed(seed)
         return Derivations(self._model, self._forest(best=False).sample(n, seed, self._model.start), (n,))
 
-    def _forest(self, best: bool, just_one: bool = False) -> Forest:
-        if (best, just_one) not in self._forests:
-            self._forests[best, just_one] = forest_of(self._model, best, just_one)
-        return self._forests[best, just_one]
+    def _forest(self, best: bool) -> Forest:
+        if best not in self._forests:
+            self._forests[best] = forest_of(self._model, best)
+        return self._forests[best]
+
+    @cached_property
+    def _forest_of_one(self) -> Forest:
+        trail = None if True in self._forests else trail_pass(self._model)
+        return self._forest(best=True) if trail is None else forest_of(self._model, True, trail)
 
 
 def checked_count(name: str, value: Any) -> int:

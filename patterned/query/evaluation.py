@@ -83,9 +83,9 @@ def prepare(
     rules = CACHE.get("shared", share_sums, rules, owner=rules) or rules
     storage, patterns = _in_semiring(weights, rules, semiring)
     refuse_meta(storage.values())
-    device = next((x.device for x in storage.values() if not x.is_cpu), torch.device(semiring.device))
+    device = result_device([x.device for x in storage.values()], semiring)
     dtypes = {x.physical.dtype for x in weights.values()}
-    dtype = _result_dtype(dtypes, semiring, device)
+    dtype = result_dtype(dtypes, semiring, device)
     differentiated = in_any_transform() or (torch.is_grad_enabled() and any(x.requires_grad for x in storage.values()))
     sums_logs = is_native(semiring) and semiring.logarithmic and not semiring.selective
     job = Job(
@@ -120,7 +120,7 @@ def prepare(
     again = partial(prepare, rules, sizes=sizes, tables=tables, targets=targets, way=way)
     reading, listed = Reading(again, patterns, switches, semiring.zero), partial(_in_cells, job)
     call = Call(program, run, list(storage), targets, semiring.total_dtype(dtype), device, listed, reading)
-    if semiring.is_real and dtypes - {torch.bool} and semiring.working_dtype(list(dtypes)) == torch.int64:
+    if is_counting(dtypes, semiring):
         wrapped = partial(evaluate, rules, weights, sizes, tables, targets=targets, semiring=Wrapping(torch.int64))
         return _Counting(call, list(storage.values()), wrapped)
     return Evaluation(call, list(storage.values()))
@@ -230,7 +230,16 @@ def coarse_total(dtype: torch.dtype) -> float:
     return max(tolerances.LEAST_MASK, tolerances.COARSE_TOTAL / torch.finfo(dtype).eps)
 
 
-def _result_dtype(dtypes: set[torch.dtype], semiring: Semiring, device: torch.device) -> torch.dtype:
+def is_counting(dtypes: set[torch.dtype], semiring: Semiring) -> bool:
+    """Whether the weights are integers in the real semiring."""
+    return semiring.is_real and bool(dtypes - {torch.bool}) and semiring.working_dtype(list(dtypes)) == torch.int64
+
+
+def result_device(devices: Sequence[torch.device], semiring: Semiring) -> torch.device:
+    return next((x for x in devices if x.type != "cpu"), torch.device(semiring.device))
+
+
+def result_dtype(dtypes: set[torch.dtype], semiring: Semiring, device: torch.device) -> torch.dtype:
     dtype = semiring.working_dtype(list(dtypes))
     if dtype.is_complex:
         raise PatternedError("a grammar's weights cannot be complex")

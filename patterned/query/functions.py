@@ -10,18 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import thresholds
 from ..errors import PatternedError, brief
 from ..grammar import FGG, FactorGraph, HRGRule
 from ..semiring import LogSemiring, Semiring, ViterbiSemiring
 from ..solve import Options
 from ..tensor import PatternedTensor
 from ..util import shielded
-from .decode import forest_of
+from .decode import forest_of, trail_pass
 from .distribution import checked_count, checked_seed
 from .expectations import factor_counts, mean_surprise, nonterminal_counts, variable_counts
 from .inference import Inference, TableModel
-from .model import Inside, Model
+from .model import Model
 from .trees import build_trees
 
 
@@ -41,7 +40,7 @@ def expected_counts(
     `batch=False` the cell is as random as the rest. `way` is as in `sum_product`.
     """
     model = Model(fgg, semiring, batch, way, start_asst, spelt_out=True)
-    _refuse_impossible(model, model.inside())
+    model.refuse_impossible(model.inside())
     counts = factor_counts(model)
     return {name: counts[name] if name in counts else model.nothing(x.shape) for name, x in model.fgg.factors.items()}
 
@@ -64,7 +63,7 @@ def marginals(
     """
     if rule is None and isinstance(fgg, FGG):
         model = Model(fgg, semiring, batch, way, start_asst)
-        _refuse_impossible(model, model.inside(everything=True))
+        model.refuse_impossible(model.inside(everything=True))
         nothing = {label.name: model.nothing(fgg.shape(label)) for label in fgg.nonterminals()}
         return nothing | nonterminal_counts(model, model.nonterminals)
     model = Model(fgg, semiring, batch, way, start_asst, spelt_out=True)
@@ -75,7 +74,7 @@ def marginals(
     if way is None and (tables := _as_tables(model)) is not None:
         found = _marginals_of_tables(model, tables)
     else:
-        _refuse_impossible(model, model.inside(everything=True))
+        model.refuse_impossible(model.inside(everything=True))
         found = variable_counts(model, number)
     nodes = known[number].rhs.nodes()
     return {nodes[variable]: marginal for variable, marginal in found.items()}
@@ -95,7 +94,7 @@ def entropy(
     For a batch, it has the start symbol's shape. The arguments are those of `expected_counts`.
     """
     model = Model(fgg, semiring, batch, way, start_asst)
-    _refuse_impossible(model, model.inside())
+    model.refuse_impossible(model.inside())
     return mean_surprise(model, model, is_relative=False)
 
 
@@ -119,8 +118,8 @@ def viterbi(
     """
     Options(tol=tol, kmax=kmax)  # which checks them
     model = Model(fgg, semiring, batch, way, start_asst, default=ViterbiSemiring)
-    _refuse_impossible(model, model.inside(best=True, everything=True))
-    trees = build_trees(model, forest_of(model, best=True, just_one=True).best(1, shares=True), shares=True)
+    forest = forest_of(model, best=True, trail=trail_pass(model), refuses_zero=True)
+    trees = build_trees(model, forest.best(1, shares=True), shares=True)
     return np.array(trees, object).reshape(model.batch_shape).tolist()
 
 
@@ -145,15 +144,9 @@ def sample(
     """
     each, max_size = 1 if n is None else checked_count("n", n), checked_count("max_size", max_size)
     seed, model = checked_seed(seed), Model(fgg, semiring, batch, way, start_asst)
-    _refuse_impossible(model, model.inside(everything=True))
-    trees = build_trees(model, forest_of(model, best=False).sample(each, seed, model.start, max_size))
+    forest = forest_of(model, best=False, refuses_zero=True)
+    trees = build_trees(model, forest.sample(each, seed, model.start, max_size))
     return np.array(trees, object).reshape(model.batch_shape if n is None else (*model.batch_shape, each)).tolist()
-
-
-def _refuse_impossible(model: Model, inside: Inside) -> None:
-    if not inside.patterns[model.start].is_full and math.prod(model.batch_shape) > thresholds.SMALL_BATCH:
-        raise model.unusable(-math.inf, " at some of its cells")
-    model.refuse(model.totals(inside), -math.inf)
 
 
 def _as_tables(model: Model) -> TableModel | None:

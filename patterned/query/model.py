@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .. import thresholds
 from ..errors import PatternedError, brief
 from ..grammar import FGG, FactorGraph, bound_rules
 from ..notation import BoundText
@@ -29,7 +30,7 @@ from ..transform import singleton_fgg
 from ..util.devices import HOST, home_of_float64, moved, refuse_meta
 from ..util.transforms import all_examples
 from .autograd import Point
-from .evaluation import Evaluation, prepare
+from .evaluation import Evaluation, prepare, result_device
 from .masks import Masks, find_masks, largest
 from .unread import Reading
 
@@ -85,7 +86,7 @@ class Model:
         used = {name for lhs in self.nonterminals for name in self.rules.reads(lhs)}
         refuse_meta(x.physical for x in weights.values())
         #: Where the results go, and where the work is done.
-        self.home = next((x.device for x in weights.values() if x.device != HOST), torch.device(given.device))
+        self.home = result_device([x.device for x in weights.values()], given)
         self.device = home_of_float64(self.home)
         needed = {name: x for name, x in weights.items() if name in used}
         if stated is None and given.logarithmic:
@@ -102,7 +103,7 @@ class Model:
         self._unused = {
             name: _nothing(x.shape, -math.inf, torch.float64, HOST) for name, x in weights.items() if name not in used
         }
-        self._way, self._passes = way, dict[tuple[bool, bool, bool], Inside]()
+        self.way, self._passes = way, dict[tuple[bool, bool, bool], Inside]()
         if self.device != HOST and not self.prepare(self.rules, {}, [self.start]).program.suits_accelerator:
             self.device = HOST
             self._hold(moved([x.physical for x in self.logs.values()], HOST))
@@ -153,7 +154,7 @@ class Model:
     ) -> Evaluation:
         """The model's rules or a variant of them, which may have `more` factors."""
         semiring = (ViterbiSemiring if best else LogSemiring)(torch.float64, self.device)
-        how = {"way": self._way, "given_as": self._given_as, "may_differentiate": not best, **how}
+        how = {"way": self.way, "given_as": self._given_as, "may_differentiate": not best, **how}
         weights = {**self._unused, **self.logs, **more}
         plan = partial(prepare, rules, weights, self.sizes, self.tables, targets=targets, semiring=semiring, **how)
         found = plan(is_narrow=(is_narrow := self._is_narrow and not is_precise))
@@ -202,6 +203,11 @@ class Model:
         if len(bad := (all_examples(totals) == value).nonzero()):
             cell = self.start_asst or tuple(bad[0].tolist()[bad.shape[1] - totals.dim() :])
             raise self.unusable(value, f" at {cell}" if cell else "", best)
+
+    def refuse_impossible(self, inside: Inside) -> None:
+        if not inside.patterns[self.start].is_full and math.prod(self.batch_shape) > thresholds.SMALL_BATCH:
+            raise self.unusable(-math.inf, " at some of its cells")
+        self.refuse(self.totals(inside), -math.inf)
 
     def unusable(self, total: float, where: str = "", best: bool = False) -> PatternedError:
         """The error for a total weight that is zero or infinite."""

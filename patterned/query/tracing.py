@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import thresholds
 from ..errors import PatternedError
 from ..semiring import Semiring
 from ..tensor import PatternedTensor
@@ -24,9 +25,6 @@ from ..util.modes import constant_when_compiled, end_graph, is_exporting, untrac
 from ..util.transforms import in_any_transform
 from .description import Arguments, Untraceable, describe, shape_of
 from .operator import SUM_PRODUCT
-
-#: The operator's result is dense. One of more cells may fit in memory only with its pattern, so it is left uncompiled.
-MOST_TRACED_CELLS = 2**26
 
 
 def traced_total(
@@ -70,7 +68,8 @@ def traced_total(
         return _refuse(cause)
 
     lengths = list(numbers.values())
-    if not dense and not _is_exporting() and prod(shape_of(shape, list(given.values()), lengths)) > MOST_TRACED_CELLS:
+    may_be_sparse = not dense and not _is_exporting()
+    if may_be_sparse and prod(shape_of(shape, list(given.values()), lengths)) > thresholds.TRACED_CELLS:
         return _refuse("its result is large, and would lose its pattern; if it is to be dense, say dense=True")
     tensors = [*held.values(), *given.values(), *[x for pair in digits.values() for x in pair]]
     total = SUM_PRODUCT(description, tensors, lengths)

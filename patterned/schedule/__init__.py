@@ -10,6 +10,7 @@ from .interior import opposite
 from .matrices import examples_at_once
 from .nest import EXAMPLE, ORDER, Again, Branch, Define, Loop, Nest, Node, Prepare, Range, Tasks, defines_in, tasks_name
 from .nesting import nest_of
+from .rows import held_rows, row_variables
 from .schedule import LANES, TEAMS, Schedule
 from .storage import seldom_read
 from .teams import BLOCK_THREADS, team_sizes
@@ -18,8 +19,8 @@ from .windows import with_windows
 __all__ = [
     "BLOCK_THREADS", "EXAMPLE", "LANES", "ORDER", "PASSES", "TEAMS", "Again", "Branch", "Define", "Loop", "Nest",
     "Node", "Prepare", "Range", "Schedule", "Tasks", "Traits", "choose", "defines_in", "estimate", "examples_at_once",
-    "opposite", "ranges_of", "scheduled", "seldom_read", "side_by_side", "spread_arrays", "tasks_name", "team_sizes",
-    "turned",
+    "held_rows", "opposite", "ranges_of", "row_variables", "scheduled", "seldom_read", "side_by_side", "spread_arrays",
+    "tasks_name", "team_sizes", "turned",
 ]  # fmt: skip
 
 #: Each is a function from a program and a schedule to a program with the same results.

@@ -91,7 +91,9 @@ def _for_gpu(plan: Planner, plain: Program, sizes: Mapping[str, int], traits: Tr
         schedule = Schedule(lanes, 1, FLOAT64, matrices=matrices, has_interiors=False, ignores_bands=ignores_bands)
         if bool(matrices) == for_matrices:
             team = min(teams_for(program, schedule, sizes, traits.processors))
-            schedule = with_team_storage(schedule._replace(team=team.kind), program, sizes)
+            schedule = with_team_storage(
+                schedule._replace(team=team.kind, holds_rows=team.kind == "warp"), program, sizes
+            )
             is_narrow = traits.is_narrow and not matrices and suits_float32(schedule, program, sizes)
             cycles[schedule._replace(scalar=FLOAT32) if is_narrow else schedule] = team.cycles
     return min(cycles, key=cycles.__getitem__)

@@ -41,6 +41,8 @@ class Schedule(NamedTuple):
     ignores_bands: bool = False
     #: One of `TEAMS`, on a GPU. The width is then 1, and a team's size is an argument.
     team: str | None = None
+    #: Whether a warp keeps in its registers the rows that it can.
+    holds_rows: bool = False
 
     def __str__(self) -> str:
         """Without the width, so that it reads the same on every processor."""

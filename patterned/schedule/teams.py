@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from math import ceil, prod
 from typing import NamedTuple
 
+from .. import thresholds
 from ..analysis import Piece, Program, Statement
 from ..ir import WARP
 from ..rules import variables_in
@@ -88,7 +89,8 @@ def fixed_products(program: Program, sizes: Mapping[str, int]) -> frozenset[str]
     timed = {piece.array for piece, times in timed_pieces(program.steps, {}) if times}
     fixed = {name for name, array in program.arrays.items() if array.examples is None and name not in timed}
     products = (x for x in program.statements if x.blocks and any(y.array in fixed for y in x.factors))
-    return frozenset(x.out.array for x in products if min(cells_of(y, x, sizes) for y in x.factors) >= WARP**2)
+    large = (x for x in products if all(cells_of(y, x, sizes) >= thresholds.GPU_MATRIX_ENTRIES for y in x.factors))
+    return frozenset(x.out.array for x in large)
 
 
 def _work(x: Statement, steps: int, count: int, piece: Piece, schedule: Schedule, sizes: Mapping[str, int]) -> _Work:

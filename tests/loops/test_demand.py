@@ -168,6 +168,13 @@ def test_a_long_forced_alignment_keeps_no_chart(monkeypatch):
     torch.testing.assert_close(found.log_weight, module(**given).to_dense())
 
 
+def test_viterbi_keeps_no_chart_either(monkeypatch):
+    fgg = pt.GrammarModule(PATHS, sizes={"n": 601}, semiring=VITERBI).fgg(step=-1.0, rows=[600], columns=[500])
+    monkeypatch.setenv("PATTERNED_MEMORY_GB", "0.004")
+    (tree,) = pt.viterbi(fgg)
+    assert len(tree.derive()[0].edges()) > 1100
+
+
 def test_explain_shows_the_demand_and_what_is_kept(monkeypatch):
     fgg = pt.parse_fgg(CRF, score=weights(3, 900, 4), move=weights(4, 4), length=[900, 2, 5])
     plan = pt.explain(fgg, semiring=LOG)

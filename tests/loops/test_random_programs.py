@@ -118,6 +118,7 @@ def on_a_gpu(schedule, draw):
     )
     own = own._replace(overwrites_rows=False, has_interiors=False, matrices=own.matrices if multiplies else frozenset())
     own = own._replace(scalar="float64", recomputes_groups=False, has_checkpoints=False) if multiplies else own
+    own = own._replace(holds_rows=team == "warp" and draw.random() < 0.8)
     threads = {"warp": [1, 2, 4, 8, 16, 32, 32], "block": [64, 64, 128], "blocks": [32, 512, 768]}[team]
     return own, (draw.choice(threads), draw.choice([1, 64, 512]))
 

@@ -194,7 +194,7 @@ class Calling(torch.nn.Module):
         (pt.GrammarModule("Z += x[i,j]"), pt.PatternedTensor.eye(2), "x is neither a dense tensor|_storage"),  # in 2.6
         (pt.GrammarModule("Z += x"), 3, "is given as an int, but is no size"),
         (pt.GrammarModule("Z += x", progress=print), rand(), "its progress is neither"),
-        (pt.GrammarModule("Z += x + x * Z"), torch.tensor(2), "a cycle of integer weights"),
+        (pt.GrammarModule("Z += x + x * Z"), torch.tensor(2), "a recursion of integer weights"),
         (pt.GrammarModule("Z[i,i,i,i] += x[i]"), rand(1000), "would lose its pattern"),
     ],
 )
@@ -225,10 +225,9 @@ def test_bad_input_keeps_its_message(score, length):
     assert str(expected.value).splitlines()[0] in str(found.value)
 
 
-def test_an_infinite_count_is_an_error():
+def test_an_infinite_count_is_what_it_is_uncompiled():
     module = pt.GrammarModule("Z[i] += x[i] + x[i] * Z[i] + Z[i-1]", dense=True)
-    with pytest.raises(pt.PatternedError, match="if a count is infinite"):
-        whole(module, "eager")(x=torch.tensor([2, 2]))
+    assert torch.compile(module, backend="eager")(x=torch.tensor([2, 2])).tolist() == [torch.inf] * 2
 
 
 def test_the_backward_pass_solves_again_only_if_its_ticket_is_gone(solves):

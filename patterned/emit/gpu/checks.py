@@ -15,7 +15,7 @@ from .team import Team
 def write_checks(code: Code, nest: Nest, checks: TableChecks) -> None:
     """All the threads of its launch are one team."""
     tables = {name: Array("table", sizes, (), holds="integers") for name, sizes in checks.shapes}
-    memory = TeamMemory(team := Team(code, "blocks"), nest._replace(arrays=tables), Reals(FLOAT64), {}, {})
+    memory = TeamMemory(team := Team(code, "blocks"), nest._replace(arrays=tables, body=()), Reals(FLOAT64), {}, {})
     for sizes, index, conditions, size in checks.ceilings:
         lengths = {variable: sizes[variable] for variable in variables_in([index])}
         reads = map(Access.of, lookups_in([index, *(x.difference for x in conditions)]))

@@ -27,6 +27,7 @@ from .checks import write_checks
 from .matrices import Multiply
 from .memory import OF_A_TEAM, TeamGradients, TeamMemory, rank_of
 from .nests import TeamWriter
+from .rows import widest_row
 from .team import Team
 
 
@@ -49,7 +50,7 @@ Step: TypeAlias = "Launch | Turns | Multiply"
 
 
 class Written(NamedTuple):
-    """The two modules have one table of arguments. The host's `measure` answers the bytes of each plane."""
+    """The modules share a table of arguments. The host's `measure` answers each plane's bytes and the "widest row"."""
 
     host: Module
     kernels: Module
@@ -120,6 +121,7 @@ class _Launches:
             factors = [code.constant(Type(scalar).itemsize), *extents(scope)]
             estimate = reduce(Value.__mul__, [x.to(FLOAT64) for x in factors])
             code.answer(("bytes", key), reduce(Value.__mul__, factors).where(estimate < FAR / 4, FAR // 4))
+        code.answer("widest row", widest_row(self._nest, scope))
         own = (item for item in self._planes.items() if self._has_chip and item[1][0] in OF_A_TEAM)
         return {key: rank_of(extents, scope) for key, (_, _, extents) in own}
 

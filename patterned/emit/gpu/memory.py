@@ -22,6 +22,7 @@ from ..numbers import Numbers
 from ..planes import BACKWARD_POOLS, GRADIENTS, GROUP, SCRATCH, THREAD, Extents, Found, Planes
 from ..scope import Scope
 from . import status
+from .rows import HeldRows
 from .team import Team, TeamScope, lanes_in
 
 #: The pool of a backward pass that has one copy.
@@ -90,9 +91,17 @@ class TeamMemory(Memory):
             TeamPlanes(self.root, found, team, has_chip),
             code.local(code.constant(False, FLAG)),
         )
+        self.rows = HeldRows(team, nest, numbers)
         code.module.unchanging.update(("values", x) for x, own in nest.arrays.items() if own.kind in ("input", "table"))
 
+    def load(self, plane: Plane, access: Access, scope: Scope) -> Value:
+        key = plane.buffer.region
+        return self.rows.load(key, access, scope) if key in self.rows else super().load(plane, access, scope)
+
     def store(self, plane: Plane, cell: Access, value: Value, scope: Scope) -> None:
+        if plane.buffer.region in self.rows:
+            self.rows.store(plane.buffer.region, cell, value, scope)
+            return
         lanes = lanes_in(scope)
         with self.code.when(self.code.constant(True, FLAG) if lanes is None else lanes.is_first):
             super().store(plane, cell, value, scope)
@@ -125,7 +134,7 @@ class TeamGradients(Gradients):
 
     def __init__(self, memory: TeamMemory) -> None:
         super().__init__(memory)
-        self._team, spread = memory.team, spread_arrays(memory.nest.schedule)
+        self._team, self._rows, spread = memory.team, memory.rows, spread_arrays(memory.nest.schedule)
         self._spread = {x for x, own in self._arrays.items() if x in spread and own.kind == "chart"}
 
     def plane(self, name: str) -> Plane:
@@ -162,6 +171,9 @@ class TeamGradients(Gradients):
     def add(self, access: Access, flow: Value, scope: Scope) -> None:
         """A flow of 0 may be for a cell that no term orders, and that another thread is at."""
         plane = self.plane(access.array)
+        if plane.buffer.region in self._rows:
+            self._rows.add(plane.buffer.region, access, flow)
+            return
         if access.array in self._spread:
             plane = self._copy(access.array, self._team.warp & (self._copies_of(access.array, scope) - 1))
         with self._code.when(flow.apply("nonzero")):

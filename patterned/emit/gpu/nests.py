@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...schedule import EXAMPLE, Again, Define, Loop, Node, Tasks, side_by_side
+from ...schedule import Again, Define, Loop, Node, Tasks, row_variables, side_by_side
 from ..nests import Writer
 from ..scope import Scope
 from .cells import TeamCell
@@ -42,7 +42,12 @@ class TeamWriter(Writer):
             self.product(define).before(outside)
             return
         cell, sizes = TeamCell(define, self.memory, self.gradients), self.memory.nest.arrays[define.cell.array].sizes
-        lengths = {x.variable: sizes[x.variable] for x in define.loops if x.variable != EXAMPLE}
+        write = cell.differentiate if self.is_backward else cell.compute
+        if self.memory.rows.serves(define):
+            with self.memory.rows.cell(define, outside) as inner:
+                write(inner)
+            return
+        lengths = {variable: sizes[variable] for variable in row_variables(define)}
         summed = [x.loop.size or "1" for x in define.value.walk() if x.loop is not None and x.loop.in_lanes]
         with self.memory.team.sharing(outside, lengths, summed) as scope, scope.loops(define.loops) as inner:
-            (cell.differentiate if self.is_backward else cell.compute)(inner)
+            write(inner)

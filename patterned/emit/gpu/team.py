@@ -52,7 +52,7 @@ class Lanes(NamedTuple):
     def of_first(self, value: Value) -> Value:
         own = value.code.local(value)
         with value.code.when(self.size > 1):
-            own.set(self._of(self.place & -self.size, value))
+            own.set(self.of(self.place & -self.size, value))
         return own.get()
 
     def folded(self, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
@@ -61,11 +61,12 @@ class Lanes(NamedTuple):
         total, distance = code.local(value), code.local(self.size >> 1)
         with code.block(repeats=True) as steps:
             code.leave(steps, (apart := distance.get()).eq(0))
-            total.set(combine(own := total.get(), self._of(self.place ^ apart, own)))
+            total.set(combine(own := total.get(), self.of(self.place ^ apart, own)))
             distance.set(apart >> 1)
         return total.get()
 
-    def _of(self, place: Value, value: Value) -> Value:
+    def of(self, place: Value, value: Value) -> Value:
+        """A value as it is at another place of the warp."""
         return value.code.effect("exchange", value.type, value, place.to(INT32), self.mask)
 
 
@@ -156,6 +157,10 @@ class Team:
         """This thread's part of the numbers below one."""
         with self._code.count(self.rank, count - 1, self.size) as number:
             yield number
+
+    def exchanged(self, value: Value, rank: Value) -> Value:
+        """As it is at some rank, modulo the size. The team must be part of a warp."""
+        return Lanes(self.size, self._place).of((self._place & -self.size) | (rank & (self.size - 1)), value)
 
     def wait(self) -> None:
         code, self.has_waited = self._code, True

@@ -82,15 +82,18 @@ def rank_in(share: Share) -> int:
 def lean(form: Form) -> Form:
     """It keeps checkpoints at most, and computes each example again."""
     schedule = form.schedule._replace(matrices=frozenset(), has_checkpoints=True, recomputes_groups=True)
-    return form._replace(schedule=schedule)
+    return form._replace(schedule=schedule._replace(holds_rows=False))
 
 
 def forward_room(kernel: Kernel, setting: Setting, inputs: Sequence[Tensor], allowance: Allowance = AMPLE) -> Room:
-    """That of a leaner kernel, if this one would keep much."""
+    """That of another kernel, if this one's rows are too wide for its registers or it would keep much."""
     room = _room(kernel, kernel.blank[:], setting, inputs, allowance)
-    nbytes = (1 + kernel.form.is_dual) * room.nbytes
-    if nbytes > room.gpu.nbytes * thresholds.GPU_KEPT_SHARE and (leaner := lean(kernel.form)) != kernel.form:
-        return forward_room(setting.choice.compiled.kernel(leaner), setting, inputs, allowance)
+    form, compiled, nbytes = kernel.form, setting.choice.compiled, (1 + kernel.form.is_dual) * room.nbytes
+    if room.table[room.kernel.place("widest row")] > setting.choice.teams[0]:
+        plain = form._replace(schedule=form.schedule._replace(holds_rows=False))
+        return forward_room(compiled.kernel(plain), setting, inputs, allowance)
+    if nbytes > room.gpu.nbytes * thresholds.GPU_KEPT_SHARE and lean(form) != form:
+        return forward_room(compiled.kernel(lean(form)), setting, inputs, allowance)
     _check(nbytes + sum(8 * prod(map(setting.sizes.__getitem__, sizes)) for sizes in kernel.output_sizes), room.gpu)
     return room
 
