@@ -1,6 +1,7 @@
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from mock_cuda import mock_cuda
 from tiers import set_tier
 
 from patterned.cli import main
@@ -52,3 +53,10 @@ def tier(request, monkeypatch):
     """Each way of running kernels. The interpreter also checks their indices."""
     set_tier(monkeypatch, request.param)
     return request.param
+
+
+@pytest.fixture
+def cuda():
+    """The mock accelerator as two GPUs, with a stand-in for their driver."""
+    with mock_cuda() as mock:
+        yield mock
