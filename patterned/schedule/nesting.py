@@ -128,10 +128,10 @@ class _Nester:
     def _shadow(self, piece: Piece, frame: Frame, variable: int) -> list[Affine]:
         """The bounds that a piece puts on a loop's variable, given the sizes and the loops outside it."""
         bounds, outer = self._bounds(piece, frame), range(variable + 1, 0)
-        plain = Polyhedron.of(x for x in bounds if not has_lookup(x))
-        found = plain.projected(lambda x: isinstance(x, str) or (isinstance(x, int) and variable <= x < EXAMPLE))
+        cells = Polyhedron.of(bounds)
+        found = cells.projected(lambda x: isinstance(x, str) or (isinstance(x, int) and variable <= x < EXAMPLE))
         if any(is_within(x, outer) for x in lookups_in(bounds)):
-            more = Polyhedron.of(bounds).projected(lambda x: x == variable or (x != EXAMPLE and is_within(x, outer)))
+            more = cells.projected(lambda x: x == variable or (x != EXAMPLE and is_within(x, outer)))
             found += filter(has_lookup, more)
         return found
 
