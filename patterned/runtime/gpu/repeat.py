@@ -21,7 +21,6 @@ from ...rules import TableChecks, Tables
 from ...semiring import BuiltinSemiring
 from ...targets.gpu import Refused
 from ..choice import Choice, compiled_for
-from ..formats import has_nan
 from ..kernels import Form, Kernel
 from ..passes import Pass
 from ..repeat import Repeat
@@ -108,6 +107,8 @@ def _if_in_range(started: Pass) -> Pass | None:
         for x in started.results:
             x.masked_fill_(started.blocks[-1][status.HAS_LEFT_RANGE] != 0, math.nan)
         return started
+    if started.shares[0].kernel.nest.flowing is not None:
+        for x in started.results:  # infinities of both signs count too
+            started.blocks[-1][status.IS_DOUBTFUL].add_(x.sum().isnan())
     found = with_status(started)
-    is_backward = found.shares[0].kernel.nest.flowing is not None
-    return None if found.has_left_range or found.is_doubtful or (is_backward and has_nan(found)) else found
+    return None if found.has_left_range or found.is_doubtful else found
