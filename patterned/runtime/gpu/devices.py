@@ -18,7 +18,7 @@ def gpu_for(device: torch.device, for_gradients: bool) -> Gpu | None:
     if for_gradients and torch.are_deterministic_algorithms_enabled():
         return None
     try:
-        return cuda(device)
+        return cuda(torch.device(device.type, torch.cuda.current_device()) if device.index is None else device)
     except Refused as refusal:
         say_why(device, refusal)
         return None
