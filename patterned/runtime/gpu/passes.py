@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Sequence
 
+import torch
 from torch import Tensor
 
 from ...emit.gpu import status
@@ -47,6 +48,8 @@ def start_backward(
     allowance: Allowance = AMPLE,
 ) -> Pass:
     (first,) = solved.shares
+    if are_wanted is not None and torch.are_deterministic_algorithms_enabled() and not seeds[0].is_cpu:
+        raise Refused("deterministic algorithms were asked for after the forward pass")
     try_out(room := backward_room(first, [*inputs, *seeds], are_wanted, allowance), inputs, first)
     return launches.backward(room, solved, inputs, seeds, cue, results)
 
