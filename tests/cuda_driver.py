@@ -23,7 +23,8 @@ from devices import DEVICE, live_memory
 from patterned.targets.gpu import EMULATOR, Grid, ptx
 
 _MULTIPROCESSOR_COUNT, _MAX_THREADS_PER_BLOCK, _ERROR_LOG, _ERROR_LOG_SIZE = 16, 0, 5, 6
-_MOST_THREADS, _MOST_SHARED_BYTES = 1024, 48 * 1024
+_MOST_SHARED_BYTES_OPTIN, _MAX_DYNAMIC_SHARED_BYTES = 97, 8
+_MOST_THREADS, _DEFAULT_SHARED_BYTES = 1024, 48 * 1024
 _ENTRY = re.compile(r"\.entry (\w+)\(\s*\.param \.align 8 \.b8 \w+\[(\d+)\]\s*\)")
 
 _LAUNCH = c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p)
@@ -41,6 +42,7 @@ _PROTOTYPES = {
     "cuModuleLoadDataEx": (POINTER(c_void_p), c_char_p, c_uint, POINTER(c_int), POINTER(c_void_p)),
     "cuModuleGetFunction": (POINTER(c_void_p), c_void_p, c_char_p),
     "cuFuncGetAttribute": (POINTER(c_int), c_int, c_void_p),
+    "cuFuncSetAttribute": (c_void_p, c_int, c_int),
     "cuLaunchKernel": (*_LAUNCH, POINTER(c_void_p)),
     "cuLaunchCooperativeKernel": _LAUNCH,
 }
@@ -71,6 +73,7 @@ class Card:
     name: str
     processors: int
     nbytes: int
+    shared_bytes: int
     #: The handles of its primary context, and of torch's current stream, where 0 is the default stream.
     context: int = 0
     stream: int = 0
@@ -117,12 +120,24 @@ class Driver:
     def __init__(self):
         serial, self._handles, self._thread, self._is_initialised = next(_SERIALS), {}, _Thread(), False
         self.cards = [
-            Card(torch.device(DEVICE.type, 0), f"Small card {serial}", processors=4, nbytes=6 << 30),
-            Card(torch.device(DEVICE.type, 1), f"Large card {serial}", processors=6, nbytes=80 << 30),
+            Card(
+                torch.device(DEVICE.type, 0),
+                f"Small card {serial}",
+                processors=4,
+                nbytes=6 << 30,
+                shared_bytes=64 << 10,
+            ),
+            Card(
+                torch.device(DEVICE.type, 1),
+                f"Large card {serial}",
+                processors=6,
+                nbytes=80 << 30,
+                shared_bytes=227 << 10,
+            ),
         ]
         for card in self.cards:
             card.context = self._handle("context", card)
-        self.version, self.most_threads, self.launches = 12040, _MOST_THREADS, []
+        self.version, self.most_threads, self.launches, self._shared_bytes = 12040, _MOST_THREADS, [], {}
         #: For a faulty driver: the status of some functions, a complaint about all PTX, and what follows each launch.
         self.refusals, self.complaint, self.after_launch = {}, None, lambda launch: None
         self.library = SimpleNamespace(**{name: self._exported(name) for name in _PROTOTYPES})
@@ -194,8 +209,10 @@ class Driver:
         _write_text(name, room, self._card(device).name)
 
     def _cuDeviceGetAttribute(self, value, attribute, device):
-        _require(attribute == _MULTIPROCESSOR_COUNT, Error.INVALID_VALUE)
-        value[0] = self._card(device).processors
+        card = self._card(device)
+        attributes = {_MULTIPROCESSOR_COUNT: card.processors, _MOST_SHARED_BYTES_OPTIN: card.shared_bytes}
+        _require(attribute in attributes, Error.INVALID_VALUE)
+        value[0] = attributes[attribute]
 
     def _cuDeviceTotalMem_v2(self, nbytes, device):
         nbytes[0] = self._card(device).nbytes
@@ -230,6 +247,11 @@ class Driver:
         _require(attribute == _MAX_THREADS_PER_BLOCK, Error.INVALID_VALUE)
         value[0] = self.most_threads
 
+    def _cuFuncSetAttribute(self, function, attribute, value):
+        self._owned("function", function)
+        _require(attribute == _MAX_DYNAMIC_SHARED_BYTES and value <= self._current().shared_bytes, Error.INVALID_VALUE)
+        self._shared_bytes[function] = value
+
     def _cuLaunchKernel(self, *arguments):
         *arguments, extra = arguments
         _require(not extra, Error.INVALID_VALUE)
@@ -243,7 +265,7 @@ class Driver:
         card, (text, name, nbytes) = self._current(), self._owned("function", function)
         _require(not stream or self._handles.get(("stream", stream)) is card, Error.INVALID_HANDLE)
         _require(0 < blocks < 2**31 and 0 < threads <= _MOST_THREADS, Error.INVALID_VALUE)
-        _require(parameters and shared <= _MOST_SHARED_BYTES, Error.INVALID_VALUE)
+        _require(parameters and shared <= self._shared_bytes.get(function, _DEFAULT_SHARED_BYTES), Error.INVALID_VALUE)
         _require(threads <= self.most_threads, Error.LAUNCH_OUT_OF_RESOURCES)
         # No function is sure to fit a processor twice.
         _require(not is_cooperative or blocks <= card.processors, Error.COOPERATIVE_LAUNCH_TOO_LARGE)
@@ -252,7 +274,7 @@ class Driver:
         table, grid = array("q", ctypes.string_at(parameters[0], nbytes)), Grid(blocks, threads, shared, is_cooperative)
         named = dict(zip(_MODULES[text].keys, table, strict=True))
         self.launches.append(launch := Launch(card.device, stream or 0, grid, text, named))
-        with mock.patch.object(EMULATOR, "processors", card.processors):
+        with mock.patch.multiple(EMULATOR, processors=card.processors, chip_bytes=card.shared_bytes):
             _emulated(text).launch(name, grid, table, live_memory(card.device))
         self.after_launch(launch)
 

@@ -12,6 +12,7 @@ import torch
 from patterned import thresholds
 from patterned.query import evaluation, shortcut
 from patterned.targets.gpu import EMULATOR, driver
+from patterned.util import devices as our_devices
 
 FIRST, SECOND = (torch.device(devices.DEVICE.type, index) for index in range(2))
 
@@ -53,7 +54,8 @@ def mock_cuda():
         patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: traffic.is_capturing)
         patch.setattr(driver, "_library", lambda: stand_in.library)
         patch.setattr(driver, "ptx_of", cuda_driver.remembered_ptx)
-        patch.setattr(evaluation, "is_cuda", lambda device: device.type == devices.DEVICE.type)
+        for module in evaluation, our_devices:
+            patch.setattr(module, "is_cuda", lambda device: device.type == devices.DEVICE.type)
         patch.setattr(shortcut, "_PLAIN", (*shortcut._PLAIN, devices._Resident))
         patch.setattr(thresholds, "OPTIMIZATION", 0)
         EMULATOR.random.seed(0)

@@ -21,7 +21,7 @@ from ..pattern import Indices, check_cells
 from ..rules import Affine, Lookup, Tables, as_affine, cells_where, lookups_in, value_of
 from ..tensor import PatternedTensor, as_patterned
 from ..tensor.typed import typed
-from ..util.devices import HOST, refuse_meta
+from ..util.devices import HOST, refuse_capture, refuse_meta
 from ..util.transforms import to_numpy
 from .bounds import free_lengths
 from .lengths import Axis
@@ -116,6 +116,7 @@ def _table(resolved: Resolved, name: str, x: PatternedTensor) -> Indices:
     if not x.numel():
         return np.zeros(x.pattern.shape, np.int64)
     refuse_meta([x.physical])
+    refuse_capture(x.device, "only the later calls of a GrammarModule leave their tables unread, so warm up first")
     check_cells(x.numel(), 8, f"the table {name}")
     values = to_numpy(x.to_dense(), f"the table {name}")
     return np.array(values.clip(max=2**63 - 1) if values.dtype == np.uint64 else values, np.int64, order="C")

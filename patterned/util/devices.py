@@ -18,6 +18,19 @@ def is_cuda(device: torch.device) -> bool:
     return device.type == "cuda" and torch.version.hip is None
 
 
+def is_capturing(device: torch.device) -> bool:
+    """Whether its current stream records a CUDA graph, so that the host cannot wait for it."""
+    if not is_cuda(device):
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
+
+
+def refuse_capture(device: torch.device, why: str) -> None:
+    if is_capturing(device):
+        raise PatternedError(f"this call cannot be captured in a CUDA graph: {why}")
+
+
 def home_of_float64(device: torch.device) -> torch.device:
     """The device itself, or the host if it has no float64, as Apple's MPS has none."""
     if device != HOST:

@@ -1,6 +1,7 @@
 """Loops on a GPU that works: what they give, where they launch, and when the host waits."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -9,8 +10,8 @@ from devices import DEVICE, HOST, accelerator
 from mock_cuda import FIRST, SECOND
 
 import patterned as pt
-from patterned import thresholds
 from patterned.query import evaluation
+from patterned.schedule.teams import Team
 from patterned.util.devices import is_cuda
 
 LOG, VITERBI, REAL = pt.LogSemiring, pt.ViterbiSemiring, pt.RealSemiring
@@ -18,8 +19,7 @@ NEW_LENGTHS = 2, 7, 5, 1
 
 
 @pytest.mark.parametrize("semiring", [LOG, VITERBI])
-@pytest.mark.parametrize("tables_on", [FIRST, HOST], ids=str)
-@pytest.mark.parametrize("is_capturing", [False, True])
+@pytest.mark.parametrize(("tables_on", "is_capturing"), [(FIRST, False), (FIRST, True), (HOST, False)], ids=str)
 def test_a_warm_call_never_waits(cuda, semiring, tables_on, is_capturing):
     module = warm_module(FIRST, semiring, tables_on=tables_on)
     for lengths in (6, 3, 2), NEW_LENGTHS:
@@ -78,13 +78,15 @@ def test_forced_masks_are_summed_again_without_waiting(cuda):
     torch.testing.assert_close((totals.cpu(), gradient.cpu()), expected)
 
 
-READS_TABLES = pytest.mark.xfail(reason="a first call downloads its tables", raises=RuntimeError, strict=True)
+def test_tables_of_the_host_cannot_be_captured(cuda):
+    module, chain = warm_module(FIRST, tables_on=HOST), Chain(FIRST, tables_on=HOST)
+    with cuda.capturing(), pytest.raises(pt.PatternedError, match="put them on the GPU"):
+        module(**chain.inputs)
 
 
-@pytest.mark.parametrize("tables_on", [pytest.param(FIRST, marks=READS_TABLES), HOST], ids=str)
-def test_a_first_call_under_capture_asks_for_a_warm_up(cuda, tables_on):
-    module, chain = chain_module(), Chain(FIRST, tables_on=tables_on)
-    with cuda.capturing(), pytest.raises(pt.PatternedError, match="warm up before capturing"):
+def test_a_first_call_under_capture_asks_for_a_warm_up(cuda):
+    module, chain = chain_module(), Chain(FIRST)
+    with cuda.capturing(), pytest.raises(pt.PatternedError, match="warm up first"):
         module(**chain.inputs)
     chain.check(chain.step(module))
 
@@ -92,7 +94,7 @@ def test_a_first_call_under_capture_asks_for_a_warm_up(cuda, tables_on):
 def test_a_first_backward_pass_under_capture_asks_for_a_warm_up(cuda):
     module, chain = chain_module(), Chain(FIRST)
     module(**chain.inputs)
-    with cuda.capturing(), pytest.raises(pt.PatternedError, match="warm up before capturing"):
+    with cuda.capturing(), pytest.raises(pt.PatternedError, match="warm up first"):
         chain.gradients(module(**chain.inputs))
     chain.check(chain.step(module))
 
@@ -113,18 +115,14 @@ def test_totals_and_marginals_leave_the_weights_on_the_device(cuda):
     torch.testing.assert_close(marginals.cpu(), chain.marginals)
 
 
-@pytest.mark.parametrize("walked_cells", [thresholds.WALKED_CELLS, 0], ids=["from charts", "from a trail"])
-def test_a_best_derivation_is_found_on_the_device(cuda, monkeypatch, walked_cells):
-    monkeypatch.setattr(thresholds, "WALKED_CELLS", walked_cells)
+def test_a_best_derivation_is_found_on_the_device(cuda):
     chain = Chain(FIRST, VITERBI)
     counts = chain_module().distribution(**chain.inputs).argmax()["score"].to_dense()
-    assert cuda.driver.launches and any(x.arguments["trail"] for x in cuda.driver.launches) == (walked_cells == 0)
+    assert any(x.arguments["trail"] for x in cuda.driver.launches)
     assert counts.device == FIRST and counts.cpu().double().equal(chain.marginals)
 
 
-@pytest.mark.xfail(reason="the walk lays out all weights on the host", raises=AssertionError, strict=True)
-def test_a_best_derivation_leaves_the_weights_on_the_device(cuda, monkeypatch):
-    monkeypatch.setattr(thresholds, "WALKED_CELLS", 0)
+def test_a_best_derivation_leaves_the_weights_on_the_device(cuda):
     chain = Chain(FIRST, lengths=(32, *[1] * 15))
     for _ in range(2):
         cuda.traffic.reset()
@@ -186,6 +184,16 @@ def test_one_large_example_takes_a_cooperative_launch(cuda, device, most_threads
     cuda.driver.most_threads = most_threads
     (chain := Chain(device, VITERBI, lengths=(2,), states=300)).check(chain.step(chain_module(VITERBI)))
     assert any(x.grid.is_together and x.grid.blocks > 1 for x in cuda.driver.launches)
+
+
+def test_a_block_takes_as_much_memory_on_chip_as_its_card_has(cuda):
+    text = "shape X[n+1,m], x[n]\nZ += X[n,c]\nX[0,c] += one\nX[i+1,c] += (X[i,c] + X[i,c-1]) * x[i]"
+    module = pt.GrammarModule(text, semiring=VITERBI(), sizes={"m": 5000}, dense=True)
+    for device, fits in (FIRST, False), (SECOND, True):
+        cuda.driver.launches.clear()
+        with mock.patch("patterned.schedule.choice.teams_for", return_value=[Team(0, 256, "block")]):
+            assert module(x=torch.ones(3, device=device)).item() == 3
+        assert any(x.grid.nbytes >= 80_000 for x in cuda.driver.launches) == fits
 
 
 @pytest.fixture

@@ -22,7 +22,6 @@ from patterned.grammar import bound_rules
 from patterned.query import shortcut
 from patterned.query.sum_product import prepare_with
 from patterned.runtime import choice, thrift
-from patterned.runtime.gpu import room
 from patterned.schedule import LANES, TEAMS, Schedule
 from patterned.targets.gpu import EMULATOR
 
@@ -231,7 +230,7 @@ def test_emulated_kernels_agree_with_brute_force(seed, monkeypatch, request):
     if seed % 3 == 0:  # each team takes several examples
         monkeypatch.setattr(thresholds, "GPU_PASSING_SHARE", 0)
     if seed % 5 < 2:
-        monkeypatch.setattr(room, "ON_CHIP_BYTES", 256 * (seed % 5))
+        monkeypatch.setattr(EMULATOR, "chip_bytes", 256 * (seed % 5))
     for draw in DRAWS:
         assert_right(case, random_sizes(rng, *draw), rng, way="emulated")
 

@@ -109,14 +109,26 @@ def test_wrong_gradients_are_noticed(cuda, name, semiring):
     [torch.Tensor.zero_, lambda x: x[0].copy_(x[1]), lambda x: x.fill_(2**40), lambda x: x[..., 1].add_(1000)],
     ids=["zeros", "a row twice", "no array", "no cell"],
 )
-def test_a_wrong_best_derivation_is_noticed(cuda, monkeypatch, change):
-    monkeypatch.setattr(thresholds, "WALKED_CELLS", 0)
+def test_a_wrong_best_derivation_is_noticed(cuda, change):
     spoil(cuda, "trail", change)
     for lengths in (6, 3, 2), (2, 7, 5, 1):
         distribution = chain_module().distribution(**Chain(FIRST, lengths=lengths).inputs)
         with pytest.warns(pt.DeviceWarning, match="other numbers than the CPU's"):
             counts = distribution.argmax()["score"].to_dense()
         assert counts.cpu().double().equal(Chain(HOST, pt.ViterbiSemiring, lengths).marginals)
+
+
+def test_after_a_fault_no_more_kernels_are_tried(cuda):
+    def fault(launch):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    cuda.driver.after_launch = fault
+    with pytest.raises(RuntimeError, match="illegal memory access"):
+        chain_module()(**Chain(FIRST).inputs)
+    restart()
+    with pytest.warns(pt.DeviceWarning, match="ended in a fault"):
+        totals = chain_module()(**(chain := Chain(FIRST)).inputs)
+    torch.testing.assert_close(totals.cpu(), chain.totals)
 
 
 def test_refused_ptx_leaves_the_work_to_the_cpu(cuda):

@@ -72,7 +72,7 @@ def test_a_module_is_loaded_once_for_each_card_even_of_one_kind(cuda, module):
     ("grid", "error"),
     [
         (Grid(1, 512), Error.LAUNCH_OUT_OF_RESOURCES),
-        (Grid(1, 32, 48 * 1024 + 1), Error.INVALID_VALUE),
+        (Grid(1, 32, 64 * 1024 + 1), Error.INVALID_VALUE),
         (Grid(5, 32, is_together=True), Error.COOPERATIVE_LAUNCH_TOO_LARGE),
     ],
 )

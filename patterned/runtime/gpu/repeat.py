@@ -20,6 +20,7 @@ from ...ir import FLOAT32, FLOAT64
 from ...rules import TableChecks, Tables
 from ...semiring import BuiltinSemiring
 from ...targets.gpu import Refused
+from ...util.devices import is_capturing, refuse_capture
 from ..choice import Choice, compiled_for
 from ..kernels import Form, Kernel
 from ..passes import Pass
@@ -27,7 +28,7 @@ from ..repeat import Repeat
 from ..stage import Loops
 from .launches import Cue
 from .passes import start_backward, start_forward, with_status
-from .room import Allowance, gpu_of, lean
+from .room import Allowance, lean
 
 # The careful pass has its memory set aside in every call, and has one version only.
 _SPARING = Allowance(thresholds.GPU_CAREFUL_BYTES, rank=-1)
@@ -51,6 +52,7 @@ class GpuRepeat(Repeat):
         if not isinstance(given, Tensor) or given.dtype not in _INTEGERS:
             return super().table(given)
         if self._reads_tables or given.device != self._device:
+            refuse_capture(given.device, "the host must see the tables of these rules")
             return super().table(given.cpu())
         return given.to(torch.int64, memory_format=torch.contiguous_format, copy=self.keeps).contiguous()
 
@@ -103,7 +105,7 @@ def _careful(quick: Pass, inputs: Sequence[Tensor], cue: Cue, results: Sequence[
 
 def _if_in_range(started: Pass) -> Pass | None:
     """A captured graph cannot ask. Its results are then NaN if they may be wrong."""
-    if not gpu_of(started.setting).can_wait:
+    if is_capturing(started.blocks[-1].device):
         for x in started.results:
             x.masked_fill_(started.blocks[-1][status.HAS_LEFT_RANGE] != 0, math.nan)
         return started

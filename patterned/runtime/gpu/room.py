@@ -16,7 +16,7 @@ from ...emit.scope import FAR
 from ...errors import LimitError
 from ...ir import TANGENTS_ON_CHIP, WARP
 from ...limits import format_bytes
-from ...targets.gpu import ON_CHIP_BYTES, Gpu
+from ...targets.gpu import Gpu
 from ..arguments import enter_all_but_tables
 from ..choice import Setting
 from ..kernels import Form, Kernel
@@ -124,8 +124,8 @@ def _room(kernel: Kernel, table: array[int], setting: Setting, tensors: Sequence
     shared_block = _SHARED_BLOCK if count * threads > _SHARED_BLOCK * gpu.processors else WARP
     in_block = shared_block // threads if nest.schedule.team == "warp" else 1
     if (rank := allowance.rank) is None:
-        fair = max(_CHIP_BYTES_OF_A_THREAD * threads, 2 * ON_CHIP_BYTES * gpu.processors // count)
-        rank = _highest_rank(kernel, table, min(fair, ON_CHIP_BYTES // in_block) // parts)
+        fair = max(_CHIP_BYTES_OF_A_THREAD * threads, gpu.chip_bytes * gpu.processors // count)
+        rank = _highest_rank(kernel, table, min(fair, gpu.chip_bytes // in_block) // parts)
     pitches = _pack(kernel, table, rank)
     own, passing = parts * sum([pitches.get(x, 0) for x in OF_A_TEAM]), allowance.passing
     passing = gpu.nbytes * thresholds.GPU_PASSING_SHARE if passing is None else passing

@@ -12,9 +12,10 @@ from torch import Tensor
 from ... import tolerances
 from ...emit import Reals
 from ...emit.gpu import status
-from ...errors import PatternedError
 from ...ir import FLOAT32, FLOAT64
 from ...targets import disk
+from ...util.devices import refuse_capture
+from ...version import __version__
 from ..choice import Setting
 from ..kernels import Form
 from ..passes import Pass
@@ -32,7 +33,7 @@ _PASSED = b"passed"
 class _Comparison(NamedTuple):
     found: Sequence[Tensor]
     expected: Sequence[Tensor]
-    #: Whether that is more than the semiring's zeros.
+    #: Whether the sample has any result that is not zero.
     is_telling: bool
 
 
@@ -40,19 +41,34 @@ def try_out(room: Room, inputs: Sequence[Tensor], forward: Share | None = None) 
     """A kernel that fails is refused from then on. One that gives only zeros is tried again in the next call."""
     if (loaded := room.loaded).has_passed:
         return
-    identity, form = loaded.kernels.identity, room.kernel.form
-    if (outcome := _PASSED if identity is None else disk.stored(identity)) is None:
-        if not room.gpu.can_wait:
-            raise PatternedError("a GPU's kernels are checked when they first run, so warm up before capturing a graph")
-        for setting, weights in samples(form, room.setting, inputs):
+    identity = loaded.kernels.identity
+    if (outcome := _PASSED if identity is None else disk.stored(identity) or disk.stored(_faults(room))) is None:
+        refuse_capture(room.gpu.device, "kernels are checked when they first run, so warm up first")
+        outcome = _outcome(room, inputs, forward, str(identity))
+    if outcome is not None:
+        loaded.has_passed, loaded.refusal = outcome == _PASSED, "" if outcome == _PASSED else outcome.decode()
+
+
+def _outcome(room: Room, inputs: Sequence[Tensor], forward: Share | None, identity: str) -> bytes | None:
+    form, kernel = room.kernel.form, f"a kernel on {room.gpu.name}"
+    for setting, weights in samples(form, room.setting, inputs):  # which waits, so any error after it is ours
+        try:
             found, expected, is_telling = _compare(room, forward, setting, weights)
-            if not all(_agree(x.cpu(), y, form) for x, y in zip(found, expected, strict=True)):
-                outcome = f"a kernel on {room.gpu.name} gave other numbers than the CPU's, in a trial".encode()
-            if outcome or is_telling:
-                disk.store(str(identity), outcome := outcome or _PASSED)
-                break
-    loaded.has_passed = outcome == _PASSED
-    loaded.refusal = "" if outcome in (None, _PASSED) else (outcome or b"").decode()
+            agrees = all(_agree(x.cpu(), y, form) for x, y in zip(found, expected, strict=True))
+        except RuntimeError as error:
+            if str(error).startswith("CUDA error"):  # that ends the use of the GPU, but not for later processes
+                disk.store(_faults(room), f"{kernel} ended in a fault, in a trial".encode())
+            raise
+        if is_telling or not agrees:
+            outcome = _PASSED if agrees else f"{kernel} gave other numbers than the CPU's, in a trial".encode()
+            disk.store(identity, outcome)
+            return outcome
+    return None
+
+
+def _faults(room: Room) -> str:
+    """The entry that rules out all further trials on a kind of GPU."""
+    return disk.name_for(room.gpu.kind, __version__)
 
 
 def _compare(room: Room, forward: Share | None, setting: Setting, weights: Sequence[Tensor]) -> _Comparison:
@@ -61,8 +77,11 @@ def _compare(room: Room, forward: Share | None, setting: Setting, weights: Seque
     form, inputs = first.kernel.form, [x.to(device) for x in weights]
     own = forward_room(first.kernel, launches.resident(setting), inputs, Allowance(rank=rank_in(first)))
     solved, theirs = launches.forward(own, inputs, Cue(checks_tables=True)), on_host.forward(form, setting, weights)
-    if forward is None:
-        return _values(solved, theirs, setting)
+    is_telling = any((x.isfinite() & (x != form.numbers.units[0][-1])).any() for x in theirs.results)
+    if forward is None:  # with the verdict on the tables
+        is_bad = not all(x.holds(setting.sizes, setting.tables) for x in form.checks.ceilings)
+        found = [*solved.results, solved.blocks[-1][status.HAS_BAD_TABLE].double()]
+        return _Comparison(found, [*theirs.results, torch.tensor(float(is_bad), device="cpu")], is_telling)
     nest = room.kernel.nest
     are_wanted = tuple(name in (nest.flowing or ()) for name, _ in form.inputs)
 
@@ -79,18 +98,10 @@ def _compare(room: Room, forward: Share | None, setting: Setting, weights: Seque
             cells = best_cells((), weights, shapes)
         totals = [x.reshape(-1).sort().values for x, _ in cells.values()]
         best = [x[x != form.numbers.units[0][-1]].sort().values for x in theirs.results]
-        return _Comparison(totals, best, any(map(len, best)))
+        return _Comparison(totals, best, is_telling)
     seeds = [1 + noise(x.shape, x.dtype) for x in theirs.results]
     expected = on_host.backward(theirs, weights, seeds, are_wanted).results
-    return _Comparison(start([x.to(device) for x in seeds]).results, expected, any(x.any() for x in expected))
-
-
-def _values(ours: Pass, theirs: Pass, setting: Setting) -> _Comparison:
-    """With the verdict on the tables."""
-    is_bad = not all(x.holds(setting.sizes, setting.tables) for x in ours.form.checks.ceilings)
-    found = [*ours.results, ours.blocks[-1][status.HAS_BAD_TABLE].double()]
-    is_telling = any((x.isfinite() & (x != ours.form.numbers.units[0][-1])).any() for x in theirs.results)
-    return _Comparison(found, [*theirs.results, torch.tensor(float(is_bad), device="cpu")], is_telling)
+    return _Comparison(start([x.to(device) for x in seeds]).results, expected, is_telling)
 
 
 def _agree(found: Tensor, expected: Tensor, form: Form) -> bool:

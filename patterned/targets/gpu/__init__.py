@@ -3,8 +3,8 @@
 Each function of a module is a kernel, which all threads of a launch run. It takes its table of arguments by value.
 """
 
-from .base import ON_CHIP_BYTES, Gpu, Grid, Kernels, Refused
+from .base import Gpu, Grid, Kernels, Refused
 from .driver import cuda
 from .emulator import EMULATOR, KernelFault
 
-__all__ = ["EMULATOR", "ON_CHIP_BYTES", "Gpu", "Grid", "KernelFault", "Kernels", "Refused", "cuda"]
+__all__ = ["EMULATOR", "Gpu", "Grid", "KernelFault", "Kernels", "Refused", "cuda"]

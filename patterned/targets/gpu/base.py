@@ -12,9 +12,6 @@ from torch import Tensor
 
 from ...ir import Module
 
-#: What a block may have on any GPU.
-ON_CHIP_BYTES = 48 * 2**10
-
 
 class Refused(Exception):
     """A kernel cannot be used on a GPU. The argument says why."""
@@ -46,10 +43,14 @@ class Kernels(ABC):
 
 class Gpu(ABC):
     name: str
+    #: That with the version of its driver.
+    kind: str
     #: Where its tensors are.
     device: torch.device
     processors: int
+    #: Its memory, and what a block can have on chip.
     nbytes: float
+    chip_bytes: int
 
     @abstractmethod
     def load(self, module: Module) -> Kernels: ...
@@ -57,8 +58,3 @@ class Gpu(ABC):
     @abstractmethod
     def uploaded(self, x: Tensor) -> Tensor:
         """A copy of a tensor of the host, without waiting."""
-
-    @property
-    @abstractmethod
-    def can_wait(self) -> bool:
-        """It cannot while a graph is being captured."""

@@ -14,12 +14,15 @@ import torch
 from torch import Tensor
 
 from ...ir import Module
+from ...util.devices import refuse_capture
 from .. import disk
 from .base import Gpu, Grid, Kernels, Refused
 from .ptx import dump, ptx_of
 
-# Constants of the driver's API: an attribute of a device, one of a function, and two options of its compiler.
-_MULTIPROCESSOR_COUNT, _MAX_THREADS_PER_BLOCK, _ERROR_LOG_BUFFER, _ERROR_LOG_BUFFER_SIZE_BYTES = 16, 0, 5, 6
+# Constants of the driver's API: attributes of a device and of a function, and options of its compiler.
+_MULTIPROCESSOR_COUNT, _MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 16, 97
+_MAX_THREADS_PER_BLOCK, _MAX_DYNAMIC_SHARED_SIZE_BYTES = 0, 8
+_ERROR_LOG_BUFFER, _ERROR_LOG_BUFFER_SIZE_BYTES = 5, 6
 _TEXT_BYTES = 1024
 
 
@@ -56,8 +59,9 @@ class _Cuda(Gpu):
         _call("cuDeviceGetName", name := ctypes.create_string_buffer(_TEXT_BYTES), _TEXT_BYTES, own)
         self.device, self.name = device, name.value.decode()
         self.processors = _answer(c_int, "cuDeviceGetAttribute", _MULTIPROCESSOR_COUNT, own).value
+        self.chip_bytes = _answer(c_int, "cuDeviceGetAttribute", _MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, own).value
         self.nbytes = _answer(c_size_t, "cuDeviceTotalMem_v2", own).value
-        self._version = _answer(c_int, "cuDriverGetVersion").value
+        self.kind = f"{self.name} {_answer(c_int, 'cuDriverGetVersion').value}"
         self._context = _answer(c_void_p, "cuDevicePrimaryCtxRetain", own)
         #: None is ever unloaded, since a captured graph may run it.
         self._loaded: dict[str, Kernels] = {}
@@ -71,17 +75,13 @@ class _Cuda(Gpu):
 
     def load(self, module: Module) -> Kernels:
         dump(module)
-        if (identity := disk.name_for(ptx := ptx_of(module), self.name, str(self._version))) not in self._loaded:
+        if (identity := disk.name_for(ptx := ptx_of(module), self.kind)) not in self._loaded:
             self._loaded[identity] = _Loaded(self, ptx, list(module.functions), identity)
         return self._loaded[identity]
 
     def uploaded(self, x: Tensor) -> Tensor:
+        refuse_capture(self.device, "tables that come from the CPU cannot be replayed; put them on the GPU")
         return x.pin_memory().to(self.device, non_blocking=True)
-
-    @property
-    def can_wait(self) -> bool:
-        with torch.cuda.device(self.device):
-            return not torch.cuda.is_current_stream_capturing()
 
 
 class _Loaded(Kernels):
@@ -94,11 +94,11 @@ class _Loaded(Kernels):
                 module = _answer(c_void_p, "cuModuleLoadDataEx", ptx.encode(), 2, options, values)
             except Refused as refusal:
                 raise Refused(f"{refusal}: {log.value.decode(errors='replace')}".strip(": \n")) from None
-            self._functions = {name: _answer(c_void_p, "cuModuleGetFunction", module, name.encode()) for name in names}
-            self._most_threads = {
-                name: _answer(c_int, "cuFuncGetAttribute", _MAX_THREADS_PER_BLOCK, function).value
-                for name, function in self._functions.items()
-            }
+            self._functions, self._most_threads = dict[str, c_void_p](), dict[str, int]()
+            for name in names:
+                self._functions[name] = function = _answer(c_void_p, "cuModuleGetFunction", module, name.encode())
+                self._most_threads[name] = _answer(c_int, "cuFuncGetAttribute", _MAX_THREADS_PER_BLOCK, function).value
+                _call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, gpu.chip_bytes)
 
     def most_threads(self, name: str) -> int:
         return self._most_threads[name]

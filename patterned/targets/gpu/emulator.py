@@ -22,7 +22,7 @@ from ..llvm import Writer, typed
 from ..lowering import lowered
 from ..machine import Library
 from . import races, turns
-from .base import ON_CHIP_BYTES, Gpu, Grid, Kernels
+from .base import Gpu, Grid, Kernels
 from .ptx import VOLTA, dump
 from .state import FAULTS, State, key_of
 
@@ -34,8 +34,8 @@ class KernelFault(AssertionError):
 
 
 class _Emulator(Gpu):
-    name, device, processors = "the emulator", HOST, 4
-    can_wait = True
+    name = kind = "the emulator"
+    device, processors, chip_bytes = HOST, 4, 48 * 2**10
 
     def __init__(self) -> None:
         #: Each launch draws from the first, unless torch asks for deterministic algorithms. It then starts anew.
@@ -68,7 +68,7 @@ class _Emulated(Kernels):
         return _MOST_THREADS
 
     def launch(self, name: str, grid: Grid, table: array[int], tensors: Sequence[Tensor]) -> None:
-        fits = grid.threads in range(WARP, _MOST_THREADS + 1, WARP) and grid.nbytes <= ON_CHIP_BYTES
+        fits = grid.threads in range(WARP, _MOST_THREADS + 1, WARP) and grid.nbytes <= EMULATOR.chip_bytes
         if not fits or grid.blocks < 1 or (grid.is_together and grid.blocks > EMULATOR.processors):
             raise KernelFault(f"no GPU can launch {grid}")
         arguments: dict[Hashable, int] = dict(zip(self._keys, table, strict=False))
