@@ -172,7 +172,7 @@ class Writer:
             case "offset":
                 return f"getelementptr i8, {operands[0]}, {operands[1]}"
             case "poll":
-                return f"load volatile i64, {operands[0]}"
+                return f"load volatile i64, {operands[0]}, align 8"
             case "prefetch":
                 return call("void", "llvm.prefetch.p0", operands[0], "i32 0", "i32 2", "i32 1")
             case "neg":
