@@ -44,9 +44,9 @@ class _Work(NamedTuple):
     threads: float
     cycles: int
 
-    def cycles_with(self, threads: int) -> float:
-        """With threads for two pieces, about half of them run side by side."""
-        overlap = 0.75 if threads >= 2 * max(WARP, self.threads) else 1
+    def cycles_with(self, threads: int, has_company: bool) -> float:
+        """If there are other pieces, and threads for two, about half of them run side by side."""
+        overlap = 0.75 if has_company and threads >= 2 * max(WARP, self.threads) else 1
         return self.steps * ceil(self.terms / min(threads, self.threads)) * self.cycles * overlap
 
 
@@ -55,13 +55,14 @@ def teams_for(
 ) -> Iterator[Team]:
     """Each that could serve an example, or else the work that `is_common` to all examples."""
     count = 1 if is_common or program.examples is None else max(1, sizes[program.examples])
-    works, steps, besides = list[_Work](), 0, _HOST * bool(program.bands)
+    works, rows, steps, besides = list[_Work](), list[str](), 0, _HOST * bool(program.bands)
     for piece, times in timed_pieces(program.steps, {}):
         array = program.arrays[piece.array]
         if is_common == (program.examples is not None and array.examples is None):
             own = max(1, prod(sum(sizes[array.sizes[axis]] for axis in variables_in([time])) for time in times))
             works += (_work(x, own, count, piece, schedule, sizes) for x in piece.statements)
             steps += own
+            rows += [piece.name] * (0 < len(times) < len(array.loop_axes))
             if piece.array in schedule.matrices:
                 besides += _HOST * own + terms_of(piece.statements[0], sizes) // (_MULTIPLY_ADDS * processors)
     options = [("warp" if 2**bits <= WARP else "block", 2**bits) for bits in range(BLOCK_THREADS[1].bit_length())]
@@ -69,7 +70,7 @@ def teams_for(
         counts = {blocks >> bits for bits in range(blocks.bit_length() - 1)}
         options += [("blocks", own * threads) for own in counts for threads in BLOCK_THREADS]
     for kind, threads in options:
-        alone = sum(x.cycles_with(threads) for x in works)
+        alone = sum(x.cycles_with(threads, len(rows) > 1) for x in works)
         crowd = count * threads / (_BUSY_THREADS * (count if kind == "block" and count < processors else processors))
         scattering = 1 + 2 / min(threads, WARP)  # the threads of a small team fetch lines that they hardly use
         yield Team((alone * scattering + steps * _BARRIERS[kind]) * max(1, crowd) + besides, threads, kind)
@@ -96,7 +97,7 @@ def fixed_products(program: Program, sizes: Mapping[str, int]) -> frozenset[str]
 def _work(x: Statement, steps: int, count: int, piece: Piece, schedule: Schedule, sizes: Mapping[str, int]) -> _Work:
     cells = cells_of(x.out, x, sizes)
     if piece.array in schedule.matrices:  # only its rows are packed and unpacked
-        entries = max(1, (cells + terms_of(x, sizes) / max(1, cells_of(x.out, x, sizes)) * 2) / count / steps)
+        entries = max(1, (cells + max(cells_of(y, x, sizes) for y in x.factors)) / count / steps)
         return _Work(steps, entries, entries, 4 * _FACTOR)
     cells_at_once, terms = max(1, cells / count / steps), terms_of(x, sizes) / count / steps
     sharing = min(WARP, max(1, terms / cells_at_once / 4))

@@ -22,8 +22,8 @@ from patterned.grammar import bound_rules
 from patterned.query import shortcut
 from patterned.query.sum_product import prepare_with
 from patterned.runtime import choice, thrift
-from patterned.schedule import LANES, TEAMS, Schedule
-from patterned.targets.gpu import EMULATOR
+from patterned.schedule import LANES, TEAMS, Schedule, choose
+from patterned.targets.gpu import EMULATOR, Kernels
 
 LOG, REAL, VITERBI = pt.LogSemiring(), pt.RealSemiring(), pt.ViterbiSemiring()
 #: Each semiring, with how it writes a real weight and reads one.
@@ -127,7 +127,7 @@ def force_on_a_gpu(monkeypatch, request, schedule, seed):
     request.addfinalizer(pt.clear_caches)
     schedule, threads = on_a_gpu(schedule, random.Random(seed))
     print(repr(schedule), threads)
-    monkeypatch.setattr(choice, "choose", lambda *_: schedule)
+    monkeypatch.setattr(choice, "choose", lambda *own: schedule if own[-1].processors else choose(*own))
     monkeypatch.setattr(choice, "team_sizes", lambda *_: threads)
 
 
@@ -229,6 +229,10 @@ def test_emulated_kernels_agree_with_brute_force(seed, monkeypatch, request):
         monkeypatch.setattr(shortcut, "_is_usual", lambda *_: False)
     if seed % 3 == 0:  # each team takes several examples
         monkeypatch.setattr(thresholds, "GPU_PASSING_SHARE", 0)
+    if seed % 7 < 2:  # a kernel that is right must pass its trial
+        monkeypatch.setattr(Kernels, "identity", property(lambda kernels: f"{seed} {id(kernels)}"))
+        monkeypatch.setattr(thresholds, "TRIAL_TERMS", 64)
+        monkeypatch.setattr(thresholds, "SHORT_AXIS", 2)
     if seed % 5 < 2:
         monkeypatch.setattr(EMULATOR, "chip_bytes", 256 * (seed % 5))
     for draw in DRAWS:

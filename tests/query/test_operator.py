@@ -375,3 +375,11 @@ def test_the_operator_passes_torchs_checks(exported):
     (node,) = [node for node in program.graph.nodes if node.target is operator.SUM_PRODUCT]
     tensors = [model.module.w_w.T.clone().requires_grad_(), rand(6)[::2].requires_grad_()]
     assert set(torch.library.opcheck(operator.SUM_PRODUCT, (node.args[0], tensors, [])).values()) == {"SUCCESS"}
+
+
+def test_the_description_in_a_saved_program_is_still_read():
+    saved = """{"structure": {"text": "shape X[n+1], x[n]\\nZ += X[n]\\nX[0] += one\\nX[i+1] += X[i] * x[i] * w",
+    "held": {"w": []}}, "semiring": ["RealSemiring", null, "cpu"], "sizes": {}, "options": {}, "is_autocast": false,
+    "held": ["w"], "given": ["x"], "typed": [], "numbers": [], "shape": [], "dtype": "torch.float32",
+    "weights": [0, 1]}"""
+    assert torch.ops.patterned.sum_product(saved, [torch.tensor(2.0), torch.tensor([1.0, 3, 5])], []) == 120

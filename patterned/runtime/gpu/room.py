@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ... import thresholds
 from ...emit.gpu import CHIP_RANK, OF_A_TEAM, Launch
-from ...emit.planes import CLEARED, GROUP
+from ...emit.planes import CALL, GROUP, SCRATCH
 from ...emit.scope import FAR
 from ...errors import LimitError
 from ...ir import TANGENTS_ON_CHIP, WARP
@@ -105,7 +105,7 @@ def backward_room(
     kernel = forward.kernel.adjoint(are_wanted)
     room = _room(kernel, forward.table + kernel.blank, forward.setting, tensors, allowance)
     _check((1 + kernel.form.is_dual) * room.nbytes, room.gpu)
-    return room._replace(cleared=room.nbytes)
+    return room
 
 
 def plan_on_gpu(form: Form, setting: Setting) -> Plan:
@@ -140,7 +140,8 @@ def _room(kernel: Kernel, table: array[int], setting: Setting, tensors: Sequence
         table[plane.start] += starts[plane.home(rank)]
     chip = pitches["chip"] * in_block
     table[kernel.place(CHIP_RANK)], table[kernel.place(TANGENTS_ON_CHIP)] = rank, chip
-    return Room(kernel, setting, table, end, pitches.get(CLEARED, 0), teams, in_block, chip * parts, rank)
+    cleared = starts[CALL if nest.flowing is None else SCRATCH]  # the pools before it
+    return Room(kernel, setting, table, end, cleared, teams, in_block, chip * parts, rank)
 
 
 def _highest_rank(kernel: GpuKernel, table: array[int], room: int) -> int:

@@ -17,7 +17,7 @@ from ...util.devices import HOST
 from ..choice import Setting, compiled_for, with_bands
 from ..kernels import Form
 
-# Weights are brought within this size, which every format can be trusted with, and are changed by about this share.
+# Weights are brought within this size, which every format can be trusted with. Real ones change by up to this share.
 _LARGEST, _NOISE = 30.0, 0.01
 
 
@@ -39,12 +39,12 @@ def samples(form: Form, setting: Setting, inputs: Sequence[Tensor]) -> Iterator[
             sample = choice.setting(*with_bands(program, sizes, tables))
         except Unordered:
             continue
-        yield sample, [_weights(_part(x, own, sizes), form) for x, own in zip(whole, axes, strict=True)]
+        yield sample, [_weights(_part(x, axes[number], sizes), form, number) for number, x in enumerate(whole)]
 
 
-def noise(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """From 0 to 1. It leaves torch's own generator alone."""
-    return torch.rand(tuple(shape), generator=torch.Generator(HOST).manual_seed(sum(shape)), device=HOST).to(dtype)
+def noise(like: Tensor, seed: int) -> Tensor:
+    """From 0 to 1, on the host. It leaves torch's own generator alone."""
+    return torch.rand(like.shape, generator=torch.Generator(HOST).manual_seed(seed), dtype=like.dtype, device=HOST)
 
 
 def _scaled(setting: Setting, ratio: float) -> dict[str, int]:
@@ -73,10 +73,10 @@ def _table(entries: Tensor, ratio: float, least: int | None) -> Indices:
     return np.array(table if least is None else np.maximum(table, least), np.int64)
 
 
-def _weights(x: Tensor, form: Form) -> Tensor:
+def _weights(x: Tensor, form: Form, seed: int) -> Tensor:
     """Zeros stay, and ties go."""
     tame = x.double().nan_to_num(1.0).clamp(-_LARGEST, _LARGEST)
     if isinstance(form.numbers, Reals):
-        return (tame.abs() * (1 + _NOISE * noise(x.shape, tame.dtype))).to(x.dtype)
-    noisy = tame + noise(x.shape, tame.dtype)
+        return (tame.abs() * (1 + _NOISE * noise(tame, seed))).to(x.dtype)
+    noisy = tame + noise(tame, seed)
     return torch.where(x == form.numbers.units[0][-1], x, noisy.to(x.dtype))

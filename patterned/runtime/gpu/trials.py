@@ -77,7 +77,9 @@ def _compare(room: Room, forward: Share | None, setting: Setting, weights: Seque
     form, inputs = first.kernel.form, [x.to(device) for x in weights]
     own = forward_room(first.kernel, launches.resident(setting), inputs, Allowance(rank=rank_in(first)))
     solved, theirs = launches.forward(own, inputs, Cue(checks_tables=True)), on_host.forward(form, setting, weights)
-    is_telling = any((x.isfinite() & (x != form.numbers.units[0][-1])).any() for x in theirs.results)
+    if theirs.has_left_range:  # the order of operations then matters
+        return _Comparison((), (), False)
+    is_telling = any((x != form.numbers.units[0][-1]).any() for x in theirs.results)
     if forward is None:  # with the verdict on the tables
         is_bad = not all(x.holds(setting.sizes, setting.tables) for x in form.checks.ceilings)
         found = [*solved.results, solved.blocks[-1][status.HAS_BAD_TABLE].double()]
@@ -99,9 +101,10 @@ def _compare(room: Room, forward: Share | None, setting: Setting, weights: Seque
         totals = [x.reshape(-1).sort().values for x, _ in cells.values()]
         best = [x[x != form.numbers.units[0][-1]].sort().values for x in theirs.results]
         return _Comparison(totals, best, is_telling)
-    seeds = [1 + noise(x.shape, x.dtype) for x in theirs.results]
-    expected = on_host.backward(theirs, weights, seeds, are_wanted).results
-    return _Comparison(start([x.to(device) for x in seeds]).results, expected, is_telling)
+    seeds = [1 + noise(x, number) for number, x in enumerate(theirs.results)]
+    if (expected := on_host.backward(theirs, weights, seeds, are_wanted)).has_left_range:
+        return _Comparison((), (), False)
+    return _Comparison(start([x.to(device) for x in seeds]).results, expected.results, is_telling)
 
 
 def _agree(found: Tensor, expected: Tensor, form: Form) -> bool:
