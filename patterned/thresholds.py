@@ -109,8 +109,9 @@ GPU_MATRIX_TERMS, GPU_MATRIX_ENTRIES = 2**26, 2**10
 #: Rather than keep more than this share of a GPU's memory, loops compute again. The second number is the share for what
 #: teams need in passing. Beyond it, each takes several examples in turn.
 GPU_KEPT_SHARE, GPU_PASSING_SHARE = 1 / 4, 1 / 32
-#: The same in bytes for the careful pass that follows each warm one, and that seldom has anything to do.
-GPU_CAREFUL_BYTES = 2**24
+#: The same in bytes for the careful pass that follows each warm one, and that seldom has anything to do. With
+#: fewer examples than the second number, it has checkpoints too.
+GPU_CAREFUL_BYTES, GPU_CAREFUL_EXAMPLES = 2**24, 8
 #: The reads that a GPU first has room to list, for a best derivation.
 GPU_TRAIL_ROWS = 2**18
 #: A kernel's trial has about this many terms, in this many examples.

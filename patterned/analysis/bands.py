@@ -100,7 +100,7 @@ def _bands(program: Program) -> Iterator[Band]:
 
 
 def _may_follow_a_table(statement: Statement) -> bool:
-    return any(has_lookup(x) and any(isinstance(atom, int) for atom, _ in x.terms) for x in statement.bounds)
+    return any(has_lookup(x) and x.has_variable for x in statement.bounds)
 
 
 def _band(name: str, array: Array, axis: int, parts: Sequence[Sequence[Affine]]) -> Band | None:

@@ -118,7 +118,6 @@ def _without_idle_lookups(partial: Statement) -> Statement:
     summed = set(partial.summed)
 
     def is_needed(bound: Affine) -> bool:
-        holds_a_variable = any(isinstance(atom, int) for atom, _ in bound.terms)
-        return holds_a_variable or own.issuperset(lookups_in([bound])) or not summed.isdisjoint(variables_in([bound]))
+        return bound.has_variable or own.issuperset(lookups_in([bound])) or not summed.isdisjoint(variables_in([bound]))
 
     return partial._replace(bounds=tuple(filter(is_needed, partial.bounds)))

@@ -68,7 +68,7 @@ class Array(NamedTuple):
     @property
     def rows(self) -> tuple[int, ...]:
         """The axes at which the bounds of others are looked up."""
-        return looked_up_with(x for x in self.domain if any(isinstance(atom, int) for atom, _ in x.terms))
+        return looked_up_with(x for x in self.domain if x.has_variable)
 
     @property
     def ranges(self) -> list[Coordinate]:

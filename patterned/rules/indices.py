@@ -27,6 +27,11 @@ class Affine(NamedTuple):
     offset: int = 0
     terms: tuple[tuple[Atom, int], ...] = ()
 
+    @property
+    def has_variable(self) -> bool:
+        """Outside its look-ups."""
+        return any(isinstance(atom, int) for atom, _ in self.terms)
+
     @staticmethod
     def of(atom: Atom) -> Affine:
         return Affine(0, ((atom, 1),))

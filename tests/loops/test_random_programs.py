@@ -229,6 +229,7 @@ def test_emulated_kernels_agree_with_brute_force(seed, monkeypatch, request):
         monkeypatch.setattr(shortcut, "_is_usual", lambda *_: False)
     if seed % 3 == 0:  # each team takes several examples
         monkeypatch.setattr(thresholds, "GPU_PASSING_SHARE", 0)
+        monkeypatch.setattr(thresholds, "GPU_CAREFUL_EXAMPLES", 0)
     if seed % 7 < 2:  # a kernel that is right must pass its trial
         monkeypatch.setattr(Kernels, "identity", property(lambda kernels: f"{seed} {id(kernels)}"))
         monkeypatch.setattr(thresholds, "TRIAL_TERMS", 64)

@@ -97,9 +97,14 @@ class GpuRepeat(Repeat):
 
 
 def _careful(quick: Pass, inputs: Sequence[Tensor], cue: Cue, results: Sequence[Tensor] | None) -> Pass:
-    form, setting = quick.form, quick.setting
+    """For gradients it computes each example again, from checkpoints if that is much of the batch."""
+    form, setting, examples = quick.form, quick.setting, quick.setting.choice.nest.examples
+    is_few = examples is None or setting.sizes[examples] < thresholds.GPU_CAREFUL_EXAMPLES
     checks, schedule = form.checks._replace(ceilings=()), form.schedule._replace(scalar=FLOAT64)
-    own = lean(form._replace(numbers=careful(form.numbers), schedule=schedule, checks=checks))
+    own = lean(
+        form._replace(numbers=careful(form.numbers), schedule=schedule, checks=checks),
+        is_few or form.schedule.has_checkpoints,
+    )
     return start_forward(setting.choice.compiled.kernel(own), setting, inputs, cue, results, _SPARING)
 
 

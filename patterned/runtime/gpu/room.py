@@ -79,10 +79,10 @@ def rank_in(share: Share) -> int:
     return share.table[share.kernel.place(CHIP_RANK)]
 
 
-def lean(form: Form) -> Form:
-    """It keeps checkpoints at most, and computes each example again."""
-    schedule = form.schedule._replace(matrices=frozenset(), has_checkpoints=True, recomputes_groups=True)
-    return form._replace(schedule=schedule._replace(holds_rows=False))
+def lean(form: Form, has_checkpoints: bool = True) -> Form:
+    """Its backward pass computes each example again."""
+    plain = form.schedule._replace(matrices=frozenset(), holds_rows=False)
+    return form._replace(schedule=plain._replace(has_checkpoints=has_checkpoints, recomputes_groups=True))
 
 
 def forward_room(kernel: Kernel, setting: Setting, inputs: Sequence[Tensor], allowance: Allowance = AMPLE) -> Room:
