@@ -157,7 +157,7 @@ def test_modules_and_their_settings_are_told_apart():
     ],
 )
 def test_the_result_has_the_dtype_of_an_uncompiled_one(semiring, dtype, autocast):
-    module = pt.GrammarModule(PREFIXES.replace("start", "2"), semiring=semiring, dense=True)
+    module = pt.GrammarModule("Z[b] += 2 * x[b,t] * x[b,t+1]", semiring=semiring, dense=True)
 
     def f(x):
         with torch.autocast("cpu", enabled=autocast):
