@@ -65,9 +65,11 @@ def with_readers_in_loops(program: Program, names: Iterator[str]) -> Program:
 def _with_readers(program: Program, position: int, loop: Timed, names: Iterator[str]) -> Program:
     later, arrays, times, body = program.steps[position + 1 :], dict(program.arrays), dict(loop.times), list(loop.body)
     unfinished, passing = {piece.array for piece in pieces_in(later)}, _short_lived(loop)
+    is_shared = arrays[pieces_in(body)[0].array].examples is None  # then it runs before there is any example
     for step in later:
         for piece in pieces_in([step]):
-            may_move = piece is step and arrays[piece.array].kind != "output"
+            array = arrays[piece.array]
+            may_move = piece is step and array.kind != "output" and is_shared == (array.examples is None)
             staying = (x for x in piece.statements if not may_move or _moment(x, loop, unfinished) is None)
             passing -= {read.array for statement in staying for read in statement.factors}
 
