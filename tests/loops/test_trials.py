@@ -167,3 +167,9 @@ def test_a_library_that_does_not_load_leaves_the_work_to_the_cpu(cuda, monkeypat
     monkeypatch.setattr(driver, "_library", LOAD_LIBRARY)
     monkeypatch.setattr(ctypes, "CDLL", load)
     check_fallback("did not load: .*no such file")
+
+
+def test_a_weight_that_no_rule_of_the_result_reads(cuda):
+    module = pt.GrammarModule("Z += v[i] * v[i-1]\nUnused[i] += u[i]", dense=True)
+    v, u = torch.arange(4.0).to(FIRST), torch.ones(3).to(FIRST)
+    assert [module(v=v, u=u).item() for _ in range(2)] == [8, 8] and cuda.driver.launches

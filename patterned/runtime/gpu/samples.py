@@ -25,7 +25,8 @@ def samples(form: Form, setting: Setting, inputs: Sequence[Tensor]) -> Iterator[
     """Ever larger ones, on the host. The last has whole examples."""
     choice, program = setting.choice, compiled_for(setting.choice.rules, setting.choice.variant).program
     shapes = {name: x.sizes for name, x in program.arrays.items() if x.kind == "table"} | dict(form.checks.shapes)
-    axes = [program.arrays[name].sizes for name, _ in form.inputs] * (1 + form.is_dual)
+    given = {**choice.rules.shapes, **{name: x.sizes for name, x in program.arrays.items()}}  # some may be unread
+    axes = [given[name] for name, _ in form.inputs] * (1 + form.is_dual)
     whole = [x.reshape([setting.sizes[size] for size in own]) for x, own in zip(inputs, axes, strict=True)]
     ratios, least = [1.0], dict(choice.variant.least_entries)
     while ratios[-1] * max(setting.sizes.values(), default=0) > thresholds.SHORT_AXIS:
