@@ -11,9 +11,13 @@ from .errors import LimitError, PatternedError
 MAX_NESTING = 200
 MAX_PRINTED_ENTRIES = 10**9
 MAX_AXIS_SIZE = 2**62
-#: In the notation: how deep brackets nest, how many products a line has when written out, and the sum of an index's
-#: multipliers. With the last and the largest entry of a table, no index overflows int64.
-MAX_BRACKETS, MAX_WRITTEN_PRODUCTS, MAX_COEFFICIENT, MAX_TABLE_ENTRY = 50, 10_000, 2**18, 2**43
+#: In the notation: how deep brackets nest, how many products a line has when written out, and how many cases each.
+MAX_BRACKETS, MAX_WRITTEN_PRODUCTS, MAX_CASES = 50, 10_000, 256
+#: Of `//`, `%`, `abs` and products of names, within one term of an index. Each `%` doubles the size of what it divides.
+MAX_OPERATIONS = 8
+#: The sum of an index's multipliers, which is also the largest divisor, the digits of what it adds, and the largest
+#: entry of a table. Within them, no index overflows int64.
+MAX_COEFFICIENT, MAX_INDEX_DIGITS, MAX_TABLE_ENTRY = 2**18, 18, 2**43
 #: A contraction that needs more slices than this to fit in memory would not finish.
 MAX_SLICES = 2**12
 #: Listed cells and their factors are counted in 32 bits.

@@ -1,5 +1,6 @@
 """Random programs in the whole notation, and their sums term by term. The sums use nothing of the library."""
 
+import ast
 import itertools
 import math
 import os
@@ -74,9 +75,12 @@ class Program:
     The order along `i` is that of the numbers, or else that of a `forest`, which may be each example's own.
     """
 
-    def __init__(self, random, most=3):
-        """It has up to `most` charts, each with up to as many recursive lines."""
-        self.random, self.shapes, self.lines = random, {}, []
+    def __init__(self, random, most=3, divides=False):
+        """It has up to `most` charts, each with up to as many recursive lines.
+
+        If it `divides`, it has quotients, remainders and distances, and conditions with `or` and `not`.
+        """
+        self.random, self.shapes, self.lines, self.divides = random, {}, [], divides
         self.axes = [axis for axis, chance in zip("bijs", (0.5, 1, 0.55, 0.5), strict=True) if random.random() < chance]
         self.signs = {axis: random.choice([1, 1, -1]) for axis in "ij"}
         forests = ["above[i]", *["parent[b,i]"] * 2 * ("b" in self.axes)]
@@ -91,16 +95,19 @@ class Program:
             "i": ["-1", "0", "N-1", "i", *["length[b]"] * 6 * is_ragged],
             "j": ["-1", "0", "j", *["width[b]"] * 3 * is_ragged],
         }
+        ends["i"] += ["N//2", "i%2", *["length[b]//2"] * 2 * is_ragged] * divides
         read = [axis if axis in kept else self.pick(*ends.get(axis, [axis])) for axis in self.axes]
         lengths = [x for x in ("i <= length[b]", "j < width[b]") if is_ragged and x[0] in self.axes]
         self.add(Line(("Z", kept), [(self.charts[-1], read)], [x for x in lengths if x[0] in read]))
         bands = ["low[i] <= j <= low[i]+2", "low[i] <= j <= i+step[i]", "row[j] <= i <= row[j]+1"]
         bands += ["guide[b,i] <= j < guide[b,i]+3"] * 2 * ("b" in self.axes)
+        bands += ["abs(i-j) <= 1", "i//2 <= j <= i//2+1", "i//2 == j//2", "abs(j-low[i]) < 2", "abs(i-j) > 1"] * divides
         #: Conditions that all recursive lines have.
         self.fences = [self.pick(*bands)] if "j" in self.axes and random.random() < 0.35 else []
         self.fences += lengths * (random.random() < 0.2)
         for number, chart in enumerate(self.charts):
             starts = {axis: ["0" if self.signs[axis] > 0 else "-1", axis, "i"] for axis in "ij"}
+            starts = {axis: own + [self.folded(axis) for _ in range(2 * divides)] for axis, own in starts.items()}
             self.add(Line((chart, [self.pick(*starts.get(axis, [axis])) for axis in self.axes])))
             for _ in range(random.randint(1, most)):
                 self.add(self.recursion(number))
@@ -112,10 +119,25 @@ class Program:
     def pick(self, *choices):
         return self.random.choice(choices)
 
+    def folded(self, x):
+        """An index of a variable, which may take one value for several of the variable's."""
+        forms = ["{}//2", "{}%2", "{}%3", "({}-1)%3", "({}+i)//2", "({}//2)%2", "-{}//2+2", "abs({}-1)", "abs({}-i)"]
+        return self.pick(*forms, "(2*{}+1)//3", "({}+jump[i])%3", "abs(jump[i])+{}//2", "{}-step[i//2]").format(x)
+
+    def clause(self, variables, depth=2):
+        if depth and self.random.random() < 0.7:
+            left, right = (self.clause(variables, depth - 1) for _ in range(2))
+            return self.pick("({} or {})", "({} or {})", "not ({} and {})", "({} and not {})").format(left, right)
+        x, y = self.pick(*variables), self.pick(*variables)
+        forms = [f"{x} == 0", f"{x} < {y}", f"0 < {x} <= 2", f"{self.folded(x)} {self.pick('==', '<', '>=')} {y}"]
+        return self.pick(*forms, f"{x} % 2", "mask[i]", "mask[i-1]", "mask[i+1]", "next[state[i]] != state[i-1]")
+
     def recursion(self, number):
         written = {axis: axis + self.pick("", "", "+1") if axis in "ij" else axis for axis in self.axes}
         if "s" in written:
-            written["s"] = self.pick("s", "s", "s", "target[e]")
+            written["s"] = self.pick(
+                "s", "s", "s", "target[e]", *["s//2", "(s+1)%3", "target[e]%2", "2*(target[e]//2)"] * self.divides
+            )
         rising, conditions = self.signs["i"] > 0, []
         if self.forest:
             written["i"] = "i" if rising else self.forest
@@ -131,6 +153,8 @@ class Program:
         extra = ["mask[i]", "state[i] != state[i-1]", "2*i != N", "jump[i] <= 1", "state[i] == state[N-1-i]"]
         extra += ["i-2 <= j <= i+1", "i <= j", "i+j < N+1", "j == 2*i", "j != i"] * ("j" in written)
         line.conditions += [self.pick(*extra)] * (self.random.random() < 0.3)
+        if self.divides and self.random.random() < 0.6:
+            line.conditions.append(self.clause([x for x in variables_of(str(line)) if x in "bijs"]))
         line.conditions += self.fences
         return line
 
@@ -145,14 +169,17 @@ class Program:
             steps = ["1", "1", "1", "2", "d+1", "2*d+1", "step[i]"]
             moves = [written[axis] + re.sub(r"^|\+", "-" if rising else "+", step) for step in steps]
             by_table = ["earlier[i]" if rising else "later[i]", "back[i]"] * (written[axis] == "i")
+            moves += [f"({written[axis]}-1)//2" if rising else f"{written[axis]}+1+{axis}%2"] * 3 * self.divides
             read[axis] = self.pick(*moves, other, *by_table)
             conditions += [f"{read[axis]} {'<' if rising else '>'} {written[axis]}"] * (
                 read[axis] in (other, "back[i]")
             )
         if axis == "i" and "j" in read:
             read["j"] = self.pick("j", "j", "j-1", "j+1", "l", "j+jump[i]", "M-1-j", "0")
+            read["j"] = self.folded("j") if self.divides and self.random.random() < 0.4 else read["j"]
         if "s" in read:
             read["s"] = self.pick("s", "r", "r", "q", "source[e]", "next[s]", "next[state[i]]")
+            read["s"] = self.folded(self.pick("s", "r")) if self.divides and self.random.random() < 0.4 else read["s"]
         return self.charts[chart], list(read.values())
 
     def add(self, line):
@@ -166,6 +193,7 @@ class Program:
             groups = [variables[:cut], variables[cut:]]
         for group in groups:
             lookups = ["state[i]"] * ("i" in variables) + ["word[b,i]"] * ({"b", "i"} <= set(variables))
+            lookups += [f"{x}{form}" for x in variables for form in ("%2", "//2")] * self.divides
             looked_up = [self.pick(*lookups)] if lookups and self.random.random() < 0.25 else []
             if group or looked_up or self.random.random() < 0.5:
                 name = f"w{len(self.shapes)}"
@@ -246,6 +274,24 @@ class _Table:
         return int(self.values[at])
 
 
+def _truth(node, scope):
+    """Kleene's logic, in which a comparison whose look-up falls off is ½: neither it nor its negation holds."""
+    match node:
+        case ast.BoolOp(operator, parts):
+            return (min if isinstance(operator, ast.And) else max)(_truth(part, scope) for part in parts)
+        case ast.UnaryOp(ast.Not(), part):
+            return 1 - _truth(part, scope)
+    try:
+        return bool(eval(_compiled(node), scope))
+    except IndexError:
+        return 0.5
+
+
+@cache
+def _compiled(node):
+    return compile(ast.Expression(node), "comparison", "eval")
+
+
 def _terms(mentions, conditions, lengths, sizes, inputs):
     """The cells of each term. The notation's indices and conditions are Python's too, but for numbers from the end."""
     cells = [
@@ -253,12 +299,13 @@ def _terms(mentions, conditions, lengths, sizes, inputs):
         for name, indices in mentions
     ]
     text = "[" + ",".join(f"({name!r}, ({''.join(x + ',' for x in indices)}))" for name, indices in cells) + "]"
-    term = compile(f"{text} if {' and '.join(conditions) or True} else None", "term", "eval")
+    term, condition = compile(text, "term", "eval"), ast.parse(" and ".join(conditions) or "True", mode="eval").body
     variables = variables_of(text + " ".join(conditions))
     scope = sizes | {name: _Table(values) for name, values in inputs.items()}
     for values in itertools.product(*(range(sizes[RANGES[x]]) for x in variables)):
+        scope.update(zip(variables, values, strict=True))
         try:
-            found = eval(term, scope, dict(zip(variables, values, strict=True)))
+            found = _truth(condition, scope) == 1 and eval(term, scope)
         except IndexError:
             continue
         if found and all(0 <= x < n for name, at in found for x, n in zip(at, lengths[name], strict=True)):

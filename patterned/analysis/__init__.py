@@ -9,10 +9,10 @@ from .order import Unordered
 from .plan import Variant, plan_program
 from .polyhedra import Polyhedron, has_lookup, pruned
 from .program import Array, Coordinate, Piece, Program, Segments, Step, Tabled, Timed, pieces_in, steps_in
-from .statements import Access, Statement, at, both_ways, canonical, is_within
+from .statements import Access, Statement, at, canonical, is_within
 
 __all__ = [
     "Access", "Array", "Band", "Coordinate", "Piece", "Polyhedron", "Program", "Segments", "Statement", "Step",
-    "Tabled", "Timed", "Unordered", "Variant", "at", "both_ways", "canonical", "exposed_values", "has_lookup",
+    "Tabled", "Timed", "Unordered", "Variant", "at", "canonical", "exposed_values", "has_lookup",
     "is_within", "outline", "pieces_in", "plan_program", "pruned", "steps_in",
 ]  # fmt: skip

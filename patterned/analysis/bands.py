@@ -14,10 +14,10 @@ import numpy as np
 
 from ..limits import check_memory
 from ..pattern import Indices
-from ..rules import Affine, Lookup, Tables, coefficient, looked_up_with, lookups_in, range_of, variables_in
+from ..rules import Affine, Lookup, Tables, both_ways, coefficient, looked_up_with, lookups_in, range_of, variables_in
 from .polyhedra import Polyhedron, has_lookup
 from .program import Array, Program
-from .statements import Statement, both_ways, canonical, is_within
+from .statements import Statement, canonical, is_within
 
 # What working out a band takes for each of its rows.
 _ROW_BYTES = 96

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..rules import Affine, lookups_in, variables_in
+from ..rules import Affine, variables_in
 from .program import Program
-from .statements import Access, Statement
+from .statements import Statement
 
 
 def with_examples(program: Program, outputs: Sequence[str]) -> Program:
@@ -48,7 +48,7 @@ def _given_axes(statements: Sequence[Statement], axes: dict[str, int], program: 
     found: dict[str, set[int | None]] = {}
     for statement in statements:
         example = statement.out.indices[axes[statement.out.array]] if statement.out.array in axes else None
-        for array, indices in *statement.factors, *map(Access.of, lookups_in(statement.expressions)):
+        for array, indices in *statement.factors, *statement.entries:
             found.setdefault(array, set()).add(indices.index(example) if example in indices else None)
     given = {name: own.pop() for name, own in found.items() if len(own) == 1 and program.arrays[name].kind != "chart"}
     return {name: axis for name, axis in given.items() if axis is not None and program.arrays[name].sizes[axis] == size}

@@ -16,10 +16,10 @@ from typing import NamedTuple
 from .. import thresholds
 from ..errors import brief
 from ..kernels.graphs import Groups, strong_components
-from ..rules import Affine, variables_in
+from ..rules import Affine, both_ways, variables_in
 from .polyhedra import Polyhedron, has_lookup
 from .program import Array, Piece, Step, Tabled, Timed
-from .statements import Access, Statement, at, both_ways
+from .statements import Access, Statement, at
 
 #: For each piece, an expression over its axes.
 Times = Mapping[str, Affine]

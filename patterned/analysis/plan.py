@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
-from ..rules import RuleSet, lookups_in
+from ..rules import RuleSet
 from .bands import with_bands, with_widths
 from .demand import with_demand
 from .examples import with_examples
@@ -16,7 +16,7 @@ from .factor import PARTIAL_MARK, factor, partial_array
 from .order import Unordered, order
 from .program import Array, Piece, Program, pieces_in
 from .regions import cut
-from .statements import Access, Statement, statement_of
+from .statements import Statement, statement_of
 from .streams import with_readers_in_loops, with_writers_in_loops
 from .support import Supports, find_supports, with_total_sizes, within_supports
 from .tabulate import tabulate
@@ -74,13 +74,10 @@ def _program(rules: RuleSet, statements: Sequence[Statement], supports: Supports
 def _unordered(rules: RuleSet, statements: Sequence[Statement], supports: Supports, variant: Variant) -> Program:
     """A piece for each chart that can be non-zero, and one that copies each output."""
     arrays, by_chart = dict[str, Array](), dict[str, list[Statement]]()
-    program = Program(arrays, pieces := list[Piece](), rules.formulas)
+    program = Program(arrays, pieces := list[Piece](), rules.sums)
     for statement in statements:
         by_chart.setdefault(statement.out.array, []).append(statement)
-        for kind, accesses in (
-            ("input", statement.factors),
-            ("table", map(Access.of, lookups_in(statement.expressions))),
-        ):
+        for kind, accesses in ("input", statement.factors), ("table", statement.entries):
             for name, _ in accesses:
                 holds = "weights" if kind == "input" else "integers"
                 arrays[name] = Array(kind, rules.shapes[name], program.box(rules.shapes[name]), holds=holds)

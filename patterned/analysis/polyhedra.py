@@ -1,14 +1,17 @@
-"""Exact questions about integer points, answered by isl. A look-up counts as one more unknown integer."""
+"""Exact questions about integer points, answered by isl.
+
+A look-up counts as one more unknown integer, and a quotient as one that its definition ties down.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 import islpy as isl
 
-from ..rules import Affine, Atom, Lookup, lookups_in
+from ..rules import Affine, Atom, Lookup, Quotient, definition, entries_in, lookups_in, quotients_in
 from ..util import CACHE
 
 
@@ -25,6 +28,8 @@ class Polyhedron:
 
     def __init__(self, bounds: Sequence[Affine]) -> None:
         self._minima: dict[Any, float] = {}
+        self._bounds, definitions = bounds, [x for own in quotients_in(bounds) for x in definition(own)]
+        self._truths, bounds = set(map(_unordered, definitions)), [*bounds, *dict.fromkeys(definitions)]
         self._atoms = list(dict.fromkeys(atom for x in bounds for atom, _ in x.terms))
         self._names = {atom: f"x{number}" for number, atom in enumerate(self._atoms)}
         self._space = f"[{','.join(self._names.values())}]"
@@ -41,6 +46,8 @@ class Polyhedron:
         return objective.offset + self._minima[objective.terms]
 
     def _minimum(self, objective: Affine) -> float:
+        if unnamed := [(x, 0) for x, _ in objective.terms if isinstance(x, Quotient) and x not in self._names]:
+            return Polyhedron.of([*self._bounds, Affine(0, tuple(unnamed))]).minimum(objective)
         known = Affine(0, tuple(term for term in objective.terms if term[0] in self._names))
         if any(not isinstance(x, str) or times < 0 for x, times in objective.terms if x not in self._names and times):
             return -math.inf
@@ -65,13 +72,17 @@ class Polyhedron:
             found.append(Affine(constraint.get_constant_val().to_python(), terms))
             if constraint.is_equality():
                 found.append(Affine().plus(found[-1], -1))
-        return found
+        return [bound for bound in found if _unordered(bound) not in self._truths] if self._truths else found
 
     def without(self, atoms: Collection[Atom]) -> list[Affine]:
         return self.projected(lambda atom: atom not in atoms)
 
     def _text(self, expression: Affine) -> str:
         return " + ".join([str(expression.offset), *(f"{times}*{self._names[x]}" for x, times in expression.terms)])
+
+
+def _unordered(expression: Affine) -> Hashable:
+    return expression.offset, frozenset(expression.terms)
 
 
 def has_lookup(expression: Affine) -> bool:
@@ -91,7 +102,8 @@ def pruned(bounds: Sequence[Affine], context: Sequence[Affine]) -> list[Affine]:
         others = [x for x in kept if x is not bound and own.issuperset(lookups_in([x]))]
         others += [x for x in context if has_lookup(x) and own.issuperset(lookups_in([x]))] if own else ()
         may_follow = any(_lean_alike(bound, x) for x in others) if own else others
-        if may_follow and Polyhedron.of([*plain, *others]).minimum(bound) >= 0:
+        is_arithmetic = bool(own) and not any(entries_in([bound]))
+        if (may_follow or is_arithmetic) and Polyhedron.of([*plain, *others]).minimum(bound) >= 0:
             kept.remove(bound)
     return kept
 

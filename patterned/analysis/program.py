@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from ..rules import Affine, looked_up_with, lookups_in, show_index
+from ..rules import Affine, looked_up_with, show_index
 from .statements import Access, Statement, at
 
 if TYPE_CHECKING:
@@ -138,8 +138,7 @@ class Program(NamedTuple):
 
     def with_domains(self, statement: Statement) -> Statement:
         """With bounds that keep each factor and each look-up on cells that exist."""
-        indices = [index for access in (statement.out, *statement.factors) for index in access.indices]
-        accesses = [*statement.factors, *map(Access.of, lookups_in([*indices, *statement.constraints]))]
+        accesses = [*statement.factors, *statement.entries]
         return statement.bounded(at(bound, x.indices) for x in accesses for bound in self.arrays[x.array].domain)
 
     def within_domains(self, statement: Statement) -> Statement:

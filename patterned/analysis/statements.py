@@ -13,7 +13,9 @@ from ..rules import (
     Rule,
     RuleSet,
     as_affine,
-    lookups_in,
+    both_ways,
+    entries_in,
+    implied_bounds,
     on_axis,
     show_index,
     solve_for,
@@ -82,6 +84,11 @@ class Statement(NamedTuple):
     def expressions(self) -> list[Affine]:
         return [*(index for access in (self.out, *self.factors) for index in access.indices), *self.constraints]
 
+    @property
+    def entries(self) -> list[Access]:
+        """What it reads of tables."""
+        return list(map(Access.of, entries_in(self.expressions)))
+
     def shadow(self, indices: Sequence[Affine], keeps: Callable[[Lookup], bool] = lambda _: False) -> list[Affine]:
         """Bounds that the values of some indices obey, over axes that stand for them.
 
@@ -115,15 +122,17 @@ class Statement(NamedTuple):
 
     def changed(self, replace: Callable[[int | str], Index]) -> Statement:
         """With each variable and size replaced."""
+        return self.mapped(lambda expression: expression.substituted(replace))
 
+    def mapped(self, change: Callable[[Affine], Affine]) -> Statement:
         def access(old: Access) -> Access:
-            return Access(old.array, tuple(canonical(index.substituted(replace)) for index in old.indices))
+            return Access(old.array, tuple(canonical(change(index)) for index in old.indices))
 
         return self._replace(
             out=access(self.out),
             factors=tuple(map(access, self.factors)),
-            bounds=tuple(dict.fromkeys(canonical(bound.substituted(replace)) for bound in self.bounds)),
-            tests=tuple(Condition(difference.substituted(replace), relation) for difference, relation in self.tests),
+            bounds=tuple(dict.fromkeys(canonical(change(bound)) for bound in self.bounds)),
+            tests=tuple(Condition(change(difference), relation) for difference, relation in self.tests),
         )
 
     def replacing(self, variable: int, value: Affine) -> Statement:
@@ -163,11 +172,6 @@ def _rank(term: tuple[int | str | Lookup, int]) -> tuple[int, int | str]:
     return (0, atom) if isinstance(atom, int) else (1, atom) if isinstance(atom, str) else (2, repr(atom))
 
 
-def both_ways(difference: Affine) -> tuple[Affine, Affine]:
-    """The bounds that make an expression 0."""
-    return difference, Affine().plus(difference, -1)
-
-
 def over_axes(expression: Affine, variables: Sequence[int]) -> Affine:
     """An expression over some variables, as one over the axes on which they stand."""
     return expression.substituted(lambda atom: Affine.of(variables.index(atom) if isinstance(atom, int) else atom))
@@ -183,7 +187,7 @@ def statement_of(rule: Rule, rules: RuleSet, least_entries: Mapping[str, int]) -
 
     `least_entries` says what is known of some tables.
     """
-    lookups = lookups_in(rule.indices)
+    lookups = entries_in(rule.indices)
     bounds = [bound for variable, size in enumerate(rule.variables) for bound in on_axis(variable, size)]
     bounds += rules.index_bounds(rule)
     bounds += [Affine.of(x).plus(-least_entries[x.table]) for x in lookups if x.table in least_entries]
@@ -193,7 +197,7 @@ def statement_of(rule: Rule, rules: RuleSet, least_entries: Mapping[str, int]) -
     free, names = tuple(range(len(rule.variables))), tuple(rule.shown_names)
     statement = Statement(out, tuple(factors), free, tuple(bounds), tests, names, rule.variables)
     statement = statement.changed(
-        lambda atom: rules.formulas.get(atom, Affine.of(atom)) if isinstance(atom, str) else Affine.of(atom)
+        lambda atom: rules.sums.get(atom, Affine.of(atom)) if isinstance(atom, str) else Affine.of(atom)
     )
     for _ in tests:  # each goes to the back of the line, or is solved
         test, *others = statement.tests
@@ -202,6 +206,7 @@ def statement_of(rule: Rule, rules: RuleSet, least_entries: Mapping[str, int]) -
             statement = statement.where_zero(test.difference)
         else:
             statement = statement._replace(tests=(*others, test))
+    statement = statement.bounded(implied_bounds(bound for x in statement.conditions for bound in x.bounds))
     return statement._replace(space=tuple(rule.variables[variable] for variable in statement.free))
 
 

@@ -9,9 +9,9 @@ from functools import reduce
 from itertools import combinations, permutations
 
 from .. import thresholds
-from ..rules import Affine, looked_up_with, variables_in
+from ..rules import Affine, both_ways, looked_up_with, variables_in
 from .polyhedra import Polyhedron
-from .statements import Statement, at, both_ways, canonical
+from .statements import Statement, at, canonical
 
 #: For each direction, an expression over an array's axes, its least value on any non-zero cell.
 _Least = dict[Affine, float]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..rules import Affine, Lookup, lookups_in, variables_in
+from ..rules import Affine, Lookup, lookups_in, quotients_in, variables_in
 from .polyhedra import has_lookup
 from .program import Program
 from .statements import Access, Statement, at, canonical
@@ -18,7 +18,8 @@ def tabulate(statement: Statement, program: Program, names: Iterator[str]) -> li
     """Statements with the same sum, the last of which has the original's left side."""
     found, inputs = [], {name for name, array in program.arrays.items() if array.kind == "input"}
     for factor in statement.factors:
-        if factor.array in inputs and set(statement.summed).intersection(factor.variables):
+        is_summed = not set(statement.summed).isdisjoint(factor.variables)
+        if factor.array in inputs and is_summed and not any(quotients_in(factor.indices)):
             tries = (_tabulated(statement, factor, program, names, is_whole) for is_whole in (True, False))
             if (pair := next(filter(None, tries), None)) is not None:
                 table, statement = pair

@@ -11,7 +11,7 @@ from operator import itemgetter
 
 from .. import thresholds
 from ..ir import INT, Code, Module, Value
-from ..rules import lookups_in, variables_in
+from ..rules import entries_in, variables_in
 from ..schedule import EXAMPLE, Again, Define, Loop, Nest, Node, Prepare, Tasks, defines_in
 from .blocks import transpose
 from .cells import Cell
@@ -73,7 +73,7 @@ def _in_group(scope: Scope, first: Value, last: Value, nest: Nest) -> Scope:
     if scope.schedule.lanes != "examples":
         return scope
     scope = scope.up_to(last, first).bound(EXAMPLE, Position.of(first, 1))
-    lengths = (x for x in lookups_in(chain(*nest.extents)) if variables_in(x.indices) == (EXAMPLE,))
+    lengths = (x for x in entries_in(chain(*nest.extents)) if variables_in(x.indices) == (EXAMPLE,))
     return replace(scope, present=scope.mask, mask=None).expecting(list(lengths))
 
 
@@ -105,7 +105,7 @@ class Writer:
             product = self.product(node.define)
             (product.finish if self.is_backward else product.prepare)(scope)
         else:
-            with scope.expecting(list(dict.fromkeys(lookups_in(node.expressions)))).where(node.guards) as inner:
+            with scope.expecting(list(dict.fromkeys(entries_in(node.expressions)))).where(node.guards) as inner:
                 self._define(node, inner)
 
     def apart(self, body: Sequence[Node], outside: Scope) -> None:

@@ -13,13 +13,13 @@ from functools import reduce
 from .. import thresholds
 from ..analysis import has_lookup
 from ..ir import ADDRESS, FLAG, FLOAT32, INT, INT32, Block, Buffer, Code, Type, Value
-from ..rules import Affine, Atom, Condition, Lookup, coefficient, variables_in
+from ..rules import Affine, Atom, Condition, Lookup, Quotient, coefficient, variables_in
 from ..schedule import EXAMPLE, Range, Schedule, opposite
 from .positions import Position
 
 #: Beyond any index.
 FAR = 2**62
-# Beyond any multiple of a lane's number that an index can have.
+# Lanes that differ by less than this can be compared in 32 bits.
 _FAR_IN_LANES = 2**30
 # Loops up to this depth look for an interrupt.
 _POLLED_DEPTH = 3
@@ -69,12 +69,7 @@ class Scope:
         total = Position.of(self.code.constant(0))
         order: dict[Atom, int] = {x: n for n, x in enumerate(self.variables, 1)}
         for atom, times in sorted(expression.terms, key=lambda term: order.get(term[0], 0)):
-            if isinstance(atom, int):
-                total = total.plus(self.variables[atom], times)
-            else:
-                total = total.plus(
-                    Position.of(self.size(atom) if isinstance(atom, str) else self.look_up(atom, self)), times
-                )
+            total = total.plus(self._atom(atom), times)
         return total._replace(start=total.start + expression.offset)
 
     def bound(self, variable: int, position: Position) -> Scope:
@@ -114,7 +109,7 @@ class Scope:
         for bound in bounds:
             times = coefficient(bound, variable)
             rest = self.value(bound.plus(Affine.of(variable), -times)).spelled(self.lanes)
-            quotient = rest if abs(times) == 1 else rest.where(rest >= 0, rest - (abs(times) - 1)) / abs(times)
+            quotient = _rounded_down(rest, abs(times))
             (lows if times > 0 else highs).append(-quotient if times > 0 else quotient)
         if not (lows and highs):
             return self.code.constant(0), self.code.constant(-1)
@@ -208,6 +203,13 @@ class Scope:
         with self.code.when(flags.any()):
             yield self if flags.lanes == 1 else replace(self, mask=flags)
 
+    def _atom(self, atom: Atom) -> Position:
+        if isinstance(atom, int):
+            return self.variables[atom]
+        if isinstance(atom, Quotient):
+            return Position.of(_rounded_down(self.value(atom.dividend).spelled(self.lanes), atom.divisor))
+        return Position.of(self.size(atom) if isinstance(atom, str) else self.look_up(atom, self))
+
     def _holds(self, guard: Condition) -> Value:
         if self.rules_out([guard]) or (guard.relation == ">=" and guard.difference in self.settled):
             return self.code.constant(not self.rules_out([guard]), FLAG)
@@ -218,6 +220,12 @@ class Scope:
         if not position.run:
             return position.spelled(self.lanes).apply(relation, 0)
         threshold = -position.start
-        if self.schedule.scalar == FLOAT32:
+        if self.schedule.scalar == FLOAT32 and abs(position.run) * self.lanes < _FAR_IN_LANES:
             threshold = threshold.at_least(-_FAR_IN_LANES).at_most(_FAR_IN_LANES).to(INT32)
         return self.code.ramp(self.lanes, position.run, threshold.type.scalar).apply(relation, threshold)
+
+
+def _rounded_down(dividend: Value, divisor: int) -> Value:
+    if divisor.bit_count() == 1:
+        return dividend if divisor == 1 else dividend >> (divisor.bit_length() - 1)
+    return dividend.where(dividend >= 0, dividend - (divisor - 1)) / divisor

@@ -15,12 +15,12 @@ from .tiers import Floats, Ints
 # Instructions. Those that fail go on with the next value of the enclosing loop.
 #: Tests of a form, or of the weight at a form.
 AT_LEAST_ZERO, IS_ZERO, IS_NOT_ZERO, HAS_WEIGHT = range(4)
-#: Set a register to a form, or to the entry at a form.
-ASSIGN, LOOK_UP = range(4, 6)
+#: Set a register to a form, to a form divided by its slope, or to the entry at a form.
+ASSIGN, DIVIDE, LOOK_UP = range(4, 7)
 #: Loop over the values that keep all forms at least 0, or over the rows of a sorted index that have some keys.
-RANGE, ROWS = range(6, 8)
+RANGE, ROWS = range(7, 9)
 #: Take all values of a range as one run. Then end a search: its forms are the steps of the registers that are kept.
-RUN, TERMS = range(8, 10)
+RUN, TERMS = range(9, 11)
 
 #: What a pool counts. The last is for a walk to number its searches.
 NODES, WEIGHTS, RUNS, WORDS, SEARCHES = range(5)
@@ -45,7 +45,7 @@ class Script(NamedTuple):
     targets: Ints
     forms: Ints
     outer: Ints
-    #: By form: its first summand, and in a bound the multiple of the loop's variable that it leaves out.
+    #: By form: its first summand, and a divisor, or in a bound the multiple of the loop's variable that it leaves out.
     summands: Ints
     slopes: Ints
     #: By summand.
@@ -159,6 +159,9 @@ def _search(script: Script, charts: Charts, pool: Pool, search: int) -> bool:
             value = _value(script, charts, pool, form)
             if kind == ASSIGN:
                 registers[script.targets[at]] = value
+            elif kind == DIVIDE:  # a kernel can divide only what is not negative
+                slope = script.slopes[form]
+                registers[script.targets[at]] = value // slope if value >= 0 else -((slope - 1 - value) // slope)
             elif kind == LOOK_UP:
                 registers[script.targets[at]] = charts.entries[value]
             elif kind == HAS_WEIGHT:

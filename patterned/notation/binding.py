@@ -16,29 +16,40 @@ from torch import Tensor
 
 from ..errors import FormatError, PatternedError, brief
 from ..grammar import Bound, as_weights
-from ..limits import MAX_AXIS_SIZE, MAX_TABLE_ENTRY
+from ..limits import MAX_AXIS_SIZE
 from ..pattern import Indices, check_cells
-from ..rules import Affine, Lookup, Tables, as_affine, cells_where, lookups_in, value_of
+from ..rules import Lookup, Tables, cells_where, value_of
 from ..tensor import PatternedTensor, as_patterned
 from ..tensor.typed import typed
 from ..util.devices import HOST, refuse_capture, refuse_meta
 from ..util.transforms import to_numpy
 from .bounds import free_lengths
 from .lengths import Axis
-from .resolve import ONE, Position, Resolved, resolve
-from .syntax import counted_indices
+from .meaning import Position
+from .names import names_in
+from .ranges import check_reach, within_range
+from .resolve import ONE, Resolved, resolve
 from .tokens import Place
+from .tree import counted_indices
 
 _OPTIONS = "dense", "sizes", "semiring", "way", "method", "tol", "kmax"
 
 
 def resolve_for(text: str, given: Iterable[str], sizes: Mapping[str, int], tie_all_shifts: bool = False) -> Resolved:
-    return resolve(text, frozenset(sizes), ONE in given, tie_all_shifts)
+    return resolve(text, frozenset(sizes), tuple(_scales(text, sizes).items()), ONE in given, tie_all_shifts)
+
+
+def _scales(text: str, sizes: Mapping[str, int]) -> dict[str, int]:
+    return {x: _given_size(x, sizes[x], place) for x, place in names_in(text).scales.items() if x in sizes}
 
 
 def tensor_names(text: str, given: Iterable[str], sizes: Mapping[str, int]) -> tuple[list[str], frozenset[str]]:
-    """The names of the tensors that a text needs, and those of them in which it looks indices up."""
-    resolved = resolve_for(text, given, sizes)
+    """The names of the tensors that a text needs, and those of them in which it looks indices up.
+
+    A number that multiplies or divides may still come with each call.
+    """
+    scales = dict.fromkeys(names_in(text).scales) | _scales(text, sizes)
+    resolved = resolve(text, frozenset([*sizes, *scales]), tuple(scales.items()), ONE in given, False)
     return list(resolved.inputs), resolved.rules.tables
 
 
@@ -48,14 +59,13 @@ def with_sizes_apart(
     """Tensors and sizes. An integer that is given under a name which only indices have is that number."""
     if not (numbers := [name for name, value in given.items() if isinstance(value, Integral)]):
         return given, sizes
-    resolved = resolve_for(text, given, sizes)
-    more = {name: given[name] for name in numbers if name not in resolved.tensors and _is_index_name(resolved, name)}
-    for variable, uses in resolved.lengths.uses.items() if more else ():
-        if uses and (name := variable.name) in more:
-            raise uses[0].written.place.error(
-                f"{name}={more[name]} could be this index itself, or the length of a variable {name}; "
-                f"write {name}[] for the first, or give sizes={{{name!r}: {more[name]}}} for the second"
-            )
+    names = names_in(text)
+    more = {name: given[name] for name in numbers if name not in names.tensors and names.is_index(name)}
+    for name in filter(more.__contains__, names.standing):
+        raise names.standing[name].error(
+            f"{name}={more[name]} could be this index itself, or the length of a variable {name}; "
+            f"write {name}[] for the first, or give sizes={{{name!r}: {more[name]}}} for the second"
+        )
     return {name: value for name, value in given.items() if name not in more}, {**sizes, **more}
 
 
@@ -66,10 +76,11 @@ def bind(text: str, given: Mapping[str, Any], sizes: Mapping[str, int]) -> Bound
     rules, tensors = resolved.rules, named_tensors(resolved, given)
     tables = {name: _table(resolved, name, tensors[name]) for name in rules.tables}
     found = measure(resolved, {name: x.pattern.shape for name, x in tensors.items()}, sizes, tables)
+    check_reach(resolved, found)
     for position in resolved.positions:
         _check_position(position, found[resolved.lengths.axes[position.axis]], found, tables)
     weights = {name: x for name, x in tensors.items() if name in rules.terminals}
-    tables = {name: _within_range(resolved, name, table, found) for name, table in tables.items()}
+    tables = {name: within_range(resolved, name, table, found) for name, table in tables.items()}
     return Bound(rules, weights | literal_weights(resolved, weights), found, tables)
 
 
@@ -97,13 +108,9 @@ def named_tensors(resolved: Resolved, given: Mapping[str, Any]) -> dict[str, Pat
 
 
 def _unused_mend(resolved: Resolved, name: str) -> str:
-    if _is_index_name(resolved, name):
+    if name in resolved.sizes or any(variable.name == name for variable in resolved.lengths.variables):
         return f"; give a size as an int, or look a single number up as {name}[]"
     return "; options go to GrammarModule itself or to sum_product, not among the tensors" * (name in _OPTIONS)
-
-
-def _is_index_name(resolved: Resolved, name: str) -> bool:
-    return name in resolved.sizes or any(variable.name == name for variable in resolved.lengths.variables)
 
 
 def _table(resolved: Resolved, name: str, x: PatternedTensor) -> Indices:
@@ -203,9 +210,9 @@ def _unknown_length(resolved: Resolved, axis: Axis) -> str:
 
 
 def _free_sizes(resolved: Resolved, sizes: Mapping[str, int], tables: Tables) -> dict[str, int]:
-    found = {}
-    for number in dict.fromkeys(variable.rule for variable in resolved.lengths.free):
-        rule = resolved.rules.rules[number]
+    found: dict[str, int] = {}
+    numbers = dict.fromkeys(variable.rule for variable in resolved.lengths.free)
+    for number, rule in [(written, case) for written in numbers for case in resolved.cases[written]]:
         free = {rule.names.index(x.name): x for x in resolved.lengths.free if x.rule == number}
         for position, length in free_lengths(rule, resolved.rules, free, sizes, tables).items():
             if math.isinf(length):
@@ -214,7 +221,7 @@ def _free_sizes(resolved: Resolved, sizes: Mapping[str, int], tables: Tables) ->
                     f"nothing bounds {name}; if it is a size, name it in a shape line or in sizes, "
                     f"and otherwise add a condition such as 'if {name} < 10'"
                 )
-            found[rule.variables[position]] = int(length)
+            found[rule.variables[position]] = max(int(length), found.get(rule.variables[position], 0))
     return found
 
 
@@ -240,31 +247,3 @@ def _check_position(position: Position, length: int, sizes: Mapping[str, int], t
             f"{lookup.table}[{where}] is {cells.values[row] - index.offset}, {shifted}but {axis} has length {length}; "
             "pad with a negative number, which falls off the axis"
         )
-
-
-def _within_range(resolved: Resolved, name: str, table: Indices, sizes: Mapping[str, int]) -> Indices:
-    """A table whose arithmetic cannot overflow. Huge entries, such as hashes, can be compared or fall off an axis."""
-    if not table.size or -MAX_TABLE_ENTRY <= table.min() <= table.max() <= MAX_TABLE_ENTRY:
-        return table
-    if (mend := for_huge_entries(resolved, name)) == "keep":
-        return table
-    if mend == "refuse" or max(sizes.values(), default=0) > MAX_TABLE_ENTRY // 2:
-        raise resolved.tensors[name].place.error(f"{name} holds numbers beyond ±{MAX_TABLE_ENTRY:,}; renumber them")
-    return table.clip(-MAX_TABLE_ENTRY, MAX_TABLE_ENTRY)
-
-
-def for_huge_entries(resolved: Resolved, name: str) -> str:
-    """What a table's uses allow: to "keep" such entries, to "clip" them, or only to "refuse" them."""
-    rules = resolved.rules.rules
-    uses = [x for rule in rules for index in rule.indices if _has(x := as_affine(index), name)]
-    uses += [x for rule in rules for y in lookups_in(rule.indices) for z in y.indices if _has(x := as_affine(z), name)]
-    equalities = {x.difference for rule in rules for x in rule.conditions if x.relation != ">="}
-    lookups = [sum(isinstance(atom, Lookup) for atom, _ in x.terms) for x in uses]
-    if all(x in equalities and count == len(x.terms) for x, count in zip(uses, lookups, strict=True)):
-        return "keep"  # equality survives wrapping round
-    conditions = {x.difference for rule in rules for x in rule.conditions}
-    return "refuse" if max(lookups) > 1 or conditions.intersection(uses) else "clip"
-
-
-def _has(expression: Affine, table: str) -> bool:
-    return any(isinstance(atom, Lookup) and atom.table == table for atom, _ in expression.terms)

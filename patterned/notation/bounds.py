@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
-from ..rules import Affine, Atom, Lookup, Rule, RuleSet, Tables
+from ..rules import Atom, Lookup, Rule, RuleSet, Tables, undivided
 
 
 def free_lengths(
@@ -22,7 +22,8 @@ def free_lengths(
             return coefficient * sizes[atom]
         return coefficient * highest[atom] if coefficient > 0 else 0
 
-    inequalities = list(_inequalities(rule, rules))
+    bounds = *rules.index_bounds(rule), *(bound for condition in rule.conditions for bound in condition.bounds)
+    inequalities = list(map(undivided, bounds))
     for _ in free:  # each round bounds at least one more, or none ever will be
         for offset, terms in inequalities:
             room = offset + sum(greatest(*term) for term in terms)
@@ -30,13 +31,3 @@ def free_lengths(
                 if isinstance(atom, int) and atom in free and coefficient < 0 and room < math.inf:
                     highest[atom] = min(highest[atom], room // -coefficient)
     return {number: max(0, highest[number] + 1) for number in free}
-
-
-def _inequalities(rule: Rule, rules: RuleSet) -> Iterator[Affine]:
-    """Expressions that are at least 0 for every term of the rule."""
-    yield from rules.index_bounds(rule)
-    for difference, relation in rule.conditions:
-        if relation != "!=":
-            yield difference
-        if relation == "==":
-            yield Affine().plus(difference, -1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .. import thresholds
 from ..limits import MAX_WRITTEN_PRODUCTS
-from .syntax import Comparison, Group, Line, Mention, Name, Part, Sum, atoms_in, compared, mentions_in
+from .tree import ALWAYS, Clause, Group, Line, Mention, Name, Part, Sum, atoms_in, compared, mentions_in
 
 Factors = tuple[Mention, ...]
 
@@ -17,11 +17,11 @@ Factors = tuple[Mention, ...]
 class WrittenRule(NamedTuple):
     lhs: Mention
     factors: Factors
-    conditions: tuple[Comparison, ...]
+    condition: Clause
 
     @property
     def indices(self) -> list[Sum]:
-        return [index for mention in (self.lhs, *self.factors) for index in mention.indices] + compared(self.conditions)
+        return [index for mention in (self.lhs, *self.factors) for index in mention.indices] + compared(self.condition)
 
     @property
     def lookups(self) -> list[Mention]:
@@ -40,7 +40,7 @@ def expand(lines: Sequence[Line], sizes: Collection[str]) -> list[WrittenRule]:
                 choices.append([(part,)] if isinstance(part, Mention) else list(written_out(part, others)))
                 many = prod(map(len, choices)) > thresholds.WRITTEN_PRODUCTS and len(choices[-1]) > 1
                 if many and (lhs := _helper(f"({next(numbers)})", choices[-1], others, sizes, part)) is not None:
-                    helpers.extend(WrittenRule(lhs, factors, ()) for factors in choices[-1])
+                    helpers.extend(WrittenRule(lhs, factors, ALWAYS) for factors in choices[-1])
                     choices[-1] = [(lhs,)]
                 if prod(map(len, choices)) > MAX_WRITTEN_PRODUCTS:
                     raise part.place.error(
@@ -49,9 +49,9 @@ def expand(lines: Sequence[Line], sizes: Collection[str]) -> list[WrittenRule]:
                     )
             yield from (sum(chosen, ()) for chosen in product(*choices))
 
-    for lhs, body, conditions in lines:
-        products = written_out(body, [*lhs.indices, *compared(conditions)])
-        rules += [WrittenRule(lhs, factors, conditions) for factors in products]
+    for lhs, body, condition in lines:
+        products = written_out(body, [*lhs.indices, *compared(condition)])
+        rules += [WrittenRule(lhs, factors, condition) for factors in products]
     return rules + helpers
 
 
@@ -64,7 +64,7 @@ def _helper(
     for factors in products:
         if not {index.shifted for index in _indices(factors) if not index.offset}.issuperset(shared):
             return None
-    return Mention(name, tuple(Sum(0, ((Name(x, part.place), 1),), part.place) for x in shared), part.place)
+    return Mention(name, tuple(Sum.of(Name(x, part.place)) for x in shared), part.place)
 
 
 def _indices(parts: Iterable[Part]) -> list[Sum]:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ..util import DisjointSets
 from .expand import WrittenRule
-from .syntax import Name, Sum, atoms_in
 from .tokens import Place
+from .tree import Name, Sum, atoms_in
 
 
 class Axis(NamedTuple):

@@ -3,35 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from ..errors import PatternedError
-from ..rules import Affine, Condition, Index, Lookup, Reference, Rule, RuleSet, as_affine, show_index, variables_in
+from ..rules import Affine, Lookup, Rule, RuleSet, show_index
 from ..util import remembered
+from .arithmetic import Arithmetic
 from .expand import WrittenRule, expand
 from .lengths import Axis, Lengths, Variable, find_lengths, on_axes
-from .syntax import Comparison, Mention, Name, Sum, Text, atoms_in, compared, counted_indices, mentions_in, read
+from .meaning import Context, Meaning, Position
+from .names import names_in
 from .tokens import Place
+from .tree import Mention, Name, Operation, atoms_in, counted_indices
 from .unread import refuse_unread
 
 ONE = "one"
-
-
-class Position(NamedTuple):
-    """An index that must lie on its axis, since a term that fell off would be a mistake: a number, or a look-up
-    that is perhaps shifted by one.
-    """
-
-    rule: Rule
-    axis: Axis
-    value: Affine
-    written: Sum
-
-    @property
-    def conditions(self) -> tuple[Condition, ...]:
-        """Only an entry that the rule can reach is at fault: a condition may keep it from padding."""
-        own = set(variables_in([self.value]))
-        return tuple(x for x in self.rule.conditions if own.issuperset(variables_in([x.difference])))
 
 
 class Resolved(NamedTuple):
@@ -44,6 +30,8 @@ class Resolved(NamedTuple):
     sizes: Sequence[str]
     inputs: Sequence[str]
     positions: Sequence[Position]
+    #: For each written rule, those of its cases.
+    cases: Sequence[Sequence[Rule]]
 
     @property
     def nbytes(self) -> int:
@@ -51,12 +39,18 @@ class Resolved(NamedTuple):
 
 
 @remembered
-def resolve(text: str, given_sizes: frozenset[str], one_is_given: bool, tie_all_shifts: bool) -> Resolved:
-    """What a text means, given which names `sizes` has and whether a tensor is called `one`."""
-    if not isinstance(text, str):
-        raise PatternedError(f"rules must be a text, not a {type(text).__name__}")
-    parsed = read(text)
-    sizes = _size_names(parsed, given_sizes)
+def resolve(
+    text: str,
+    given_sizes: frozenset[str],
+    scales: tuple[tuple[str, int | None], ...],
+    one_is_given: bool,
+    tie_all_shifts: bool,
+) -> Resolved:
+    """What a text means, given which names `sizes` has, the values of those that multiply or divide, and whether a
+    tensor is called `one`.
+    """
+    names = names_in(text)
+    parsed, sizes = names.text, names.sizes(given_sizes)
     written = expand(parsed.lines, sizes)
     nonterminals = {rule.lhs.name for rule in written}
     if not one_is_given and ONE not in nonterminals:
@@ -66,12 +60,11 @@ def resolve(text: str, given_sizes: frozenset[str], one_is_given: bool, tie_all_
     for name in nonterminals.intersection(tables):
         raise tables[name].place.error(f"{name} has rules, so it holds weights; an index needs a tensor of integers")
 
-    declared = dict(_declared_axes(parsed.shapes))
+    declared = dict(_declared_axes(parsed.shapes, dict(scales)))
     spelt = {axis: show_index(formula, ()) for axis, formula in declared.items()}
     lengths = find_lengths(written, spelt, sizes, given_sizes.difference(sizes), tie_all_shifts)
     if not tie_all_shifts:
         refuse_unread(written, lengths, declared, sizes)
-    rules = tuple(_Resolver(number, lengths).rule(rule) for number, rule in enumerate(written))
     terminals = frozenset(factor.name for rule in written for factor in rule.factors) - nonterminals
     shapes = {
         name: tuple(lengths.axes[Axis(name, dim)] for dim in range(len(mention.indices)))
@@ -79,25 +72,19 @@ def resolve(text: str, given_sizes: frozenset[str], one_is_given: bool, tie_all_
         if name in nonterminals or name in terminals or name in tables
     }
     formulas = {spelt[axis]: formula for axis, formula in declared.items() if spelt[axis] not in sizes}
+    context = Context(lengths, shapes, formulas, dict(scales))
+    meanings = [Meaning(rule, number, context) for number, rule in enumerate(written)]
+    cases = [meaning.rules() for meaning in meanings]
     return Resolved(
-        RuleSet(written[0].lhs.name, rules, shapes, terminals, frozenset(tables), formulas),
+        RuleSet(written[0].lhs.name, tuple(chain(*cases)), shapes, terminals, frozenset(tables), formulas),
         lengths,
         tensors,
         _places(written, parsed.shapes, sizes),
         list(sizes),
         [name for name, mention in tensors.items() if name not in nonterminals and not mention.is_number],
-        [x for number, rule in enumerate(written) for x in _Resolver(number, lengths).positions(rule, rules[number])],
+        [x for meaning, own in zip(meanings, cases, strict=True) for x in meaning.positions(own)],
+        cases,
     )
-
-
-def _size_names(text: Text, given: frozenset[str]) -> dict[str, None]:
-    """The names that a `shape` line has, and those of `given` that never stand on an axis, alone or shifted."""
-    mentions = [mention for line in text.lines for mention in (line.lhs, *mentions_in([line.body]))]
-    indices = [index for x in mentions for index in x.indices] + [x for y in text.lines for x in compared(y.conditions)]
-    atoms = list(atoms_in(indices))
-    standing = {index.shifted for x in (*mentions, *atoms) if isinstance(x, Mention) for index in x.indices}
-    found = {atom.name: None for atom in atoms_in(index for shape in text.shapes for index in shape.indices)}
-    return found | {x.name: None for x in atoms if isinstance(x, Name) and x.name in given - standing}
 
 
 def _first_mentions(rules: Sequence[WrittenRule], shapes: Sequence[Mention]) -> dict[str, Mention]:
@@ -110,19 +97,19 @@ def _first_mentions(rules: Sequence[WrittenRule], shapes: Sequence[Mention]) -> 
     return found
 
 
-def _declared_axes(shapes: Sequence[Mention]) -> Iterator[tuple[Axis, Affine]]:
-    seen: dict[str, Mention] = {}
+def _declared_axes(shapes: Sequence[Mention], scales: Mapping[str, int | None]) -> Iterator[tuple[Axis, Affine]]:
+    def refuse(atom: Mention | Operation, *_: object) -> Lookup:
+        raise atom.place.error("a shape is made of sizes and whole numbers; name a size, and give it in sizes")
+
+    seen, arithmetic = dict[str, Mention](), Arithmetic({}, scales, refuse, {})
     for shape in shapes:
         if (first := seen.setdefault(shape.name, shape)) is not shape:
             raise shape.place.error(f"{shape.name} has a shape on line {first.place.line} already; keep one of the two")
         for dim, index in enumerate(shape.indices):
-            formula = Affine(index.offset)
-            for atom, coefficient in index.terms:
-                if isinstance(atom, Mention):
-                    raise atom.place.error(
-                        "a shape is a sum of sizes and whole numbers; name a size, and give it in sizes"
-                    )
-                formula = formula.plus(Affine.of(atom.name), coefficient)
+            for atom in atoms_in([index]):
+                if isinstance(atom, Operation) and atom.operator == "abs":
+                    refuse(atom)
+            formula = arithmetic.value(index)
             if not formula.terms and formula.offset < 0:
                 raise index.place.error(f"a length cannot be {formula.offset}; name a size instead")
             yield Axis(shape.name, dim), formula
@@ -135,7 +122,8 @@ def _places(
     for shape in shapes:
         places |= {Axis(shape.name, dim): index.place for dim, index in enumerate(shape.indices)}
         for atom in atoms_in(shape.indices):
-            places.setdefault(atom.name, atom.place)
+            if isinstance(atom, Name):
+                places.setdefault(atom.name, atom.place)
     for number, rule in enumerate(rules):
         for axis, index in on_axes(rule):
             places.setdefault(axis, index.place)
@@ -143,65 +131,3 @@ def _places(
             if isinstance(atom, Name):
                 places.setdefault(atom.name if atom.name in sizes else Variable(number, atom.name), atom.place)
     return places
-
-
-class _Resolver:
-    """Gives the names of one rule their meanings."""
-
-    def __init__(self, number: int, lengths: Lengths) -> None:
-        self._lengths = lengths
-        self._variables = [variable for variable in lengths.variables if variable.rule == number]
-        self._numbers = {variable.name: position for position, variable in enumerate(self._variables)}
-        self._sizes = tuple(lengths.variables[variable] for variable in self._variables)
-
-    def rule(self, written: WrittenRule) -> Rule:
-        conditions = (*map(self._condition, written.conditions), *self._shorter_axes())
-        factors = tuple(map(self._reference, written.factors))
-        return Rule(self._reference(written.lhs), factors, self._sizes, conditions, tuple(self._numbers))
-
-    def positions(self, written: WrittenRule, rule: Rule) -> Iterator[Position]:
-        for axis, index in on_axes(written):
-            is_lookup = [(type(atom), times) for atom, times in index.terms] == [(Mention, 1)]
-            if index.is_literal or is_lookup:
-                yield Position(rule, axis, as_affine(self._index(index, axis)), index)
-
-    def _reference(self, mention: Mention) -> Reference:
-        indices = (self._index(index, Axis(mention.name, dim)) for dim, index in enumerate(mention.indices))
-        return Reference(mention.name, tuple(indices))
-
-    def _index(self, index: Sum, axis: Axis) -> Index:
-        size = self._lengths.axes[axis]
-        if index.is_literal and index.offset < 0:
-            return Affine.of(size).plus(index.offset)
-        variable = self._numbers.get(index.shifted or "")
-        if variable is not None and not index.offset and self._sizes[variable] == size:
-            return variable
-        return self._sum(index)
-
-    def _sum(self, index: Sum) -> Affine:
-        total = Affine(index.offset)
-        for atom, coefficient in index.terms:
-            meaning = (
-                Lookup(*self._reference(atom)) if isinstance(atom, Mention) else self._numbers.get(atom.name, atom.name)
-            )
-            total = total.plus(Affine.of(meaning), coefficient)
-        return total
-
-    def _condition(self, comparison: Comparison) -> Condition:
-        left, operator, right = comparison
-        if operator[0] == "<":
-            left, right = right, left
-        difference = self._sum(left).plus(self._sum(right), -1)
-        if operator in ("==", "!="):
-            return Condition(difference, "==" if operator == "==" else "!=")
-        return Condition(difference.plus(-1) if len(operator) == 1 else difference, ">=")
-
-    def _shorter_axes(self) -> Iterator[Condition]:
-        """A variable that never stands alone runs over the shortest of the axes on which it is shifted."""
-        for number, variable in enumerate(self._variables):
-            uses = self._lengths.uses[variable]
-            has_own_axis = any(self._lengths.axes[axis] == self._sizes[number] for axis, _ in uses)
-            if has_own_axis and all(index.offset for _, index in uses):
-                others = {self._lengths.axes[axis]: None for axis, index in uses if index.offset < 0}
-                for size in filter(self._sizes[number].__ne__, others):
-                    yield Condition(Affine(-1, ((size, 1), (number, -1))), ">=")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from operator import itemgetter, mul
+from operator import itemgetter
 
 import numpy as np
 
 from ..limits import MAX_TABLE_ENTRY
-from ..rules import Affine, Ceiling, Lookup, TableChecks, Tables
-from .binding import for_huge_entries
+from ..rules import Affine, Ceiling, Lookup, TableChecks, Tables, value_of
 from .lengths import Axis
+from .ranges import for_huge_entries
 from .resolve import Resolved
 
 
@@ -25,10 +25,7 @@ class Ruler:
         self._given = tuple(int(given[name]) for name, _ in named if name in given)
         names += [size for name, size in named if name in given]
         computed = [size for size in dict.fromkeys(lengths.axes.values()) if size in formulas]
-        self._formulas = [
-            (x.offset, [atom for atom, _ in x.terms], [n for _, n in x.terms])
-            for x in map(formulas.__getitem__, computed)
-        ]
+        self._formulas = [formulas[size] for size in computed]
         self._names, self._computed = names, computed
         pairs = [(number, (names + computed).index(name)) for number, name in enumerate(names + computed)]
         pairs += [
@@ -46,8 +43,7 @@ class Ruler:
     def sizes(self, lengths: Sequence[int], tables: Tables) -> dict[str, int] | None:
         """None if `bind` might refuse the tensors, or change a table. The caller checks those that it leaves out."""
         sizes = dict(zip(self._names, numbers := [*lengths, *self._given], strict=True))
-        for offset, atoms, factors in self._formulas:
-            numbers.append(max(0, offset + sum(map(mul, map(sizes.__getitem__, atoms), factors))))  # type: ignore[arg-type]
+        numbers += [max(0, value_of(formula, sizes, tables)[0]) for formula in self._formulas]
         sizes.update(zip(self._computed, numbers[len(self._names) :], strict=True))
         if self._sides[0](numbers) != self._sides[1](numbers) or max(numbers, default=0) > MAX_TABLE_ENTRY // 2:
             return None

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..errors import FormatError
+from ..errors import FormatError, PatternedError
 
 _TOKEN = re.compile(
-    r"\s*(?:(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)|(?P<name>[^\W\d]\w*'*)|(?P<sign>[-+*<>=!]=|\S))"
+    r"\s*(?:(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)|(?P<name>[^\W\d]\w*'*)|(?P<sign>[-+*<>=!]=|//|\S))"
 )
 _OPENING = {"]": "[", ")": "("}
 
@@ -37,6 +38,8 @@ class Tokens:
     """A text to take tokens from. Inside brackets, the end of a line is only white space."""
 
     def __init__(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise PatternedError(f"rules must be a text, not a {type(text).__name__}")
         self._tokens: list[Token] = []
         for number, line in enumerate(text.lstrip("\ufeff").splitlines(), 1):
             if code := line.partition("#")[0].rstrip():
@@ -80,6 +83,14 @@ class Tokens:
 
     def accept_word(self, word: str) -> Token | None:
         return self.accept("name") if self.peek().word == word else None
+
+    def enclosed(self) -> Iterator[Token]:
+        """What stands within the bracket that comes next."""
+        depth = 0
+        for token in map(self._tokens.__getitem__, range(self._position, len(self._tokens))):
+            if not (depth := depth + (token.kind in _OPENING.values()) - (token.kind in _OPENING)):
+                return
+            yield token
 
     def unexpected(self, description: str, mend: str = "") -> FormatError:
         _, word, place = self.peek()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..util import FreshNames
 from .expand import WrittenRule
 from .lengths import Axis, Lengths, Use, on_axes
-from .syntax import Name
+from .tree import Name, comparisons_in
 
 _ALL = 2**62
 
@@ -96,7 +96,7 @@ def _closed_at_the_end(axes: set[Axis], sites: Mapping[Axis, Sequence[_Site]], g
 
 def _bounds(rule: WrittenRule, name: str, sizes: Collection[str]) -> bool:
     """Whether a condition bounds a variable by sizes and numbers alone, so that the writer has chosen its range."""
-    for left, operator, right in rule.conditions:
+    for left, operator, right in comparisons_in(rule.condition):
         others = [x for x, _ in (*left.terms, *right.terms) if not (isinstance(x, Name) and x.name in sizes)]
         if operator != "!=" and [isinstance(x, Name) and x.name for x in others] == [name]:
             return True

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..errors import PatternedError, brief
 from ..grammar import FGG, Bound, bound_rules
-from ..notation import Axis, Resolved, literal_weights, named_tensors, resolve_for, with_sizes_apart
+from ..notation import Axis, Resolved, literal_weights, named_tensors, names_in, resolve_for, with_sizes_apart
 from ..pattern import Pattern
 from ..rules import Affine, RuleSet
 from ..semiring import BoolSemiring, LogSemiring, MinPlusSemiring, RealSemiring, Semiring, ViterbiSemiring
@@ -170,6 +170,8 @@ def _outline_of_text(text: str, patterns: Mapping[str, Nonphysical], call: Argum
     """The rules with stand-ins for their weights, and the shape of the result."""
     given: dict[str, Any] = _held_stand_ins(patterns, call)
     given |= {name: _stand_in(shape, dtype) for name, dtype, _, shape in call.given}
+    for name in names_in(text).scales.keys() & call.numbers:
+        raise Untraceable(f"{name} multiplies or divides an index, so it is part of the rules; give it in `sizes`")
     tensors, sizes = with_sizes_apart(text, given | dict.fromkeys(call.numbers, 1), dict(call.sizes))
     resolved = resolve_for(text, tensors, sizes)
     rules, inputs = resolved.rules, named_tensors(resolved, tensors)
@@ -182,9 +184,9 @@ def _outline_of_text(text: str, patterns: Mapping[str, Nonphysical], call: Argum
 
 
 def _length(size: str, rules: RuleSet, known: Mapping[Any, Affine]) -> Length:
-    formula = Affine.of(size) if size in known else rules.formulas.get(size, Affine.of(size))
+    formula = Affine.of(size) if size in known else rules.sums.get(size, Affine.of(size))
     for name in {name for name, _ in formula.terms}.difference(known):
-        raise Untraceable(f"neither a tensor nor a given size tells the length {name}")
+        raise Untraceable(f"the length {name} is no sum of the tensors' lengths and the given sizes")
     return cast(Length, formula.substituted(known.__getitem__))
 
 

@@ -11,7 +11,7 @@ from ..contract import without_keeping
 from ..errors import LimitError
 from ..grammar import Bound
 from ..pattern import concatenate, narrow
-from ..rules import Affine, RuleSet, as_affine, lookups_in, variables_in
+from ..rules import Affine, RuleSet, as_affine, entries_in, quotients_in, sizes_in, variables_in
 from ..tensor import PatternedTensor
 from .evaluation import Evaluation
 
@@ -50,13 +50,14 @@ def _total(bound: Bound, prepare: Callable[[Bound], Evaluation]) -> PatternedTen
 
 def _counts_examples(size: str, rules: RuleSet) -> bool:
     """Whether each rule has at most one variable of that size, which it keeps, and which stands alone on its axes."""
-    if size in rules.formulas or any(size in dict(x.terms) for x in rules.formulas.values()):
+    if size in rules.formulas or size in sizes_in(list(rules.formulas.values())):
         return False
     for rule in rules.rules:
         own = [Affine.of(number) for number, x in enumerate(rule.variables) if x == size]
-        references = rule.lhs, *rule.factors, *lookups_in(rule.indices)
+        references = rule.lhs, *rule.factors, *entries_in(rule.indices)
         on_axes = [pair for name, indices in references for pair in zip(indices, rules.shapes[name], strict=True)]
         others = [*(as_affine(x) for x, axis in on_axes if axis != size), *(x.difference for x in rule.conditions)]
+        others += [x.dividend for x in quotients_in(rule.indices)]
         if rules.shapes[rule.lhs.name].count(size) != len(own) or len(own) > 1:
             return False
         if any(as_affine(index) not in own for index, axis in on_axes if axis == size):

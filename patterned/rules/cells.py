@@ -12,7 +12,7 @@ import numpy as np
 
 from ..limits import check_memory
 from ..pattern import Indices, Pattern, listed
-from .indices import Affine, Condition, Index, Lookup, as_affine, coefficient, variables_in
+from .indices import Affine, Condition, Index, Lookup, Quotient, as_affine, coefficient, variables_in
 
 Tables: TypeAlias = Mapping[str, Indices]
 
@@ -96,7 +96,10 @@ def value_of(index: Index, known: Mapping[Any, Any], tables: Tables) -> tuple[An
     total, terms = as_affine(index)
     defined: Any = True
     for atom, times in terms:
-        if isinstance(atom, Lookup):
+        if isinstance(atom, Quotient):
+            dividend, exists = value_of(atom.dividend, known, tables)
+            value, defined = dividend // atom.divisor, defined & exists
+        elif isinstance(atom, Lookup):
             table, positions = tables[atom.table], []
             for inner, length in zip(atom.indices, table.shape, strict=True):
                 position, exists = value_of(inner, known, tables)

@@ -13,6 +13,28 @@ class Lookup(NamedTuple):
     indices: tuple[Index, ...]
 
 
+class Quotient(Lookup):
+    """An index divided by a whole number and rounded down. It counts as a look-up in a table that has no ends."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def of(dividend: Affine, divisor: int) -> Quotient:
+        return Quotient(f"//{divisor}", (dividend,))
+
+    @property
+    def dividend(self) -> Affine:
+        return as_affine(self.indices[0])
+
+    @property
+    def divisor(self) -> int:
+        return int(self.table[2:])
+
+    @property
+    def remainder(self) -> Affine:
+        return self.dividend.plus(Affine.of(self), -self.divisor)
+
+
 #: A variable of the rule by its number, a size by its name, or a look-up.
 Atom: TypeAlias = "int | str | Lookup"
 
@@ -46,6 +68,9 @@ class Affine(NamedTuple):
         terms = tuple([term for term in coefficients.items() if term[1] or isinstance(term[0], Lookup)])
         return Affine(self.offset + times * other.offset, terms)
 
+    def without(self, atom: Atom) -> Affine:
+        return Affine(self.offset, tuple(term for term in self.terms if term[0] != atom))
+
     def replacing(self, variable: int, value: Affine) -> Affine:
         return self.substituted(lambda atom: value if atom == variable else Affine.of(atom))
 
@@ -58,7 +83,7 @@ class Affine(NamedTuple):
         total = Affine(self.offset)
         for atom, coefficient in self.terms:
             if isinstance(atom, Lookup):
-                total = total.plus(Affine.of(Lookup(atom.table, tuple(map(inside, atom.indices)))), coefficient)
+                total = total.plus(Affine.of(atom._replace(indices=tuple(map(inside, atom.indices)))), coefficient)
             else:
                 total = total.plus(as_affine(replace(atom)), coefficient)
         return total
@@ -74,6 +99,17 @@ class Condition(NamedTuple):
     difference: Affine
     relation: Literal[">=", "==", "!="]
 
+    @property
+    def opposite(self) -> Condition:
+        if self.relation == ">=":
+            return Condition(Affine(-1).plus(self.difference, -1), ">=")
+        return Condition(self.difference, "!=" if self.relation == "==" else "==")
+
+    @property
+    def bounds(self) -> tuple[Affine, ...]:
+        """Expressions that are at least 0 wherever it holds."""
+        return {">=": (self.difference,), "==": both_ways(self.difference), "!=": ()}[self.relation]
+
     def show(self, names: Sequence[str]) -> str:
         """With the negative terms moved to the right, so that j − k − 1 ≥ 0 reads `j >= k+1`."""
         offset, terms = self.difference
@@ -86,6 +122,11 @@ def as_affine(index: Index) -> Affine:
     return Affine.of(index) if isinstance(index, int) else index
 
 
+def both_ways(difference: Affine) -> tuple[Affine, Affine]:
+    """The bounds that make an expression 0."""
+    return difference, Affine().plus(difference, -1)
+
+
 def on_axis(index: Index, size: str) -> tuple[Affine, Affine]:
     """Two expressions that are at least 0 just where an index lies on an axis of some size."""
     position = as_affine(index)
@@ -93,12 +134,26 @@ def on_axis(index: Index, size: str) -> tuple[Affine, Affine]:
 
 
 def lookups_in(indices: Iterable[Index]) -> Iterator[Lookup]:
-    """Every look-up, each after those inside it."""
+    """Every look-up, quotients too, each after those inside it."""
     for index in indices:
         for atom, _ in () if isinstance(index, int) else index.terms:
             if isinstance(atom, Lookup):
                 yield from lookups_in(atom.indices)
                 yield atom
+
+
+def entries_in(indices: Iterable[Index]) -> Iterator[Lookup]:
+    """The look-ups that read a table."""
+    return (lookup for lookup in lookups_in(indices) if not isinstance(lookup, Quotient))
+
+
+def quotients_in(indices: Iterable[Index]) -> Iterator[Quotient]:
+    return (lookup for lookup in lookups_in(indices) if isinstance(lookup, Quotient))
+
+
+def sizes_in(indices: Sequence[Index]) -> set[str]:
+    inner = (index for lookup in lookups_in(indices) for index in lookup.indices)
+    return {atom for index in (*indices, *inner) for atom, _ in as_affine(index).terms if isinstance(atom, str)}
 
 
 def variables_in(indices: Iterable[Index]) -> tuple[int, ...]:
@@ -115,7 +170,11 @@ def show_index(index: Index, names: Sequence[str]) -> str:
     offset, terms = as_affine(index)
     text = ""
     for atom, coefficient in terms:
-        if isinstance(atom, Lookup):
+        if isinstance(atom, Quotient):
+            word = show_index(atom.dividend, names)
+            word = (word if word.isidentifier() else f"({word})") + atom.table
+            word = word if coefficient == 1 else f"({word})"
+        elif isinstance(atom, Lookup):
             word = f"{atom.table}[{','.join(show_index(inner, names) for inner in atom.indices)}]"
         else:
             word = names[atom] if isinstance(atom, int) else atom

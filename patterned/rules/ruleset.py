@@ -8,7 +8,7 @@ from functools import cached_property
 from types import MappingProxyType
 
 from ..kernels.graphs import Groups, strong_components
-from .indices import Affine, lookups_in, on_axis, variables_in
+from .indices import Affine, entries_in, on_axis, quotients_in, variables_in
 from .rule import Rule
 
 # About what the tuples of one reference take.
@@ -27,7 +27,7 @@ class RuleSet:
     terminals: frozenset[str]
     #: The integer tensors in which indices are looked up.
     tables: frozenset[str] = frozenset()
-    #: The sizes that are known to be sums of others, such as n+1.
+    #: The sizes that are computed from others, such as n+1 or n//2.
     formulas: Mapping[str, Affine] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
@@ -53,6 +53,11 @@ class RuleSet:
         return list({size: None for sizes in lists for size in sizes})
 
     @cached_property
+    def sums(self) -> dict[str, Affine]:
+        """The formulas without quotients. To the loops, any other size is just a number."""
+        return {size: formula for size, formula in self.formulas.items() if not any(quotients_in([formula]))}
+
+    @cached_property
     def has_expressions(self) -> bool:
         return not all(rule.is_plain for rule in self.rules)
 
@@ -66,7 +71,7 @@ class RuleSet:
 
     def index_bounds(self, rule: Rule) -> Iterator[Affine]:
         """Expressions that are all at least 0 just where each index of a rule, or of a look-up, lies on its axis."""
-        for name, indices in rule.lhs, *rule.factors, *lookups_in(rule.indices):
+        for name, indices in rule.lhs, *rule.factors, *entries_in(rule.indices):
             for index, size in zip(indices, self.shapes[name], strict=True):
                 yield from on_axis(index, size)
 
@@ -108,7 +113,7 @@ class RuleSet:
         """
         assert {self.start, *self._by_lhs} <= set(self.nonterminals)
         for rule in self.rules:
-            lookups = list(lookups_in(rule.indices))
+            lookups = list(entries_in(rule.indices))
             assert all(lookup.table in self.tables for lookup in lookups), rule
             assert all(0 <= variable < len(rule.variables) for variable in variables_in(rule.indices)), rule
             for name, indices in rule.lhs, *rule.factors, *lookups:

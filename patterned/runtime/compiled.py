@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..adjoint import keeping
 from ..analysis import Program
 from ..emit import write_needs
-from ..rules import lookups_in
+from ..rules import entries_in
 from ..schedule import Nest, Schedule, scheduled
 from ..targets.machine import Library
 from .gpu.kernels import GpuKernel
@@ -22,7 +22,7 @@ class Compiled:
         self.spaces = [x.space for x in program.statements if program.arrays[x.out.array].kind == "chart"]
         reads = (read for x in program.statements for read in x.factors if read.array == x.out.array)
         #: The tables that say how far back along an axis a chart reads itself.
-        self.steps = {x.table for read in reads for x in lookups_in(own for own in read.indices if len(own.terms) > 1)}
+        self.steps = {x.table for read in reads for x in entries_in(own for own in read.indices if len(own.terms) > 1)}
         self._nests, self._kernels, self._needs = dict[Schedule, Nest](), dict[Form, Kernel](), dict[int, Library]()
 
     def nest(self, schedule: Schedule) -> Nest:

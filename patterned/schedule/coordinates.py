@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from ..analysis import Array, Band, Coordinate, Polyhedron, both_ways, has_lookup, is_within
-from ..rules import Affine, Lookup, coefficient, looked_up_with, lookups_in, variables_in
+from ..analysis import Array, Band, Coordinate, Polyhedron, has_lookup, is_within
+from ..rules import Affine, Lookup, both_ways, coefficient, looked_up_with, lookups_in, variables_in
 from .nest import EXAMPLE
 
 # The variable that stands for a coordinate's position while its bounds are sought.

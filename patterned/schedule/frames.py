@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..analysis import Array, at, both_ways, canonical
-from ..rules import Affine, solve_for
+from ..analysis import Array, at, canonical
+from ..rules import Affine, both_ways, solve_for
 from .nest import EXAMPLE
 
 

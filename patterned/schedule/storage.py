@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from .. import thresholds, tolerances
-from ..analysis import Access, Program, has_lookup, pieces_in
-from ..rules import lookups_in
+from ..analysis import Program, has_lookup, pieces_in
 from .cost import across_rows, cells_of, elements_of, terms_of, with_lane_axes
 from .schedule import Schedule
 
@@ -96,7 +95,7 @@ def _reads_of_a_cell(schedule: Schedule, program: Program, sizes: Mapping[str, i
     for piece in pieces_in(program.steps):
         own = Counter[str]()
         for x in piece.statements:  # they mostly share what they read of one array
-            for read in *x.factors, *map(Access.of, lookups_in(x.expressions)):
+            for read in *x.factors, *x.entries:
                 count = cells_of(read, x, sizes) if piece.array in schedule.matrices else terms_of(x, sizes)
                 own[read.array] = max(own[read.array], count)
         reads.update(own)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..kernels import terms
 from ..pattern import Indices
-from ..rules import Affine, Condition, Lookup, as_affine, coefficient
+from ..rules import Affine, Condition, Lookup, Quotient, as_affine, coefficient
 from .search import Level, Listed, Search, Shapes, Stored, plan_search, stored_shape
 from .split import Piece
 
@@ -124,8 +124,12 @@ class _Writer:
     def _check(self, check: Lookup | Condition) -> None:
         if isinstance(check, Condition):
             self._emit(_TESTS[check.relation], [self._form(check.difference)])
+            return
+        self._register[check] = register = 1 + len(self._register)
+        if isinstance(check, Quotient):
+            self._emit(terms.DIVIDE, [self._form(check.dividend)], register)
+            self.slopes[-1] = check.divisor
         else:
-            self._register[check] = register = 1 + len(self._register)
             self._emit(
                 terms.LOOK_UP, [self._address(Stored(check.table, tuple(map(as_affine, check.indices))))], register
             )

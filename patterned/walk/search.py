@@ -14,6 +14,8 @@ from ..rules import (
     Rule,
     as_affine,
     coefficient,
+    entries_in,
+    implied_bounds,
     looked_up_with,
     lookups_in,
     on_axis,
@@ -97,12 +99,13 @@ def plan_search(rule: Rule, shapes: Shapes, listed: Listed) -> Search:
     cell, cell_shape = range(len(sizes), len(sizes) + len(lhs.indices)), stored_shape(lhs.name, shapes, listed)
     conditions[:0] = [Condition(x.plus(Affine.of(own), -1), "==") for own, x in zip(cell, lhs.indices, strict=True)]
     conditions += _within(range(len(sizes)), sizes)
-    for name, indices in *rule.factors, *lookups_in(rule.indices):
+    for name, indices in *rule.factors, *entries_in(rule.indices):
         conditions += _within(indices, shapes[name])
 
     solved = _solve(conditions, range(len(sizes)))
     factors = [Stored(name, tuple(_with(index, solved) for index in indices)) for name, indices in factors]
     conditions = list(dict.fromkeys(Condition(_with(x, solved), relation) for x, relation in conditions))
+    conditions += [Condition(x, ">=") for x in implied_bounds(bound for own in conditions for bound in own.bounds)]
     certain = {Condition(Affine(), "=="), *_within(cell, cell_shape)}
     conditions = [condition for condition in conditions if condition not in certain]
     levels = _levels(conditions, factors, cell, [x for x in range(len(sizes)) if x not in solved])
@@ -160,8 +163,7 @@ def _levels(
             continue
         own = [x for x in pending if x.relation != "!=" and coefficient(x.difference, variable)]
         done.update(own := [x for x in own if _is_known(x.difference, known, done)])
-        bounds = [x.difference for x in own] + [Affine().plus(x.difference, -1) for x in own if x.relation == "=="]
-        levels.append(level(variable, [bound for bound in bounds if bound != Affine.of(variable)]))
+        levels.append(level(variable, [bound for x in own for bound in x.bounds if bound != Affine.of(variable)]))
     return levels
 
 
@@ -174,9 +176,8 @@ def _keys(conditions: Sequence[Condition], variable: int, known: set[int]) -> di
     found = {}
     for condition in conditions:
         for atom, times in condition.difference.terms if condition.relation == "==" else ():
-            if isinstance(atom, Lookup) and atom.indices == (Affine.of(variable),) and abs(times) == 1:
-                offset, terms = condition.difference
-                others = Affine(offset, tuple(term for term in terms if term[0] != atom))
+            if type(atom) is Lookup and atom.indices == (Affine.of(variable),) and abs(times) == 1:
+                others = condition.difference.without(atom)
                 if known.issuperset(variables_in([others])):
                     found[atom.table] = condition, Affine().plus(others, -times)
     return found

@@ -1,6 +1,7 @@
 """Random programs under random schedules agree with a brute-force sum, in value and gradient.
 
 Each seed draws a program, a semiring, a dtype, a way to write zero and a schedule, and tries them on several sizes.
+Negative seeds divide their indices, and have conditions with `or`, `not` and `abs`.
 Examples have lengths of their own, cells that no derivation reads may hold anything, and memory may be short.
 """
 
@@ -58,7 +59,7 @@ class Case(NamedTuple):
 
     @staticmethod
     def of(seed):
-        program = Program(draw := random.Random(seed), most=draw.choice([1, 1, 1, 2, 2, 3]))
+        program = Program(draw := random.Random(seed), draw.choice([1, 1, 1, 2, 2, 3]), divides=seed < 0)
         (semiring, write, read), (dtype, error) = draw.choice(SEMIRINGS), draw.choice(DTYPES)
         masks = [1e9, 1e30, torch.finfo(dtype).max] * (semiring.logarithmic and dtype != torch.float16)
         weights = [name for name in program.shapes if name[0] == "w" and name not in program.tables]
@@ -184,9 +185,9 @@ def assert_right(case, sizes, rng, **options):
         torch.testing.assert_close(found, own, rtol=4 * case.error, atol=case.error / 4)
 
 
-@pytest.mark.parametrize("seed", seeds(*range(80), 1269, 2609, 5871))
+@pytest.mark.parametrize("seed", seeds(*range(-12, 80), -25, 1269, 2609, 5871))
 def test_loops_agree_with_brute_force(seed, monkeypatch):
-    case, rng = Case.of(seed), np.random.default_rng(seed)
+    case, rng = Case.of(seed), np.random.default_rng(abs(seed))
     print(case.program.text, case[1:], sep="\n")
     if seed % 2:
         monkeypatch.setattr(thresholds, "CYCLES_PER_THREAD", 1)
@@ -216,13 +217,13 @@ def test_loops_agree_with_brute_force(seed, monkeypatch):
         assert_right(case, sizes, rng, way="loops", schedule=case.schedule._replace(constants=tuple(sizes.items())))
 
 
-@pytest.mark.parametrize("seed", seeds(*range(500, 524)))
+@pytest.mark.parametrize("seed", seeds(*range(500, 524), *range(-204, -200)))
 def test_emulated_kernels_agree_with_brute_force(seed, monkeypatch, request):
     """The emulator raises on a race. Even seeds make warm calls, which mend NaN and masks by themselves."""
-    case, rng = Case.of(seed), np.random.default_rng(seed)
+    case, rng = Case.of(seed), np.random.default_rng(abs(seed))
     print(case.program.text, case[1:], sep="\n")
     monkeypatch.setattr(thresholds, "OPTIMIZATION", 0)
-    monkeypatch.setattr(EMULATOR, "seed", seed)
+    monkeypatch.setattr(EMULATOR, "seed", abs(seed))
     if case.schedule is not None:
         force_on_a_gpu(monkeypatch, request, case.schedule, seed)
     if seed % 2:
@@ -240,9 +241,9 @@ def test_emulated_kernels_agree_with_brute_force(seed, monkeypatch, request):
         assert_right(case, random_sizes(rng, *draw), rng, way="emulated")
 
 
-@pytest.mark.parametrize("seed", seeds(*range(100, 112)))
+@pytest.mark.parametrize("seed", seeds(*range(100, 112), *range(-120, -100)))
 def test_listing_agrees_with_brute_force(seed, monkeypatch):
-    case, rng = Case.of(seed), np.random.default_rng(seed)
+    case, rng = Case.of(seed), np.random.default_rng(abs(seed))
     if seed % 2:  # as if the job were large
         for name, value in (
             ("LISTED_AT_ONCE", 1),
@@ -255,10 +256,10 @@ def test_listing_agrees_with_brute_force(seed, monkeypatch):
         assert_right(case, random_sizes(rng, *draw), rng, way="listed")
 
 
-@pytest.mark.parametrize("seed", seeds(*range(200, 206)))
+@pytest.mark.parametrize("seed", seeds(*range(200, 206), -3, -4))
 def test_interpreted_loops_stay_in_their_memory(seed, monkeypatch, request):
     request.addfinalizer(pt.clear_caches)
-    case, rng = Case.of(seed), np.random.default_rng(seed)
+    case, rng = Case.of(seed), np.random.default_rng(abs(seed))
     interpret_loops(monkeypatch)
     for draw in DRAWS[:2]:
         assert_right(case, random_sizes(rng, *draw), rng, way="loops", schedule=case.schedule)
@@ -269,7 +270,7 @@ def test_interpreted_loops_stay_in_their_memory(seed, monkeypatch, request):
 )
 def test_dual_numbers_agree_with_listing(way, seed, monkeypatch, request):
     """A Hessian-vector product and a tangent."""
-    case, rng = Case.of(seed), np.random.default_rng(seed)
+    case, rng = Case.of(seed), np.random.default_rng(abs(seed))
     semiring, write, read = SEMIRINGS[seed % 8]
     weights = [name for name in case.program.shapes if name[0] == "w" and name not in case.program.tables]
     schedule = random_schedule(random.Random(seed), case.program, semiring, torch.float64)
@@ -292,11 +293,12 @@ def test_dual_numbers_agree_with_listing(way, seed, monkeypatch, request):
 
 
 @pytest.mark.parametrize(
-    ("way", "seed"), [*product(["loops"], seeds(*range(400, 410))), *product(["emulated"], seeds(*range(410, 416)))]
+    ("way", "seed"),
+    [*product(["loops"], seeds(*range(400, 410), -301, -302)), *product(["emulated"], seeds(*range(410, 416)))],
 )
 def test_trails_give_the_best_derivation(way, seed, monkeypatch, request):
     """As large jobs decode, with checkpoints and with too little room at first."""
-    case, rng = Case.of(seed)._replace(dtype=torch.float64, mask=None, wanted=[]), np.random.default_rng(seed)
+    case, rng = Case.of(seed)._replace(dtype=torch.float64, mask=None, wanted=[]), np.random.default_rng(abs(seed))
     case = case._replace(semiring=LOG, write=torch.log, read=torch.exp)
     for name, value in (
         ("WALKED_CELLS", -1),

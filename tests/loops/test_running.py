@@ -176,7 +176,7 @@ def test_no_folder_can_be_written(tmp_path):
 
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("PROGRAM_SEEDS", "2 4").split())))
 def test_any_table_gives_the_listed_answer_or_our_error(seed):
-    program, rng = Program(random.Random(seed)), np.random.default_rng(seed)
+    program, rng = Program(random.Random(seed), divides=seed < 0), np.random.default_rng(abs(seed))
     sizes = {name: 3 for name in SIZES if name in program.text}
     module = {way: pt.GrammarModule(program.text, sizes=sizes, way=way) for way in ("loops", "listed")}
     answered = 0

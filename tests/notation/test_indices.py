@@ -78,6 +78,7 @@ def test_a_call_says_what_is_wrong_with_an_argument(given, words):
     ("text", "more", "words", "place"),
     [
         ("X[i] += v[at[i]]", {"at": [0, 4]}, r"at\[1\] is 4.*pad with a negative", "at[i]]"),
+        ("Z += v[0] if keep[at[i]]", {"at": [0, 2], "keep": [1, 1]}, r"at\[1\] is 2", "at[i]]"),
         ("X[i] += v[at[i]]", {"at": [0.0, 1.0]}, r"at\.long\(\)", "at[i]]"),
         ("Z += v[X[i]]\nX[i] += v[i]", {}, "X has rules", "X[i]]"),
         ("Z += v[i*j]", {}, "whole number", None),
@@ -89,7 +90,8 @@ def test_a_call_says_what_is_wrong_with_an_argument(given, words):
         ("Z += v[4]", {}, "outside an axis of length 4", "4]"),
         ("Z += (v[i] + v[j]", {}, r"\)", None),
         ("Z += v[i] if i = 2", {}, "==", None),
-        ("Z += v[i] if i < 1 or i > 2", {}, "and", None),
+        ("Z += v[i] if i < 1 | i > 2", {}, "with 'or'", "| i"),
+        ("Z += v[i] if i <= 2*w", {"w": 2**62}, "overflows; keep w within", "w"),
         ("Z += vv[i]", {}, "did you mean v", "vv[i]"),
         ("Z += v[i] if at[i] < at[0]", {"at": [2**60] * 4}, "renumber", "at[i] < at[0]"),
     ],
@@ -123,6 +125,7 @@ TEXTS = [
     KNAPSACK,
     "shape weight[n], Q[n+1,n+1]\nZ += Q[0,n]\nQ[i,i] += one\nQ[i,j+1] += (Q[i,j] + 0.5 * Q[i,k] * Q[k+1,j]) *\n"
     "  value[weight[j]] if i <= j and weight[j] != weight[j-1]  # pairs",
+    "shape value[n], H[(n+1)//2]\nH[i//2] += value[(i+1)%3] + H[abs(i-3)] * 0.1 if not (i < 2 or weight[i-1]) or i%2",
     "Z[t] += X[t,-1]\nX[0,s] += value[s]\nX[t,s] += X[t-1,weight[s]] * value[t] + 1e-3",
 ]
 PIECES = [
@@ -130,7 +133,7 @@ PIECES = [
     "+=",
     "==",
     "if",
-    "and",
+    *["and", "or", "not", "abs", "//"],
     "shape",
     "one",
     "weight[i]",

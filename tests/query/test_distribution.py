@@ -136,7 +136,7 @@ def test_every_member_agrees_with_enumeration_of_random_grammars(semiring, recur
 @pytest.mark.parametrize("way", ["loops", "listed"])
 @pytest.mark.parametrize("seed", seeds(2, 6))
 def test_every_member_agrees_with_enumeration_of_random_programs(seed, way):
-    program, rng, tried = Program(random.Random(seed)), np.random.default_rng(seed), 0
+    program, rng, tried = Program(random.Random(seed), divides=seed < 0), np.random.default_rng(abs(seed)), 0
     print(program.text)
     for _ in range(50):
         sizes = {name: int(rng.integers(1, 5 if name == "N" else 4)) for name in SIZES}

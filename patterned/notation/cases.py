@@ -1,0 +1,83 @@
+"""Conditions with `or`, as cases that exclude each other. Each case is a rule, so a term counts once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations_with_replacement
+from typing import NamedTuple, TypeAlias
+
+from ..limits import MAX_CASES
+from ..rules import Affine, Condition, Lookup, both_ways, entries_in, on_axis, variables_in
+from .tokens import Place
+
+#: Conditions that all hold. None does where one of its look-ups leaves its table.
+Case: TypeAlias = tuple[Condition, ...]
+
+
+class Cases(NamedTuple):
+    """The logic of one rule. Cases that plainly cannot hold are dropped; any other that is empty just has no terms."""
+
+    #: The size of each variable.
+    variables: Sequence[str]
+    shapes: Mapping[str, tuple[str, ...]]
+    formulas: Mapping[str, Affine]
+    place: Place
+
+    def both(self, ours: Sequence[Case], theirs: Sequence[Case]) -> list[Case]:
+        joined = (a + b for a in ours for b in theirs)
+        return self.limited(joined if len(ours) * len(theirs) == 1 else filter(self.can_hold, joined))
+
+    def either(self, ours: Sequence[Case], theirs: Sequence[Case]) -> list[Case]:
+        for case in ours:
+            theirs = self.limited(part for own in theirs for part in self._outside(case, own))
+        return self.limited(iter([*ours, *theirs]))
+
+    def limited(self, cases: Iterator[Case]) -> list[Case]:
+        if len(found := [case for case, _ in zip(cases, range(MAX_CASES + 1), strict=False)]) > MAX_CASES:
+            raise self.place.error(
+                f"`or` and `abs` split this rule into more than {MAX_CASES} cases; "
+                "work some of its condition out beforehand, and give that as a boolean tensor"
+            )
+        return found
+
+    def can_hold(self, case: Case) -> bool:
+        """False if one or two of its conditions, or of the variables' ranges, contradict each other."""
+        bounds = [self._spelt(bound) for condition in case for bound in condition.bounds]
+        ranges = (on_axis(variable, self.variables[variable]) for variable in variables_in(bounds))
+        bounds += [self._spelt(highest) for _, highest in ranges]
+        differing = (self._spelt(difference) for difference, relation in case if relation == "!=")
+        if any(x == Affine() or set(bounds).issuperset(both_ways(x)) for x in differing):
+            return False
+        return not any(_is_negative(a.plus(b)) for a, b in combinations_with_replacement(bounds, 2))
+
+    def _outside(self, excluded: Case, case: Case) -> Iterator[Case]:
+        """The parts of a case in which another does not hold, by the first thing that fails."""
+        if not self.can_hold(case + excluded):
+            yield case
+            return
+        for condition in excluded:
+            read = set(entries_in(x.difference for x in case))
+            unread = (entry for entry in entries_in([condition.difference]) if entry not in read)
+            for step in *(x for entry in unread for x in self._within_table(entry)), condition:
+                if self.can_hold(failing := (*case, step.opposite)):
+                    yield failing
+                    case += (step,)
+
+    def _within_table(self, entry: Lookup) -> list[Condition]:
+        axes = zip(entry.indices, self.shapes[entry.table], strict=True)
+        return [Condition(bound, ">=") for index, size in axes for bound in on_axis(index, size)]
+
+    def _spelt(self, expression: Affine) -> Affine:
+        """With formulas for sizes, where those are sure not to be negative."""
+
+        def spelt(atom: int | str) -> Affine:
+            formula = self.formulas.get(atom) if isinstance(atom, str) else None
+            return formula if formula and _is_negative(Affine(-1).plus(formula, -1)) else Affine.of(atom)
+
+        return expression.substituted(spelt)
+
+
+def _is_negative(expression: Affine) -> bool:
+    """Always, as no variable and no size is."""
+    terms = expression.terms
+    return expression.offset < 0 and all(not n or (n < 0 and not isinstance(atom, Lookup)) for atom, n in terms)
