@@ -45,7 +45,7 @@ class Arithmetic(NamedTuple):
             if (times := self._number(factor)) is not None:
                 return Affine().plus(other, times)
         raise written.place.error(
-            "an index can be multiplied only by a whole number, which may be given by name; "
+            "an index can be multiplied only by a whole number, or an int that is given by name; "
             "look any other product up in a table"
         )
 
@@ -53,7 +53,7 @@ class Arithmetic(NamedTuple):
         place = written.indices[1].place
         if (divisor := self._number(by)) is None:
             raise place.error(
-                "an index can be divided only by a whole number, which may be given by name; "
+                "an index can be divided only by a whole number, or an int that is given by name; "
                 "look anything else up in a table, as in next[i] for (i+1) % n"
             )
         if not 0 < divisor <= MAX_COEFFICIENT:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations_with_replacement
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
 from ..limits import MAX_CASES
-from ..rules import Affine, Condition, Lookup, both_ways, entries_in, on_axis, variables_in
+from ..rules import Affine, Atom, Condition, Lookup, both_ways, entries_in, on_axis, variables_in
 from .tokens import Place
 
 #: Conditions that all hold. None does where one of its look-ups leaves its table.
@@ -27,13 +27,18 @@ class Cases(NamedTuple):
         joined = (a + b for a in ours for b in theirs)
         return self.limited(joined if len(ours) * len(theirs) == 1 else filter(self.can_hold, joined))
 
-    def either(self, ours: Sequence[Case], theirs: Sequence[Case]) -> list[Case]:
-        for case in ours:
-            theirs = self.limited(part for own in theirs for part in self._outside(case, own))
-        return self.limited(iter([*ours, *theirs]))
+    def any_of(self, alternatives: Iterable[Sequence[Case]]) -> list[Case]:
+        """Each alternative keeps what no earlier one has."""
+        found, earlier = list[Case](), list[Case]()
+        for whole in alternatives:
+            own = whole
+            for excluded in earlier:
+                own = self.limited(part for case in own for part in self._outside(excluded, case))
+            found, earlier = self.limited(chain(found, own)), [*earlier, *whole]
+        return found
 
     def limited(self, cases: Iterator[Case]) -> list[Case]:
-        if len(found := [case for case, _ in zip(cases, range(MAX_CASES + 1), strict=False)]) > MAX_CASES:
+        if len(found := list(islice(cases, MAX_CASES + 1))) > MAX_CASES:
             raise self.place.error(
                 f"`or` and `abs` split this rule into more than {MAX_CASES} cases; "
                 "work some of its condition out beforehand, and give that as a boolean tensor"
@@ -41,14 +46,19 @@ class Cases(NamedTuple):
         return found
 
     def can_hold(self, case: Case) -> bool:
-        """False if one or two of its conditions, or of the variables' ranges, contradict each other."""
+        """False if one of its conditions, or two that face each other, contradict the variables' ranges."""
         bounds = [self._spelt(bound) for condition in case for bound in condition.bounds]
         ranges = (on_axis(variable, self.variables[variable]) for variable in variables_in(bounds))
         bounds += [self._spelt(highest) for _, highest in ranges]
-        differing = (self._spelt(difference) for difference, relation in case if relation == "!=")
-        if any(x == Affine() or set(bounds).issuperset(both_ways(x)) for x in differing):
+        differing, known = (self._spelt(x) for x, relation in case if relation == "!="), set(bounds)
+        if any(x == Affine() or known.issuperset(both_ways(x)) for x in differing):
             return False
-        return not any(_is_negative(a.plus(b)) for a, b in combinations_with_replacement(bounds, 2))
+        tightest = {x.terms: x for x in sorted(bounds, key=lambda x: -x.offset)}.values()
+        facing: dict[frozenset[tuple[Atom, int]], list[Affine]] = {}
+        for bound in tightest:
+            facing.setdefault(_direction(bound, -1), []).append(bound)
+        sums = (a.plus(b) for a in tightest for b in facing.get(_direction(a, 1), ()))
+        return not any(map(_is_negative, chain(tightest, sums)))
 
     def _outside(self, excluded: Case, case: Case) -> Iterator[Case]:
         """The parts of a case in which another does not hold, by the first thing that fails."""
@@ -74,7 +84,12 @@ class Cases(NamedTuple):
             formula = self.formulas.get(atom) if isinstance(atom, str) else None
             return formula if formula and _is_negative(Affine(-1).plus(formula, -1)) else Affine.of(atom)
 
-        return expression.substituted(spelt)
+        is_spelt = not any(atom in self.formulas for atom, _ in expression.terms)
+        return expression if is_spelt else expression.substituted(spelt)
+
+
+def _direction(bound: Affine, sign: int) -> frozenset[tuple[Atom, int]]:
+    return frozenset((atom, sign * times) for atom, times in bound.terms if not isinstance(atom, str))
 
 
 def _is_negative(expression: Affine) -> bool:

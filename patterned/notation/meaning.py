@@ -107,7 +107,7 @@ class Meaning:
     def _where(self, clause: Clause) -> list[Case]:
         if not isinstance(clause, Comparison):
             parts = map(self._where, clause.clauses)
-            return reduce(self._cases.both, parts, [()]) if clause.word == "and" else reduce(self._cases.either, parts)
+            return reduce(self._cases.both, parts, [()]) if clause.word == "and" else self._cases.any_of(parts)
         signed = self._by_signs([clause.left, clause.right])
         if _is_convex(clause):
             return [tuple(_condition(clause, arithmetic) for _, arithmetic in signed)]

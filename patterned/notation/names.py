@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from ..errors import PatternedError
 from ..util import remembered
 from .syntax import read
 from .tokens import Place
@@ -34,8 +35,14 @@ class Names(NamedTuple):
         return name in self.in_shapes or name in self.in_rules
 
 
-@remembered
 def names_in(text: str) -> Names:
+    if not isinstance(text, str):
+        raise PatternedError(f"rules must be a text, not a {type(text).__name__}")
+    return _names_in(text)
+
+
+@remembered
+def _names_in(text: str) -> Names:
     parsed = read(text)
     mentions = [mention for line in parsed.lines for mention in (line.lhs, *mentions_in([line.body]))]
     indices = [x for mention in mentions for x in mention.indices]

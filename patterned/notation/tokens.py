@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..errors import FormatError, PatternedError
+from ..errors import FormatError
 
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)|(?P<name>[^\W\d]\w*'*)|(?P<sign>[-+*<>=!]=|//|\S))"
@@ -38,8 +38,6 @@ class Tokens:
     """A text to take tokens from. Inside brackets, the end of a line is only white space."""
 
     def __init__(self, text: str) -> None:
-        if not isinstance(text, str):
-            raise PatternedError(f"rules must be a text, not a {type(text).__name__}")
         self._tokens: list[Token] = []
         for number, line in enumerate(text.lstrip("\ufeff").splitlines(), 1):
             if code := line.partition("#")[0].rstrip():

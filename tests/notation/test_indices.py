@@ -160,3 +160,9 @@ def test_a_mutated_text_gives_a_result_or_our_own_error(way, count):
             except pt.PatternedError:
                 outcomes.add("error")
     assert outcomes == {"result", "error"}
+
+
+@pytest.mark.parametrize("rules", [3, ["Z += one"]])
+def test_rules_must_be_a_text(rules):
+    with pytest.raises(pt.PatternedError, match="must be a text"):
+        pt.parse_fgg(rules)

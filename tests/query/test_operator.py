@@ -195,6 +195,8 @@ class Calling(torch.nn.Module):
         (pt.GrammarModule("Z += x"), 3, "is given as an int, but is no size"),
         (pt.GrammarModule("Z += x", progress=print), rand(), "its progress is neither"),
         (pt.GrammarModule("Z += x + x * Z"), torch.tensor(2), "a recursion of integer weights"),
+        (pt.GrammarModule("shape x[n], Z[n//2]\nZ[i//2] += x[i]"), rand(5), "n//2 is no sum"),
+        (pt.GrammarModule("Z += v[i//x]", {"v": rand(3)}), 2, "x multiplies or divides an index"),
         (pt.GrammarModule("Z[i,i,i,i] += x[i]"), rand(1000), "would lose its pattern"),
     ],
 )
