@@ -168,11 +168,9 @@ def measure(
     for name, shape in shapes.items():
         for dim, length in enumerate(shape):
             learn(lengths.axes[axis := Axis(name, dim)], length, axis, places[axis])
-    if given:
-        named = [(name, name, places[name]) for name in resolved.sizes]
-        for name, size, place in named + [(x.name, size, places[x]) for x, size in lengths.variables.items()]:
-            if name in given:
-                learn(size, _given_size(name, given[name], place), f"the given size of {name}", place)
+    for key, name, size in resolved.givable if given else ():
+        if name in given:
+            learn(size, _given_size(name, given[name], places[key]), f"the given size of {name}", places[key])
     for name in resolved.sizes:
         if name not in sizes:
             raise places[name].error(

@@ -22,8 +22,7 @@ def free_lengths(
             return coefficient * sizes[atom]
         return coefficient * highest[atom] if coefficient > 0 else 0
 
-    bounds = *rules.index_bounds(rule), *(bound for condition in rule.conditions for bound in condition.bounds)
-    inequalities = list(map(undivided, bounds))
+    inequalities = list(map(undivided, rules.bounds(rule)))
     for _ in free:  # each round bounds at least one more, or none ever will be
         for offset, terms in inequalities:
             room = offset + sum(greatest(*term) for term in terms)

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
 from ..limits import MAX_CASES
-from ..rules import Affine, Atom, Condition, Lookup, both_ways, entries_in, on_axis, variables_in
+from ..rules import Affine, Atom, Condition, Lookup, both_ways, entries_in, on_axis, variables_in, within_axes
 from .tokens import Place
 
 #: Conditions that all hold. None does where one of its look-ups leaves its table.
@@ -68,14 +68,10 @@ class Cases(NamedTuple):
         for condition in excluded:
             read = set(entries_in(x.difference for x in case))
             unread = (entry for entry in entries_in([condition.difference]) if entry not in read)
-            for step in *(x for entry in unread for x in self._within_table(entry)), condition:
+            for step in *(x for name, indices in unread for x in within_axes(indices, self.shapes[name])), condition:
                 if self.can_hold(failing := (*case, step.opposite)):
                     yield failing
                     case += (step,)
-
-    def _within_table(self, entry: Lookup) -> list[Condition]:
-        axes = zip(entry.indices, self.shapes[entry.table], strict=True)
-        return [Condition(bound, ">=") for index, size in axes for bound in on_axis(index, size)]
 
     def _spelt(self, expression: Affine) -> Affine:
         """With formulas for sizes, where those are sure not to be negative."""

@@ -17,8 +17,7 @@ def check_reach(resolved: Resolved, sizes: Mapping[str, int]) -> None:
         return
     for rule in resolved.rules.rules:
         inner = [index for lookup in lookups_in(rule.indices) for index in lookup.indices]
-        bounds = [*resolved.rules.index_bounds(rule), *(bound for x in rule.conditions for bound in x.bounds)]
-        for index in map(as_affine, (*rule.indices, *inner, *implied_bounds(bounds))):
+        for index in map(as_affine, (*rule.indices, *inner, *implied_bounds(resolved.rules.bounds(rule)))):
             if reach(index, partial(_magnitude, rule.variables, sizes)) >= 2**63:
                 name = max(sizes_in([index]) or rule.variables, key=sizes.__getitem__)
                 raise resolved.places.get(name, resolved.tensors[rule.lhs.name].place).error(

@@ -34,6 +34,12 @@ class Resolved(NamedTuple):
     cases: Sequence[Sequence[Rule]]
 
     @property
+    def givable(self) -> list[tuple[str | Variable, str, str]]:
+        """Each size and variable, with the name under which `sizes` can give it, and the size that this sets."""
+        own = self.lengths.variables.items()
+        return [*((name, name, name) for name in self.sizes), *((x, x.name, size) for x, size in own)]
+
+    @property
     def nbytes(self) -> int:
         return 4 * self.rules.nbytes
 

@@ -21,9 +21,9 @@ class Ruler:
         """The text must have no free variable, and `bind` must have taken these names."""
         lengths, formulas = resolved.lengths, resolved.rules.formulas
         names = [lengths.axes[Axis(x, dim)] for x in tensors for dim in range(len(resolved.tensors[x].indices))]
-        named = [*((name, name) for name in resolved.sizes), *((x.name, size) for x, size in lengths.variables.items())]
-        self._given = tuple(int(given[name]) for name, _ in named if name in given)
-        names += [size for name, size in named if name in given]
+        named = [(name, size) for _, name, size in resolved.givable if name in given]
+        self._given = tuple(int(given[name]) for name, _ in named)
+        names += [size for _, size in named]
         computed = [size for size in dict.fromkeys(lengths.axes.values()) if size in formulas]
         self._formulas = [formulas[size] for size in computed]
         self._names, self._computed = names, computed

@@ -196,8 +196,7 @@ def _known_sizes(resolved: Resolved, patterns: Mapping[str, Nonphysical], call: 
     known = {resolved.lengths.axes[axis]: Affine.of(place) for place, axis in enumerate(axes)}
     given = {name: Affine.of(place) for place, name in enumerate(call.numbers, -len(call.numbers))}
     given = {name: Affine(value) for name, value in call.sizes} | given
-    named = [(name, name) for name in resolved.sizes] + [(x.name, y) for x, y in resolved.lengths.variables.items()]
-    known |= {size: given[name] for name, size in named if name in given}
+    known |= {size: given[name] for _, name, size in resolved.givable if name in given}
     for name, *_ in call.held:
         shape = patterns[name].pattern.shape
         known |= {resolved.lengths.axes[Axis(name, dim)]: Affine(length) for dim, length in enumerate(shape)}

@@ -22,6 +22,7 @@ from .indices import (
     sizes_in,
     solve_for,
     variables_in,
+    within_axes,
 )
 from .quotients import definition, implied_bounds, is_bearable, reach, undivided, with_variable_for
 from .rule import Reference, Rule
@@ -32,5 +33,5 @@ __all__ = [
     "RuleSet", "TableChecks", "Tables", "as_affine", "both_ways", "cells_where", "coefficient", "count_terms",
     "definition", "entries_in", "holds_where", "implied_bounds", "is_bearable", "looked_up_with", "lookups_in",
     "on_axis", "quotients_in", "range_of", "reach", "show_index", "sizes_in", "solve_for", "terms_formula", "undivided",
-    "value_of", "variables_in", "with_variable_for",
+    "value_of", "variables_in", "with_variable_for", "within_axes",
 ]  # fmt: skip

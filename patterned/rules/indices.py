@@ -133,6 +133,11 @@ def on_axis(index: Index, size: str) -> tuple[Affine, Affine]:
     return position, Affine.of(size).plus(position, -1).plus(-1)
 
 
+def within_axes(indices: Iterable[Index], sizes: Iterable[str]) -> list[Condition]:
+    """Conditions that hold just where each index lies on the axis of its size."""
+    return [Condition(x, ">=") for index, size in zip(indices, sizes, strict=True) for x in on_axis(index, size)]
+
+
 def lookups_in(indices: Iterable[Index]) -> Iterator[Lookup]:
     """Every look-up, quotients too, each after those inside it."""
     for index in indices:

@@ -8,7 +8,7 @@ from functools import cached_property
 from types import MappingProxyType
 
 from ..kernels.graphs import Groups, strong_components
-from .indices import Affine, entries_in, on_axis, quotients_in, variables_in
+from .indices import Affine, entries_in, quotients_in, variables_in, within_axes
 from .rule import Rule
 
 # About what the tuples of one reference take.
@@ -72,8 +72,11 @@ class RuleSet:
     def index_bounds(self, rule: Rule) -> Iterator[Affine]:
         """Expressions that are all at least 0 just where each index of a rule, or of a look-up, lies on its axis."""
         for name, indices in rule.lhs, *rule.factors, *entries_in(rule.indices):
-            for index, size in zip(indices, self.shapes[name], strict=True):
-                yield from on_axis(index, size)
+            yield from (x.difference for x in within_axes(indices, self.shapes[name]))
+
+    def bounds(self, rule: Rule) -> list[Affine]:
+        """Those, and the expressions that its conditions keep at least 0."""
+        return [*self.index_bounds(rule), *(bound for condition in rule.conditions for bound in condition.bounds)]
 
     def components(self, targets: Iterable[str]) -> Sequence[Sequence[str]]:
         """The nonterminals that the targets need, in strong components, dependencies first."""

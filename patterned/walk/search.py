@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from ..rules import (
     Affine,
     Condition,
-    Index,
     Lookup,
     Reference,
     Rule,
@@ -18,9 +17,9 @@ from ..rules import (
     implied_bounds,
     looked_up_with,
     lookups_in,
-    on_axis,
     solve_for,
     variables_in,
+    within_axes,
 )
 from .split import OWN
 
@@ -98,22 +97,18 @@ def plan_search(rule: Rule, shapes: Shapes, listed: Listed) -> Search:
     lhs, *factors = map(stored, (rule.lhs, *rule.factors))
     cell, cell_shape = range(len(sizes), len(sizes) + len(lhs.indices)), stored_shape(lhs.name, shapes, listed)
     conditions[:0] = [Condition(x.plus(Affine.of(own), -1), "==") for own, x in zip(cell, lhs.indices, strict=True)]
-    conditions += _within(range(len(sizes)), sizes)
+    conditions += within_axes(range(len(sizes)), sizes)
     for name, indices in *rule.factors, *entries_in(rule.indices):
-        conditions += _within(indices, shapes[name])
+        conditions += within_axes(indices, shapes[name])
 
     solved = _solve(conditions, range(len(sizes)))
     factors = [Stored(name, tuple(_with(index, solved) for index in indices)) for name, indices in factors]
     conditions = list(dict.fromkeys(Condition(_with(x, solved), relation) for x, relation in conditions))
     conditions += [Condition(x, ">=") for x in implied_bounds(bound for own in conditions for bound in own.bounds)]
-    certain = {Condition(Affine(), "=="), *_within(cell, cell_shape)}
+    certain = {Condition(Affine(), "=="), *within_axes(cell, cell_shape)}
     conditions = [condition for condition in conditions if condition not in certain]
     levels = _levels(conditions, factors, cell, [x for x in range(len(sizes)) if x not in solved])
     return Search(cell, levels, factors, [_with(Affine.of(x), solved) for x in range(len(rule.variables))], loose)
-
-
-def _within(indices: Sequence[Index], sizes: Sequence[str]) -> list[Condition]:
-    return [Condition(x, ">=") for index, size in zip(indices, sizes, strict=True) for x in on_axis(index, size)]
 
 
 def _with(expression: Affine, solved: Mapping[Any, Affine]) -> Affine:

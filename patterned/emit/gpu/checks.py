@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...analysis import Access, Array, at
+from ...analysis import Array
 from ...ir import FLOAT64, Code
-from ...rules import Affine, Condition, TableChecks, entries_in, on_axis, variables_in
+from ...rules import Affine, TableChecks, entries_in, on_axis, variables_in, within_axes
 from ...schedule import Nest, Range
 from ..numbers import Reals
 from . import status
@@ -18,9 +18,8 @@ def write_checks(code: Code, nest: Nest, checks: TableChecks) -> None:
     memory = TeamMemory(team := Team(code, "blocks"), nest._replace(arrays=tables, body=()), Reals(FLOAT64), {}, {})
     for sizes, index, conditions, size in checks.ceilings:
         lengths = {variable: sizes[variable] for variable in variables_in([index])}
-        reads = map(Access.of, entries_in([index, *(x.difference for x in conditions)]))
-        boxes = ((x, on_axis(*axis)) for x in reads for axis in enumerate(tables[x.array].sizes))
-        exist = [Condition(at(bound, read.indices), ">=") for read, bounds in boxes for bound in bounds]
+        reads = entries_in([index, *(x.difference for x in conditions)])
+        exist = [x for name, indices in reads for x in within_axes(indices, tables[name].sizes)]
         with (
             team.sharing(memory.root, lengths) as scope,
             scope.loops([Range(variable, on_axis(variable, own)) for variable, own in lengths.items()]) as cell,
