@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from .analysis import Array, Segments, has_lookup
+from .analysis import Access, Array, Segments, has_lookup, reads_of
 from .schedule import Again, Branch, Define, Loop, Nest, Node, Prepare, Tasks, defines_in
 
 
@@ -13,16 +13,21 @@ def keeping(nest: Nest, reads_again: Callable[[bool], bool]) -> Nest:
     """The forward pass that leaves what `adjoint` needs.
 
     `reads_again` tells whether that includes the value of a factor, given whether it stands in a long sum.
+    Braces need their operands in any format.
     """
 
     def needed(branch: Branch, has_company: bool) -> Iterator[str]:
-        has_company |= branch.loop is not None or (bool(branch.reads) and len(branch.all_reads) > 1)
-        yield from (x.array for x in branch.reads if has_company and reads_again(branch.loop is not None))
+        if branch.is_term and branch.inner is not None:  # a term keeps no notes of its sum
+            yield from (x.array for x in branch.all_reads)
+        factors = sum(len(x.reads) for x in branch.walk())
+        has_company |= branch.loop is not None or (bool(branch.reads) and factors > 1)
+        are_read = has_company and reads_again(branch.loop is not None)
+        yield from (x.array for x in reads_of(y for y in branch.reads if are_read or not isinstance(y, Access)))
         for inner in branch.inner or ():
             yield from needed(inner, has_company)
 
     defines, levels = defines_in([*nest.shared, *nest.body]), _recomputed(nest)
-    kept = {name for define in defines for name in needed(define.value, False)}
+    kept = {name for define in defines for name in needed(define.value, define.aggregator == "*")}
     # What is computed again needs all that it reads, but for what is computed again with it.
     together = ("group", "group"), ("group", "segment"), ("segment", "segment")
     reads = ((x.cell.array, read.array) for x in defines if x.cell.array in levels for read in x.value.all_reads)

@@ -15,6 +15,8 @@ MAX_AXIS_SIZE = 2**62
 MAX_BRACKETS, MAX_WRITTEN_PRODUCTS, MAX_CASES = 50, 10_000, 256
 #: Of `//`, `%`, `abs` and products of names, within one term of an index. Each `%` doubles the size of what it divides.
 MAX_OPERATIONS = 8
+#: The operations in one pair of braces, and the products that `+` joins under another aggregator than `+=`.
+MAX_CALCULATED, MAX_ADDENDS = 100, 256
 #: The sum of an index's multipliers, which is also the largest divisor, the digits of what it adds, and the largest
 #: entry of a table. Within them, no index overflows int64.
 MAX_COEFFICIENT, MAX_INDEX_DIGITS, MAX_TABLE_ENTRY = 2**18, 18, 2**43

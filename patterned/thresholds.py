@@ -64,6 +64,8 @@ WRITTEN_PRODUCTS = 64
 #: Up to this many rules of dense tensors are an einsum each. More are listed, where like products share their calls.
 DENSE_RULES = 16
 
+#: Sweeps of value iteration before each policy is evaluated. They cost about as much as that does.
+POLICY_SWEEPS = 24
 #: A job with fewer terms than this is listed, which then takes milliseconds, where a first compilation takes a second.
 LOOP_TERMS = 10_000
 #: It is compiled after all once a module has had this many like calls, or it has been listed for this many shapes.

@@ -70,6 +70,15 @@ CHAIN_OPERATIONS, CHAIN_OPERATIONS_PER_ENTRY = 10**11, 10**5
 
 #: Unless `kmax` says otherwise, an iteration may take this many steps.
 MOST_STEPS = 1000
+#: Whether a series with weights of both signs converges is found from dense powers up to so many unknowns, and beyond
+#: that by summing at most so many of its terms.
+SIGNED_DENSE_UNKNOWNS, MOST_SIGNED_TERMS = 2048, 100_000
+#: A policy changes only for a gain of this share of a value, which no solver's rounding reaches.
+POLICY_GAIN = 2.0**-43
+#: While the best policy is sought, each step loses this share, so that every policy has a finite value.
+VANISHING_DISCOUNT = 2.0**-33
+#: A policy that never ends must gain or lose this share of the greatest reward in each step, or its value is refused.
+LEAST_DRIFT = 1e-5
 
 #: A cycle's solvers leave an error far below 1/2 in an integer up to this.
 SOLVED_INTEGERS = 2**32

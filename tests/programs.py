@@ -1,7 +1,5 @@
 """Random programs in the whole notation, and their sums term by term. The sums use nothing of the library."""
 
-import ast
-import itertools
 import math
 import os
 import re
@@ -10,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
+from plain import Equations
 
 SIZES = ("B", "N", "M", "S", "E", "D")
 #: Each table's shape, and the range of its entries, given the sizes and the position along the last axis.
@@ -34,6 +33,17 @@ TABLES = {
 #: The shapes of the tables that hold a forest over their last axis, with its nodes in any order.
 FORESTS = {"above": ["N"], "parent": ["B", "N"]}
 RANGES = {"b": "B", "i": "N", "k": "N", "j": "M", "l": "M", "s": "S", "r": "S", "q": "S", "e": "E", "d": "D"}
+#: The range of the sizes, and that of one which is longer than a vector.
+DRAWS = [(0, 3, None), (1, 4, None), (2, 4, "N"), (1, 3, "M"), (1, 3, "S"), (1, 3, "B")]
+LONG = {"N": (5, 11), "M": (5, 11), "S": (5, 11), "B": (7, 20)}
+#: Braces over two weights and a variable, and braces that take any cell, even an infinite one.
+BRACES = ["{v}", "-({v}-{u})**2/2", "exp(-abs({v}))", "sqrt(1+{v}**2)-{i}/4", "log(1+{v}**2)*{u}", "max({v},{u},0.25)"]
+BRACES += ["(1+abs({v}))**{u}", "{v}/(2+{u}**2)", "{i}/(N+1)", "{v}*{v}-{u}"]
+BRACES_OF_A_CELL = ["min(max({X},-1.9),2.1)*{v}", "exp(-{X}**2)", "{v}/(1+{X}**2)", "log(1+exp(min({X},3.3)))", "{X}/2"]
+
+
+def random_sizes(rng, low, high, long):
+    return {name: int(rng.integers(*LONG[name]) if name == long else rng.integers(low, high)) for name in SIZES}
 
 
 def seeds(*usual):
@@ -49,15 +59,14 @@ class Line:
     factors: list = field(default_factory=list)
     conditions: list = field(default_factory=list)
     alternatives: list = field(default_factory=list)
+    aggregator: str = "+"
 
     def __str__(self):
         parts = [f"({' + '.join(map(shown, self.alternatives))})"] * bool(self.alternatives)
         product = " * ".join(parts + list(map(shown, self.factors))) or "one"
-        return f"{shown(self.lhs)} += {product}" + f" if {' and '.join(self.conditions)}" * bool(self.conditions)
-
-    @property
-    def products(self):
-        return [[alternative, *self.factors] for alternative in self.alternatives] or [self.factors]
+        return f"{shown(self.lhs)} {self.aggregator}= {product}" + f" if {' and '.join(self.conditions)}" * bool(
+            self.conditions
+        )
 
 
 def shown(mention):
@@ -75,12 +84,14 @@ class Program:
     The order along `i` is that of the numbers, or else that of a `forest`, which may be each example's own.
     """
 
-    def __init__(self, random, most=3, divides=False):
+    def __init__(self, random, most=3, divides=False, mixes=False):
         """It has up to `most` charts, each with up to as many recursive lines.
 
-        If it `divides`, it has quotients, remainders and distances, and conditions with `or` and `not`.
+        If it `divides`, it has quotients, remainders and distances, and conditions with `or` and `not`. If it `mixes`,
+        it has braces and all aggregators. The weights in braces are called v, and the others w.
         """
-        self.random, self.shapes, self.lines, self.divides = random, {}, [], divides
+        self.random, self.shapes, self.lines, self.divides, self.mixes = random, {}, [], divides, mixes
+        self.aggregators = {name: self.pick("+", "+", "*", "max", "min") if mixes else "+" for name in "XYWZ"}
         self.axes = [axis for axis, chance in zip("bijs", (0.5, 1, 0.55, 0.5), strict=True) if random.random() < chance]
         self.signs = {axis: random.choice([1, 1, -1]) for axis in "ij"}
         forests = ["above[i]", *["parent[b,i]"] * 2 * ("b" in self.axes)]
@@ -89,6 +100,7 @@ class Program:
         for chart in self.charts:
             self.shapes[chart] = [RANGES[axis] + "+1" * (axis in "ij" and random.random() < 0.4) for axis in self.axes]
         kept = self.pick(["b"], ["b"], [], self.axes) if "b" in self.axes else self.pick([], [], self.axes)
+        kept = self.pick(kept, self.axes) if mixes else kept
         self.shapes["Z"] = [RANGES[axis] for axis in kept]
         is_ragged = "b" in self.axes and random.random() < 0.7
         ends = {
@@ -96,6 +108,7 @@ class Program:
             "j": ["-1", "0", "j", *["width[b]"] * 3 * is_ragged],
         }
         ends["i"] += ["N//2", "i%2", *["length[b]//2"] * 2 * is_ragged] * divides
+        ends = {axis: own + [axis] * 6 * mixes for axis, own in ends.items()}
         read = [axis if axis in kept else self.pick(*ends.get(axis, [axis])) for axis in self.axes]
         lengths = [x for x in ("i <= length[b]", "j < width[b]") if is_ragged and x[0] in self.axes]
         self.add(Line(("Z", kept), [(self.charts[-1], read)], [x for x in lengths if x[0] in read]))
@@ -145,7 +158,7 @@ class Program:
             written["i"] = self.pick("later[i]" if rising else "earlier[i]", "back[i]")
             conditions += [f"back[i] {'>' if rising else '<'} i"] * (written["i"] == "back[i]")
         line = Line((self.charts[number], list(written.values())), conditions=conditions)
-        if self.random.random() < 0.2:
+        if self.random.random() < 0.2 + 0.2 * self.mixes:
             line.alternatives = [self.earlier(number, written, line.conditions) for _ in range(2)]
         line.factors = [
             self.earlier(number, written, line.conditions) for _ in range(self.pick(1, 1, 2) - bool(line.alternatives))
@@ -199,7 +212,28 @@ class Program:
                 name = f"w{len(self.shapes)}"
                 self.shapes[name] = [RANGES[x] for x in group] + ["S"] * len(looked_up)
                 line.factors.append((name, group + looked_up))
-        self.lines.append(line)
+        line.aggregator = self.aggregators[line.lhs[0]]
+        self.lines.append(self.with_braces(line, variables) if self.mixes else line)
+
+    def with_braces(self, line, variables):
+        def weight():
+            own = self.random.sample(variables, self.random.randint(0, min(2, len(variables))))
+            self.shapes[name := f"v{len(self.shapes)}"] = [RANGES[x] for x in own]
+            forms = ["{}"] * 6 + ["{}+1", "{}-1"]
+            indices = [self.pick(*forms, *["earlier[i]"] * (x == "i")).format(x) for x in own]
+            return shown((name, indices))
+
+        def braces(form, **known):
+            weights = {x: weight() for x in "vu" if f"{{{x}}}" in form}
+            return "{" + form.format(i=self.pick(*variables, "N"), **weights, **known) + "}", []
+
+        for own in line.factors, line.alternatives:
+            for place, factor in enumerate(own):
+                if factor[0] in self.charts and self.random.random() < 0.3:
+                    own[place] = braces(self.pick(*BRACES_OF_A_CELL), X=shown(factor))
+        if self.random.random() < 0.5:
+            self.pick(line.factors, line.alternatives or line.factors).append(braces(self.pick(*BRACES)))
+        return line
 
     def inputs(self, sizes, rng):
         """Tables, and positive weights among which are some zeros."""
@@ -216,6 +250,8 @@ class Program:
                 found[name] = np.array(entries, np.int64).reshape(lengths)
             elif name.startswith("w"):
                 found[name] = np.array(rng.uniform(0.3, 1.2, lengths) * (rng.random(lengths) > 0.05))
+            elif name.startswith("v"):
+                found[name] = np.array(rng.normal(size=lengths))
         return found
 
     def lengths(self, sizes):
@@ -223,12 +259,7 @@ class Program:
 
     def terms(self, sizes, inputs):
         """For each cell, which is a name and some indices, the cells of each of its terms."""
-        lengths, terms = self.lengths(sizes), {}
-        for line in self.lines:
-            for factors in line.products:
-                for lhs, *cells in _terms([line.lhs, *factors], line.conditions, lengths, sizes, inputs):
-                    terms.setdefault(lhs, []).append(cells)
-        return terms
+        return {cell: [x for (x,) in own] for cell, own in Equations(self.text, sizes, inputs).terms.items()}
 
     def read(self, terms, inputs):
         """The cells of weights that some derivation of Z has, whatever its weight."""
@@ -262,51 +293,3 @@ class Program:
             return value, uses
 
         return {at: total(("Z", at)) for at in np.ndindex(*self.lengths(sizes)["Z"])}
-
-
-class _Table:
-    def __init__(self, values):
-        self.values = values
-
-    def __getitem__(self, at):
-        if np.min(at) < 0:
-            raise IndexError
-        return int(self.values[at])
-
-
-def _truth(node, scope):
-    """Kleene's logic, in which a comparison whose look-up falls off is ½: neither it nor its negation holds."""
-    match node:
-        case ast.BoolOp(operator, parts):
-            return (min if isinstance(operator, ast.And) else max)(_truth(part, scope) for part in parts)
-        case ast.UnaryOp(ast.Not(), part):
-            return 1 - _truth(part, scope)
-    try:
-        return bool(eval(_compiled(node), scope))
-    except IndexError:
-        return 0.5
-
-
-@cache
-def _compiled(node):
-    return compile(ast.Expression(node), "comparison", "eval")
-
-
-def _terms(mentions, conditions, lengths, sizes, inputs):
-    """The cells of each term. The notation's indices and conditions are Python's too, but for numbers from the end."""
-    cells = [
-        (name, [str(length - 1) if x == "-1" else x for x, length in zip(indices, lengths[name], strict=True)])
-        for name, indices in mentions
-    ]
-    text = "[" + ",".join(f"({name!r}, ({''.join(x + ',' for x in indices)}))" for name, indices in cells) + "]"
-    term, condition = compile(text, "term", "eval"), ast.parse(" and ".join(conditions) or "True", mode="eval").body
-    variables = variables_of(text + " ".join(conditions))
-    scope = sizes | {name: _Table(values) for name, values in inputs.items()}
-    for values in itertools.product(*(range(sizes[RANGES[x]]) for x in variables)):
-        scope.update(zip(variables, values, strict=True))
-        try:
-            found = _truth(condition, scope) == 1 and eval(term, scope)
-        except IndexError:
-            continue
-        if found and all(0 <= x < n for name, at in found for x, n in zip(at, lengths[name], strict=True)):
-            yield found

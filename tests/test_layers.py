@@ -9,7 +9,7 @@ from pathlib import Path
 from patterned.util import late
 
 SOURCE = Path(__file__).parent.parent / "patterned"
-LAYERS = ["version", "errors", "limits", "thresholds", "tolerances", "util"]
+LAYERS = ["version", "errors", "limits", "thresholds", "tolerances", "util", "calculation"]
 LAYERS += ["ir", "targets", "kernels", "pattern", "semiring", "contract", "tensor", "solve", "rules", "engine"]
 LAYERS += ["analysis", "schedule", "adjoint", "emit", "runtime", "lower", "walk"]
 LAYERS += ["grammar", "transform", "notation", "query", "formats", "stats", "store", "cli"]

@@ -88,9 +88,10 @@ def with_widths(program: Program) -> Program:
 def _bands(program: Program) -> Iterator[Band]:
     writes, reads = dict[str, list[Statement]](), dict[str, list[Statement]]()
     for x in program.statements:
-        writes.setdefault(x.out.array, []).append(x)
-        for read in x.factors:
-            reads.setdefault(read.array, []).append(x._replace(out=read))
+        if not program.arrays[x.out.array].is_whole:
+            writes.setdefault(x.out.array, []).append(x)
+        for part, read in x.readings:
+            reads.setdefault(read.array, []).append(part._replace(out=read))
     done = {band.array for band in program.bands}
     for name, own in *writes.items(), *reads.items():
         array = program.arrays[name]

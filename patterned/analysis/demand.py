@@ -10,7 +10,7 @@ from functools import partial
 from itertools import product
 
 from ..kernels.graphs import Groups, strong_components
-from ..rules import Affine, Atom, coefficient, variables_in
+from ..rules import SUM, Affine, Atom, coefficient, variables_in
 from .polyhedra import Polyhedron, pruned
 from .program import Array, Program
 from .statements import Statement, at, canonical, is_within
@@ -22,11 +22,11 @@ def with_demand(program: Program) -> Program:
     arrays, slants = dict(program.arrays), slants_of(program.statements)
     program, reads = program._replace(arrays=arrays), {name: list[Statement]() for name in arrays}
     for x in program.statements:
-        for read in x.factors:
-            reads[read.array].append(x._replace(out=read, factors=(x.out,)))
+        for part, read in x.readings:
+            reads[read.array].append(part._replace(out=read, factors=(x.out,), aggregator=SUM))
     numbers = {name: number for number, name in enumerate(arrays)}
     listed = list(arrays)
-    readers = Groups.of([[numbers[x.factors[0].array] for x in own] for own in reads.values()])
+    readers = Groups.of([[numbers[x.reads[0].array] for x in own] for own in reads.values()])
     for members in strong_components(readers, range(len(arrays))).tolist():  # readers come first
         names = [listed[x] for x in members if arrays[listed[x]].kind in ("chart", "input")]
         own = [_within_reader(x, arrays) for name in names for x in reads[name]]
@@ -38,7 +38,7 @@ def with_demand(program: Program) -> Program:
 
 
 def _within_reader(read: Statement, arrays: Mapping[str, Array]) -> Statement:
-    ((name, indices),) = read.factors
+    ((name, indices),) = read.reads
     return read.bounded(at(bound, indices) for bound in arrays[name].domain)
 
 
@@ -49,7 +49,7 @@ def _demanded(
     inside: dict[str, list[Statement]] = {name: [] for name in names}
     waiting: list[Statement] = []
     for read in reads:
-        inside.get(read.factors[0].array, waiting).append(read)
+        inside.get(read.reads[0].array, waiting).append(read)
     if len(names) == 1 and any(_is_whole(x, arrays[names[0]]) for x in waiting):
         return {}
     directions, reached, entering = {name: [Affine()] for name in names}, set[str](), len(waiting)
@@ -64,7 +64,7 @@ def _demanded(
         directions[name] += _anchored(slants, cells, array) if own and inside[name] else ()
         if name not in reached:
             reached.add(name)
-            waiting += [x.bounded(at(bound, x.factors[0].indices) for bound in cells) for x in inside[name]]
+            waiting += [x.bounded(at(bound, x.reads[0].indices) for bound in cells) for x in inside[name]]
     distinct = {name: list(dict.fromkeys(Affine(0, x.terms) for x in own)) for name, own in directions.items()}
     return least_along(reads, distinct)
 

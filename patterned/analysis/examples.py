@@ -30,7 +30,7 @@ def _reached(axes: dict[str, int], statements: Sequence[Statement], program: Pro
     while True:
         count = len(axes)
         for statement in statements:
-            own = [x for x in (statement.out, *statement.factors) if program.arrays[x.array].kind != "input"]
+            own = [x for x in (statement.out, *statement.reads) if program.arrays[x.array].kind != "input"]
             for index in [x.indices[axes[x.array]] for x in own if x.array in axes][:1]:
                 axes = {x.array: x.indices.index(index) for x in own if index in x.indices} | axes
         if len(axes) == count:
@@ -38,7 +38,7 @@ def _reached(axes: dict[str, int], statements: Sequence[Statement], program: Pro
 
 
 def _keeps_apart(statement: Statement, axes: dict[str, int]) -> bool:
-    indices = {x.indices[axes[x.array]] for x in (statement.out, *statement.factors) if x.array in axes}
+    indices = {x.indices[axes[x.array]] for x in (statement.out, *statement.reads) if x.array in axes}
     if statement.out.array not in axes:
         return not indices
     return [[Affine.of(variable)] for variable in variables_in(indices)] == [list(indices)]
@@ -48,7 +48,7 @@ def _given_axes(statements: Sequence[Statement], axes: dict[str, int], program: 
     found: dict[str, set[int | None]] = {}
     for statement in statements:
         example = statement.out.indices[axes[statement.out.array]] if statement.out.array in axes else None
-        for array, indices in *statement.factors, *statement.entries:
+        for array, indices in *statement.reads, *statement.entries:
             found.setdefault(array, set()).add(indices.index(example) if example in indices else None)
     given = {name: own.pop() for name, own in found.items() if len(own) == 1 and program.arrays[name].kind != "chart"}
     return {name: axis for name, axis in given.items() if axis is not None and program.arrays[name].sizes[axis] == size}

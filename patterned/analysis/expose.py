@@ -74,7 +74,8 @@ def _exposed(rule: Rule, outlines: Mapping[str, Outline], shapes: Mapping[str, t
                 whole.append(Condition(position.plus(as_affine(index), -1), "=="))
             else:
                 computed.append(Condition(as_affine(index).plus(position, -1), "=="))
-    return Rule(rule.lhs, tuple(factors), tuple(variables), (*whole, *computed, *rule.conditions), tuple(names))
+    conditions = *whole, *computed, *rule.conditions
+    return rule._replace(factors=tuple(factors), variables=tuple(variables), conditions=conditions, names=tuple(names))
 
 
 def _length(name: str, axis: int) -> str:

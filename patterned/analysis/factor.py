@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from ..rules import Affine, lookups_in, variables_in
+from ..rules import SUM, Affine, Braces, lookups_in, variables_in
 from .polyhedra import Polyhedron, has_lookup
 from .program import Array
-from .statements import Access, Statement, canonical, is_within, over_axes
+from .statements import Access, Factor, Statement, canonical, is_within, over_axes
 
 #: What the name of each partial product begins with.
 PARTIAL_MARK = "<"
@@ -30,7 +30,14 @@ def factor(statement: Statement, names: Iterator[str], for_matrices: bool) -> li
 
     Each other one fills a partial product named from `names`, on all the cells that its one reader reads.
     """
+    if statement.aggregator != SUM:
+        return [statement]
     found: list[Statement] = []
+    for braces in statement.factors:
+        if isinstance(braces, Braces) and len(braces.variables) < len(statement.free):  # they would be computed again
+            kept = [x for x in dict.fromkeys([*statement.out.variables, *statement.free]) if x in braces.variables]
+            partial, statement = split_off(statement, [statement.factors.index(braces)], kept, next(names), ())
+            found.append(partial)
     while True:
         # Among sums of one order, that over a position comes first. It leaves a block that is read only once.
         choices = [_elimination(statement, variable) for variable in statement.summed]
@@ -73,7 +80,7 @@ def _lowers_order(statement: Statement, choice: _Elimination) -> bool:
 
 def _is_matrix(statement: Statement, choice: _Elimination) -> bool:
     """Whether the sum is of two factors, one of which is a block that the other lacks an axis of."""
-    if len(choice.factors) != 2:
+    if len(choice.factors) != 2 or any(isinstance(statement.factors[x], Braces) for x in choice.factors):
         return False
     left, right = (statement.factors[number].variables for number in choice.factors)
     columns = [x for x in choice.kept if (x in left) != (x in right)]
@@ -95,7 +102,7 @@ def split_off(
         list(factors), [x for x in statement.free if x not in kept] if summed is None else list(summed), list(kept)
     )
 
-    def restricted(free: list[int], out: Access, factors: tuple[Access, ...]) -> Statement:
+    def restricted(free: list[int], out: Access, factors: tuple[Factor, ...]) -> Statement:
         return statement.within(free)._replace(out=out, factors=factors)
 
     cell = Access(name, tuple(map(Affine.of, choice.kept)))
@@ -112,7 +119,7 @@ def _without_idle_lookups(partial: Statement) -> Statement:
 
     One that holds a variable, as a band does, stays.
     """
-    if any(access.array.startswith(PARTIAL_MARK) for access in partial.factors):  # it is set only within such bounds
+    if any(access.array.startswith(PARTIAL_MARK) for access in partial.reads):  # it is set only within such bounds
         return partial
     own = set(lookups_in(index for access in partial.factors for index in access.indices))
     summed = set(partial.summed)

@@ -62,8 +62,8 @@ def dependences(pieces: Sequence[Piece]) -> list[Dependence]:
             writer.name, reader.name, x, read, (*x.bounds, *(at(bound, read.indices) for bound in writer.region))
         )
         for reader in pieces
-        for x in reader.statements
-        for read in x.factors
+        for statement in reader.statements
+        for x, read in statement.readings
         for writer in writers.get(read.array, ())
     )
     return [dependence for dependence in found if not dependence.terms.is_empty]

@@ -20,6 +20,7 @@ from .statements import Statement, statement_of
 from .streams import with_readers_in_loops, with_writers_in_loops
 from .support import Supports, find_supports, with_total_sizes, within_supports
 from .tabulate import tabulate
+from .whole import unbounded_charts, with_plain_arrays, with_whole_copies
 
 
 class Variant(NamedTuple):
@@ -41,6 +42,8 @@ class Variant(NamedTuple):
     ignores_bands: bool = False
     #: Whether what a loop reads is computed inside it, which takes less memory but has smaller matrix products.
     streams_writers: bool = False
+    #: That of a `Program`.
+    is_flat: bool = False
 
     def output(self, chart: str) -> str:
         """The name of the array in which a chart is given to the caller."""
@@ -52,11 +55,13 @@ def plan_program(rules: RuleSet, variant: Variant) -> Program:
     rules = expose(rules, dict(variant.outlines))
     known = dict(variant.least_entries)
     statements = [statement_of(rule, rules, known) for chart in variant.charts for rule in rules.of(chart)]
-    supports = find_supports(statements, {chart: len(rules.shapes[chart]) for chart in variant.charts})
+    unbounded = unbounded_charts(statements, rules, variant.charts)
+    bounded = [x for x in statements if x.out.array not in unbounded]
+    supports = find_supports(bounded, {x: len(rules.shapes[x]) for x in variant.charts if x not in unbounded})
     try:
         return _program(rules, statements, supports, variant)
     except Unordered:
-        if (tighter := with_total_sizes(statements, supports)) == supports:
+        if (tighter := with_total_sizes(bounded, supports)) == supports:
             raise
     return _program(rules, statements, tighter, variant)
 
@@ -65,6 +70,7 @@ def _program(rules: RuleSet, statements: Sequence[Statement], supports: Supports
     names = (name for number in count(1) if (name := f"{PARTIAL_MARK}{number}>") not in rules.shapes)
     statements = [x for statement in statements if (x := within_supports(statement, supports)) is not None]
     plain = _unordered(rules, statements, supports, variant)
+    plain = with_plain_arrays(with_whole_copies(plain, supports, rules)) if rules.is_mixed else plain
     plain = plain if variant.ignores_bands else with_bands(plain)
     with suppress(Unordered):  # a partial product can lack the axis that orders its rule
         return _ordered(_with_partials(plain, variant.for_matrices, names), variant, names)
@@ -74,17 +80,19 @@ def _program(rules: RuleSet, statements: Sequence[Statement], supports: Supports
 def _unordered(rules: RuleSet, statements: Sequence[Statement], supports: Supports, variant: Variant) -> Program:
     """A piece for each chart that can be non-zero, and one that copies each output."""
     arrays, by_chart = dict[str, Array](), dict[str, list[Statement]]()
-    program = Program(arrays, pieces := list[Piece](), rules.sums)
+    program = Program(arrays, pieces := list[Piece](), rules.sums, is_flat=variant.is_flat)
     for statement in statements:
         by_chart.setdefault(statement.out.array, []).append(statement)
-        for kind, accesses in ("input", statement.factors), ("table", statement.entries):
-            for name, _ in accesses:
+        for kind, accesses in ("input", statement.reads), ("table", statement.entries):
+            for name in (x.array for x in accesses if x.array not in variant.charts):
                 holds = "weights" if kind == "input" else "integers"
                 arrays[name] = Array(kind, rules.shapes[name], program.box(rules.shapes[name]), holds=holds)
     for chart in variant.charts:
-        sizes, support = rules.shapes[chart], supports[chart]
+        sizes, support = rules.shapes[chart], supports.get(chart, ())
         if support is not None:
-            arrays[chart] = Array("chart", sizes, (*program.box(sizes), *support))
+            aggregator, array = rules.aggregator(chart), Array("chart", sizes, (*program.box(sizes), *support))
+            is_whole = aggregator == "*" or chart in rules.read_whole
+            arrays[chart] = array._replace(aggregator=aggregator, is_whole=is_whole)
             pieces.append(Piece(chart, chart, by_chart.get(chart, [])))
         if chart in variant.outputs:
             arrays[name := variant.output(chart)] = Array("output", sizes, program.box(sizes), holds="weights")

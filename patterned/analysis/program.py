@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from ..rules import Affine, looked_up_with, show_index
+from ..rules import SUM, Affine, Aggregator, looked_up_with, show_index
 from .statements import Access, Statement, at
 
 if TYPE_CHECKING:
@@ -46,6 +46,11 @@ class Array(NamedTuple):
     holds: str = "numbers"
     #: The part of the domain that leaves out cells which are never read, or which lie outside a band.
     demand: tuple[Affine, ...] = ()
+    aggregator: Aggregator = SUM
+    #: Whether its numbers are plain ones in every format, as braces want them.
+    is_plain: bool = False
+    #: Whether even its cells without terms must exist, if they are read.
+    is_whole: bool = False
 
     # The rest is for a schedule to fill in.
 
@@ -121,6 +126,8 @@ class Program(NamedTuple):
     examples: str | None = None
     #: What must be worked out from the tables of each call, in this order.
     bands: Sequence[Band] = ()
+    #: Whether each term must be multiplied out by itself, and a sum's terms be added in turn, as in a user's semiring.
+    is_flat: bool = False
 
     def __str__(self) -> str:
         return "\n".join(_lines(self.steps, ""))
@@ -138,8 +145,9 @@ class Program(NamedTuple):
 
     def with_domains(self, statement: Statement) -> Statement:
         """With bounds that keep each factor and each look-up on cells that exist."""
-        accesses = [*statement.factors, *statement.entries]
-        return statement.bounded(at(bound, x.indices) for x in accesses for bound in self.arrays[x.array].domain)
+        own = statement._replace(addends=())
+        bounds = (at(bound, x.indices) for x in (*own.reads, *own.entries) for bound in self.arrays[x.array].domain)
+        return own.bounded(bounds)._replace(addends=tuple(map(self.with_domains, statement.addends)))
 
     def within_domains(self, statement: Statement) -> Statement:
         """The same for its left side too."""

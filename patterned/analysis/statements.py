@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ..rules import (
+    SUM,
     Affine,
+    Aggregator,
+    Braces,
     Condition,
     Index,
     Lookup,
+    Reference,
     Rule,
     RuleSet,
     as_affine,
@@ -40,14 +44,21 @@ class Access(NamedTuple):
         return variables_in(self.indices)
 
 
+Factor: TypeAlias = "Access | Braces[Access]"
+
+
+def reads_of(factors: Iterable[Factor]) -> list[Access]:
+    return [read for x in factors for read in ([x] if isinstance(x, Access) else x.reads)]
+
+
 class Statement(NamedTuple):
-    """out ⊕= the product of `factors`, for each value of the `free` variables that passes the bounds and tests.
+    """A term for `out`, the product of `factors`, at each value of the `free` variables that passes bounds and tests.
 
     Any other variable is that of an enclosing loop.
     """
 
     out: Access
-    factors: tuple[Access, ...]
+    factors: tuple[Factor, ...]
     free: tuple[int, ...]
     #: Expressions that are at least 0. They keep every index of every array and table on its axis.
     bounds: tuple[Affine, ...]
@@ -59,6 +70,9 @@ class Statement(NamedTuple):
     space: tuple[str, ...] = ()
     #: If it is a matrix product, each factor's variables that run over whole axes.
     blocks: tuple[tuple[int, ...], ...] = ()
+    aggregator: Aggregator = SUM
+    #: As in a `Rule`. Only their factors and their bounds count, and those bounds hold besides its own.
+    addends: tuple[Statement, ...] = ()
 
     @staticmethod
     def copying(source: str, target: str, sizes: tuple[str, ...], domain: Iterable[Affine]) -> Statement:
@@ -67,6 +81,26 @@ class Statement(NamedTuple):
         return Statement(Access(target, cell), (Access(source, cell),), free, (), (), names, sizes, sizes).bounded(
             domain
         )
+
+    @property
+    def parts(self) -> list[Statement]:
+        """A statement for each of its products."""
+        return [self._replace(factors=x.factors, addends=()).bounded(x.bounds) for x in self.addends] or [self]
+
+    @property
+    def reads(self) -> list[Access]:
+        """Its factors, and the cells in its braces and its addends."""
+        return reads_of(factor for x in (self, *self.addends) for factor in x.factors)
+
+    @property
+    def needs(self) -> list[Access]:
+        """The factors whose zeros leave it without a term."""
+        return [x for x in self.factors if isinstance(x, Access)] if self.aggregator == SUM else []
+
+    @property
+    def readings(self) -> list[tuple[Statement, Access]]:
+        """Each of those, with the terms in which it is read."""
+        return [(part, read) for part in self.parts for read in part.reads]
 
     @property
     def summed(self) -> list[int]:
@@ -82,7 +116,8 @@ class Statement(NamedTuple):
 
     @property
     def expressions(self) -> list[Affine]:
-        return [*(index for access in (self.out, *self.factors) for index in access.indices), *self.constraints]
+        own = [as_affine(index) for x in (self.out, *self.factors) for index in x.indices]
+        return [*own, *self.constraints, *(x for addend in self.addends for x in addend.expressions)]
 
     @property
     def entries(self) -> list[Access]:
@@ -112,13 +147,20 @@ class Statement(NamedTuple):
         return show_index(expression, [*self.names, *_LOOP_NAMES])
 
     def __str__(self) -> str:
-        def shown(access: Access) -> str:
-            return access.array + (f"[{','.join(map(self.show, access.indices))}]" if access.indices else "")
+        def shown(x: Factor) -> str:
+            if isinstance(x, Braces):
+                return x.show(shown, self.show)
+            return x.array + (f"[{','.join(map(self.show, x.indices))}]" if x.indices else "")
 
         over = f" for {', '.join(self.names[variable] for variable in self.free)}" if self.free else ""
         tests = " and ".join(test.show([*self.names, *_LOOP_NAMES]) for test in self.tests)
-        product = " * ".join(map(shown, self.factors)) or "one"
-        return f"{shown(self.out)} += {product}{over}{' if ' if tests else ''}{tests}"
+        body = " + ".join(" * ".join(map(shown, part.factors)) or "one" for part in self.parts)
+        return f"{shown(self.out)} {self.aggregator}= {body}{over}{' if ' if tests else ''}{tests}"
+
+    def reading(self, change: Callable[[Access], Access]) -> Statement:
+        """With each of its `reads` changed."""
+        factors = tuple(change(x) if isinstance(x, Access) else x.mapped(change) for x in self.factors)
+        return self._replace(factors=factors, addends=tuple(x.reading(change) for x in self.addends))
 
     def changed(self, replace: Callable[[int | str], Index]) -> Statement:
         """With each variable and size replaced."""
@@ -130,7 +172,8 @@ class Statement(NamedTuple):
 
         return self._replace(
             out=access(self.out),
-            factors=tuple(map(access, self.factors)),
+            factors=tuple(access(x) if isinstance(x, Access) else x.mapped(access, change) for x in self.factors),
+            addends=tuple(x.mapped(change) for x in self.addends),
             bounds=tuple(dict.fromkeys(canonical(change(bound)) for bound in self.bounds)),
             tests=tuple(Condition(change(difference), relation) for difference, relation in self.tests),
         )
@@ -187,15 +230,23 @@ def statement_of(rule: Rule, rules: RuleSet, least_entries: Mapping[str, int]) -
 
     `least_entries` says what is known of some tables.
     """
-    lookups = entries_in(rule.indices)
-    bounds = [bound for variable, size in enumerate(rule.variables) for bound in on_axis(variable, size)]
-    bounds += rules.index_bounds(rule)
-    bounds += [Affine.of(x).plus(-least_entries[x.table]) for x in lookups if x.table in least_entries]
-    bounds += [difference for difference, relation in rule.conditions if relation == ">="]
-    out, *factors = (Access(name, tuple(map(as_affine, indices))) for name, indices in (rule.lhs, *rule.factors))
+
+    def access(reference: Reference) -> Access:
+        return Access(reference.name, tuple(map(as_affine, reference.indices)))
+
+    def product(own: Rule) -> Statement:
+        lookups = entries_in(own._replace(addends=()).indices)
+        bounds = [bound for variable, size in enumerate(own.variables) for bound in on_axis(variable, size)]
+        bounds += rules.index_bounds(own)
+        bounds += [Affine.of(x).plus(-least_entries[x.table]) for x in lookups if x.table in least_entries]
+        bounds += [difference for difference, relation in own.conditions if relation == ">="]
+        factors: tuple[Factor, ...] = (*map(access, own.factors), *(x.mapped(access) for x in own.braces))
+        free, names = tuple(range(len(own.variables))), tuple(own.shown_names)
+        return Statement(access(own.lhs), factors, free, tuple(bounds), (), names, own.variables)
+
     tests = tuple(condition for condition in rule.conditions if condition.relation != ">=")
-    free, names = tuple(range(len(rule.variables))), tuple(rule.shown_names)
-    statement = Statement(out, tuple(factors), free, tuple(bounds), tests, names, rule.variables)
+    addends = tuple(map(product, rule.addends))
+    statement = product(rule)._replace(tests=tests, aggregator=rule.aggregator, addends=addends)
     statement = statement.changed(
         lambda atom: rules.sums.get(atom, Affine.of(atom)) if isinstance(atom, str) else Affine.of(atom)
     )

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Sequence
 
-from ..rules import Affine, variables_in
+from ..rules import SUM, Affine, variables_in
 from .factor import partial_array, split_off
 from .order import Dependence, dependences
 from .polyhedra import has_lookup
@@ -26,8 +26,8 @@ def with_writers_in_loops(program: Program) -> Program:
             (number, Dependence(piece.name, reader.name, x, read, x.bounds))
             for number, step in enumerate(steps)
             for reader in pieces_in([step])
-            for x in reader.statements
-            for read in x.factors
+            for statement in reader.statements
+            for x, read in statement.readings
             if isinstance(piece, Piece) and read.array == piece.array
         ]
         if len(places := {number for number, _ in reads}) != 1 or not isinstance(loop := steps[min(places)], Timed):
@@ -71,10 +71,10 @@ def _with_readers(program: Program, position: int, loop: Timed, names: Iterator[
             array = arrays[piece.array]
             may_move = piece is step and array.kind != "output" and is_shared == (array.examples is None)
             staying = (x for x in piece.statements if not may_move or _moment(x, loop, unfinished) is None)
-            passing -= {read.array for statement in staying for read in statement.factors}
+            passing -= {read.array for statement in staying for read in statement.reads}
 
     def taken(statement: Statement) -> Statement:
-        if passing.isdisjoint(x.array for x in statement.factors) or (moment := _moment(statement, loop, ())) is None:
+        if passing.isdisjoint(x.array for x in statement.reads) or (moment := _moment(statement, loop, ())) is None:
             return statement
         if set(variables_in([moment])).intersection(statement.summed):
             statement, moment = _with_variable_for(moment, statement)
@@ -100,8 +100,10 @@ def _short_lived(loop: Timed) -> set[str]:
 def _moment(statement: Statement, loop: Timed, unfinished: Collection[str]) -> Affine | None:
     """The one time at which a statement can run in a loop, if there is one and its partial product is small."""
     inside = {piece.array for piece in pieces_in(loop.body)}
-    reads = [x for x in statement.factors if x.array in inside]
-    if any(x.array in unfinished for x in statement.factors) or any(x.array not in loop.times for x in reads):
+    reads = [x for x in statement.reads if x.array in inside]
+    if statement.aggregator != SUM:  # a partial product is zero where it has no term
+        return None
+    if any(x.array in unfinished for x in statement.reads) or any(x.array not in loop.times for x in reads):
         return None
     if len(moments := {at(loop.times[x.array], x.indices) for x in reads}) != 1:
         return None

@@ -34,7 +34,7 @@ def find_supports(statements: Sequence[Statement], arrays: Mapping[str, int]) ->
 def slants_of(statements: Sequence[Statement]) -> list[Affine]:
     """The directions that some step along two axes leaves unchanged, as 2t − s is from (t − 1, s − 2) to (t, s)."""
     found: list[Affine] = []
-    for ours, theirs in ((x.out.indices, read.indices) for x in statements for read in x.factors):
+    for ours, theirs in ((x.out.indices, read.indices) for x in statements for read in x.reads):
         steps = [(axis, a.plus(b, -1)) for axis, (a, b) in enumerate(zip(ours, theirs, strict=False))]
         if len(moves := [(axis, x.offset) for axis, x in steps if x.offset and not x.terms]) == 2:
             ((a, along_a), (b, along_b)), unit = moves, math.gcd(moves[0][1], moves[1][1])
@@ -78,7 +78,7 @@ def least_along(statements: Sequence[Statement], directions: Mapping[str, Sequen
     falls: Counter[tuple[str, Affine]] = Counter()
     readers: dict[str, list[int]] = {}
     for number, statement in enumerate(statements):
-        for read in statement.factors:
+        for read in statement.needs:
             readers.setdefault(read.array, []).append(number)
     waiting = list(range(len(statements)))
     while waiting:
@@ -95,7 +95,7 @@ def least_along(statements: Sequence[Statement], directions: Mapping[str, Sequen
 
 def within_supports(statement: Statement, supports: Supports) -> Statement | None:
     """The statement on just those terms that touch only cells of the supports, or None if there are none."""
-    for array, indices in statement.out, *statement.factors:
+    for array, indices in statement.out, *statement.needs:
         if (bounds := supports.get(array, ())) is None:
             return None
         statement = statement.bounded(at(bound, indices) for bound in bounds)
@@ -104,11 +104,11 @@ def within_supports(statement: Statement, supports: Supports) -> Statement | Non
 
 def _image(statements: Sequence[Statement], least: Mapping[str, _Least]) -> dict[str, _Least]:
     """The least values on the left sides of some statements, after one application of them."""
-    read = {x.array for statement in statements for x in statement.factors}.intersection(least)
+    read = {x.array for statement in statements for x in statement.needs}.intersection(least)
     supports = {name: _bounds(least[name]) for name in read}
     image = {x.out.array: dict.fromkeys(least[x.out.array], math.inf) for x in statements}
     for statement in statements:
-        reads = [(supports.get(array, ()), indices) for array, indices in statement.factors]
+        reads = [(supports.get(array, ()), indices) for array, indices in statement.needs]
         if all(bounds is not None for bounds, _ in reads):
             terms = Polyhedron.of(
                 [*statement.bounds, *(at(x, indices) for bounds, indices in reads for x in bounds or ())]

@@ -17,7 +17,7 @@ from .statements import Access, Statement, at, canonical
 def tabulate(statement: Statement, program: Program, names: Iterator[str]) -> list[Statement]:
     """Statements with the same sum, the last of which has the original's left side."""
     found, inputs = [], {name for name, array in program.arrays.items() if array.kind == "input"}
-    for factor in statement.factors:
+    for factor in statement.needs:
         is_summed = not set(statement.summed).isdisjoint(factor.variables)
         if factor.array in inputs and is_summed and not any(quotients_in(factor.indices)):
             tries = (_tabulated(statement, factor, program, names, is_whole) for is_whole in (True, False))

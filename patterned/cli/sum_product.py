@@ -133,7 +133,9 @@ def _run(arguments: argparse.Namespace) -> int:
     with progress("solving", "steps") as bar:
         on_step = bar.step if bar else None
         options = Options(arguments.method, arguments.tol, arguments.kmax, on_step)
-        call = prepare(*bound_rules(fgg), targets=targets, semiring=semiring, options=options, way=arguments.way)
+        call = prepare(
+            *bound_rules(fgg), targets=targets, semiring=semiring, options=options, way=arguments.way, is_unsigned=True
+        )
         _warn_of_missing_rules(fgg)
         if arguments.explain:
             summary = call.program.summary()

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 
-from ..analysis import Access
-from ..ir import Value
+from ..analysis import Access, Factor
+from ..calculation import ZERO
+from ..ir import FLOAT64, Value
+from ..rules import Affine, Braces
 from ..schedule import Branch, Define
+from .calculations import calculate
 from .gradients import Gradients
 from .memory import CellNotes, Memory
-from .numbers import LongSum, Number, TermFlow
+from .numbers import LongSum, Notes, Number, TermFlow
 from .scope import Scope
 from .trail import add_to_trail
 
@@ -21,17 +24,11 @@ _UNTIDY_LEVELS = 3
 class Cell:
     def __init__(self, define: Define, memory: Memory, gradients: Gradients) -> None:
         self.define, self.memory, self.gradients = define, memory, gradients
-        self._numbers, self._code = memory.numbers, memory.code
+        self._numbers, self._code = memory.format_of(define.cell.array), memory.code
 
     def compute(self, scope: Scope) -> None:
         scope = scope.unmasked() if self.define.has_spare_lanes else scope
-        value, array = self.define.value, self.memory.nest.arrays[self.define.cell.array]
-        if array.holds == "integers":
-            number = self.memory.read(value.all_reads[0], scope)
-        else:
-            number = self._value(value, scope, 1)
-            number = number if _is_one_long_sum(value) else self._numbers.tidy(number)
-        self.memory.write(self.define.cell, number, scope)
+        self.memory.write(self.define.cell, self._result(scope), scope)
 
     def differentiate(self, scope: Scope) -> None:
         scope = scope.unmasked() if self.define.has_spare_lanes else scope
@@ -44,8 +41,29 @@ class Cell:
         """Add to the gradients of all that the cell reads."""
         self._pull(self.define.value, scope, gradient, [], None)
 
-    def notes(self, branch: Branch, scope: Scope) -> CellNotes:
+    def notes(self, branch: Branch, scope: Scope) -> Notes:
         return CellNotes(self.memory, self.define.cell, branch.key, scope)
+
+    def _result(self, scope: Scope) -> Number:
+        value = self.define.value
+        if self.memory.nest.arrays[self.define.cell.array].holds == "integers":
+            return self.memory.read(value.all_reads[0], scope)
+        number = self._value(value, scope, 1)
+        return number if _is_one_long_sum(value) else self._numbers.tidy(number)
+
+    def _read(self, factor: Factor, scope: Scope) -> Number:
+        if isinstance(factor, Access):
+            return self.memory.read(factor, scope, self._numbers)
+        weight = calculate(self._code, factor.calculation, self._operands(factor, scope))
+        return self.memory.number(weight, scope, self._numbers)
+
+    def _operands(self, braces: Braces[Access], scope: Scope) -> list[Value]:
+        def operand(x: Access | Affine) -> Value:
+            if isinstance(x, Affine):
+                return scope.value(x).spelled(scope.lanes)
+            return self.memory.read(x, scope, self._numbers.plain)[0]
+
+        return [operand(x).to(FLOAT64) for x in braces.operands]
 
     def _value(self, branch: Branch, scope: Scope, level: int) -> Number:
         numbers, code = self._numbers, self._code
@@ -63,7 +81,7 @@ class Cell:
         return tuple(part.get() for part in parts)
 
     def _product(self, branch: Branch, scope: Scope, level: int) -> Number:
-        factors = [self.memory.read(x, scope) for x in branch.reads]
+        factors = [self._read(x, scope) for x in branch.reads]
         if branch.inner is None:
             return self._times(factors)
         value = self._times([*factors, total := self._sum(branch, scope, level)])
@@ -78,17 +96,17 @@ class Cell:
     def _times(self, factors: Sequence[Number]) -> Number:
         return factors[0] if len(factors) == 1 else self._numbers.valid(self._numbers.product(self._code, factors))
 
-    def _may_be_early(self, read: Access) -> bool:
+    def _may_be_early(self, read: Factor) -> bool:
         """Only terms order the cells. Where a sum has none, a factor in front of it may not be computed yet."""
-        array = self.memory.nest.arrays[read.array]
-        return array.kind == "chart" and array.source is None
+        array = self.memory.nest.arrays[read.array] if isinstance(read, Access) else None
+        return array is not None and array.kind == "chart" and array.source is None
 
     def _terms(
         self, branch: Branch, scope: Scope, top: Scope, outer: Sequence[Number], take: Callable[[Number], None]
     ) -> None:
         assert branch.loop is not None
         with scope.loop(branch.loop, is_sum=True) as inner:
-            factors = [*outer, *(self.memory.read(x, inner) for x in branch.reads)]
+            factors = [*outer, *(self._read(x, inner) for x in branch.reads)]
             if branch.inner is None:
                 take(self._within(self._numbers.product(self._code, factors), inner, top))
             else:
@@ -116,7 +134,7 @@ class Cell:
             factors = [self._read_again(x, inner) for x in branch.reads if numbers.reads_again(loop is not None)]
             path = [*outer, *factors]
             if branch.inner is None:
-                below = self._leaf(flow, inner) if term_flow is None else term_flow(path)
+                below = self._once(numbers.leaf(flow), inner) if term_flow is None else term_flow(path, inner.mask)
             else:
                 count = len(branch.inner)
                 flows = [flow] * count if branch.is_exclusive else numbers.split(flow, count, self.notes(branch, inner))
@@ -124,22 +142,34 @@ class Cell:
                 below = reduce(Value.__add__, given) if given else code.constant(0, numbers.scalar)
             gradient, upward = numbers.pulled(flow, outer, factors, below)
             for number, read in enumerate(branch.reads):
-                if read.array in (self.memory.nest.flowing or ()):
-                    self.gradients.add(read, gradient(number), inner)
-                if self.memory.nest.leaves_trail:
-                    self._add_to_trail(read, gradient(number), inner)
+                self._hand_on(read, partial(gradient, number), inner)
             upward = upward if inner.mask is None or inner.mask is scope.mask else upward.where(inner.mask, 0)
             result.set(upward if loop is None else result.get() + upward)
         return result.get().folded(Value.__add__, scope.lanes)
 
-    def _read_again(self, read: Access, scope: Scope) -> Number:
-        """A chart is kept unless no gradient depends on its value."""
-        array = self.memory.nest.arrays[read.array]
-        is_gone = array.kind == "chart" and not array.is_kept
-        return self._numbers.product(self._code, []) if is_gone else self.memory.read(read, scope)
+    def _hand_on(self, factor: Factor, gradient: Callable[[], Value], scope: Scope) -> None:
+        flowing = self.memory.nest.flowing or ()
+        if isinstance(factor, Access):
+            if factor.array in flowing:
+                self.gradients.add(factor, gradient(), scope)
+            if self.memory.nest.leaves_trail:
+                self._add_to_trail(factor, gradient(), scope)
+        elif any(read.array in flowing for read in factor.reads):
+            operands, flow = self._operands(factor, scope), gradient().to(FLOAT64)
+            for number, read in enumerate(factor.operands):
+                slope = factor.calculation.slope(number)
+                if isinstance(read, Access) and read.array in flowing and slope != ZERO:
+                    self.gradients.add(read, flow.apply("times", calculate(self._code, slope, operands)), scope)
 
-    def _leaf(self, flow: Value, scope: Scope) -> Value:
-        return self._numbers.leaf(flow)
+    def _read_again(self, read: Factor, scope: Scope) -> Number:
+        """A chart is kept unless no gradient depends on its value."""
+        array = self.memory.nest.arrays[read.array] if isinstance(read, Access) else None
+        is_gone = array is not None and array.kind == "chart" and not array.is_kept
+        return self._numbers.product(self._code, []) if is_gone else self._read(read, scope)
+
+    def _once(self, flow: Value, scope: Scope) -> Value:
+        """That of a term outside any loop, which must count once however many threads compute it."""
+        return flow
 
     def _add_to_trail(self, read: Access, flow: Value, scope: Scope) -> None:
         add_to_trail(self.memory.nest, self.define.cell, read, flow, scope)

@@ -16,7 +16,7 @@ import numpy as np
 from .. import tolerances
 from ..ir import Code, Value
 from ..ir.exponentials import exponential, logarithm
-from .numbers import LongSum, Notes, Number, Numbers, TermFlow
+from .numbers import LongSum, Notes, Number, Numbers, Scores, TermFlow
 
 #: The slots in which a long sum notes its peak, and the inverse of its mantissa there.
 PEAK, INVERSE = 0, 1
@@ -43,6 +43,13 @@ class Extended(Numbers):
         """The peak of a sum without terms."""
         return float(np.finfo(self.scalar).min)
 
+    @property
+    def plain(self) -> Numbers:
+        return Scores(self.scalar)
+
+    def valid(self, product: Number) -> Number:
+        return (product[0], product[1].at_least(-math.inf)) if self.is_careful else product
+
     def is_some(self, number: Number) -> Value:
         return number[1] > self.floor
 
@@ -56,10 +63,10 @@ class Extended(Numbers):
         return exponential(weight.at_least(_LOWEST_WEIGHT).where(weight > -math.inf, weight))
 
     def is_sound(self, weight: Value) -> Value:
-        return weight <= tolerances.TRUSTED_LOG[self.scalar]
+        return super().is_sound(weight) if self.is_careful else weight <= tolerances.TRUSTED_LOG[self.scalar]
 
     def is_exact(self, number: Number) -> Value | None:
-        return number[1] <= tolerances.TRUSTED_LOG[self.scalar]
+        return None if self.is_careful else number[1] <= tolerances.TRUSTED_LOG[self.scalar]
 
     def tidy(self, number: Number) -> Number:
         mantissa, bits = number[0].apply("mantissa"), number[0].apply("exponent")
@@ -120,7 +127,7 @@ class Extended(Numbers):
 
     def term_flow(self, own: LongSum, flow: Value) -> TermFlow:
         peak, unit = own.notes.load(PEAK, self.scalar), flow * own.notes.load(INVERSE, self.scalar)
-        return lambda factors: self.relative(self.product(own.code, factors), peak) * unit
+        return lambda factors, _: self.relative(self.product(own.code, factors), peak) * unit
 
     def relative(self, number: Number, peak: Value) -> Value:
         """A number as a plain one, in units of an exponent that is not far below its own."""

@@ -74,7 +74,7 @@ class Gradients:
         memory.fetch_ahead(plane.buffer, access, position, scope)
         position.add(plane.buffer, flow, mask)
         if access.array in self.marked:
-            with self._code.when((reaches := flow.ne(0)).any()):
+            with self._code.when((reaches := flow.apply("nonzero")).any()):
                 rows, counts = Position.of(self._row(access.array, position.spelled(scope.lanes))), reaches.to(FLOAT64)
                 rows.add(self._marks(access.array), counts, reaches)
                 rows.add(

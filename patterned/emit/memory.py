@@ -43,30 +43,46 @@ class Memory:
         self._trust = {n: code.local(code.constant(True, FLAG, n)) for n in (1, nest.schedule.width)}
         self._largest = {n: code.local(code.constant(0, FLOAT64, n)) for n in self._trust}
 
-    def read(self, access: Access, scope: Scope) -> Number:
-        planes = self.values(access.array)
+    def read(self, access: Access, scope: Scope, numbers: Numbers | None = None) -> Number:
+        """In the nest's format, or in its `plain` one."""
+        planes, numbers = self.values(access.array), numbers or self.numbers
         parts = self._picked(planes, access, scope) or tuple(self.load(plane, access, scope) for plane in planes)
-        if (array := self.nest.arrays[access.array]).holds != "weights":
+        if (array := self.nest.arrays[access.array]).holds == "weights":
+            weight = self._given[array.source or access.array].as_float(parts[0])
+            has_junk = scope.has_junk and array.source and weight.lanes > 1
+            return self.number(scope.only(weight, 0) if has_junk else weight, scope, numbers)
+        if array.holds == "integers" or self.format_of(access.array) == numbers:
             return parts
-        self._watch(weight := self._given[array.source or access.array].as_float(parts[0]), scope)
-        return self.numbers.read(
-            scope.only(weight, 0) if scope.has_junk and array.source and weight.lanes > 1 else weight
-        )
+        return self.number(parts[0], scope, numbers) if array.is_plain else (self.numbers.written(parts),)
+
+    def number(self, weight: Value, scope: Scope, numbers: Numbers) -> Number:
+        """A weight in some format, which is watched for whether it can take it."""
+        self.require(numbers.is_sound(weight), scope)
+        return numbers.read(weight)
+
+    def format_of(self, name: str) -> Numbers:
+        return self.numbers.plain if self.nest.arrays[name].is_plain else self.numbers
 
     def write(self, cell: Access, number: Number, scope: Scope) -> None:
         """The number must be tidy."""
         array = self.nest.arrays[cell.array]
         if array.kind == "output":
             weight = self.numbers.written(number)
-            self._require(weight.eq(weight), scope)
+            self.require(weight.eq(weight), scope)
             size, largest = weight.apply("abs").widened(scope.lanes), self._largest[scope.lanes]
             largest.set(scope.only(size.where(size < math.inf, 0), 0).at_least(largest.get()))
             self.numbers.note_result(weight, CellNotes(self, cell, cell.array, scope))
             number = (weight.to(self.scalar(cell.array)),)
         elif array.holds == "numbers":
-            self._require(self.numbers.is_exact(number), scope)
+            self.require(self.format_of(cell.array).is_exact(number), scope)
         for plane, part in zip(self.values(cell.array), number, strict=True):
             self.store(plane, cell, part, scope)
+
+    def require(self, flags: Value | None, scope: Scope) -> None:
+        """The pass is doubtful unless they hold."""
+        if flags is not None and not self.is_backward:
+            flags = scope.only(flags, True) if flags.lanes > 1 else flags
+            self._trust[flags.lanes].set(self._trust[flags.lanes].get() & flags)
 
     def report(self) -> None:
         """Answer whether any weight or number was beyond the format, and the greatest size of a finite result."""
@@ -87,7 +103,7 @@ class Memory:
         array, scalar = self.nest.arrays[name], self.scalar(name)
         if array.kind != "chart":
             return [self.callers_plane("values", name, scalar, is_given=array.kind == "input")]
-        parts = range(len(self.numbers.units[0]) if array.holds == "numbers" else 1)
+        parts = range(len(self.format_of(name).units[0]) if array.holds == "numbers" else 1)
         return [self.own_plane(name, ("values", name, part), scalar, array.is_kept) for part in parts]
 
     def callers_plane(self, kind: str, name: str, scalar: str, is_given: bool) -> Plane:
@@ -183,14 +199,6 @@ class Memory:
 
     def _layout(self, name: str, window: Window) -> Layout:
         return layout_of(self.nest.arrays[name], window, self.root)
-
-    def _watch(self, weight: Value, scope: Scope) -> None:
-        self._require(self.numbers.is_sound(weight), scope)
-
-    def _require(self, flags: Value | None, scope: Scope) -> None:
-        if flags is not None and not self.is_backward:
-            flags = scope.only(flags, True) if flags.lanes > 1 else flags
-            self._trust[flags.lanes].set(self._trust[flags.lanes].get() & flags)
 
     def _look_up(self, lookup: Lookup, scope: Scope) -> Value:
         """It stays inside the table's memory whatever its indices are, so it may be read before their guards.

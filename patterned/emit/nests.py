@@ -11,8 +11,9 @@ from operator import itemgetter
 
 from .. import thresholds
 from ..ir import INT, Code, Module, Value
-from ..rules import entries_in, variables_in
+from ..rules import SUM, entries_in, variables_in
 from ..schedule import EXAMPLE, Again, Define, Loop, Nest, Node, Prepare, Tasks, defines_in
+from .aggregates import AggregateCell
 from .blocks import transpose
 from .cells import Cell
 from .checkpoints import segments
@@ -155,7 +156,8 @@ class Writer:
         return MatrixProduct(Cell(define, self.memory, self.gradients))
 
     def _define(self, define: Define, scope: Scope) -> None:
-        array, cell = self.memory.nest.arrays[define.cell.array], Cell(define, self.memory, self.gradients)
+        array, kind = self.memory.nest.arrays[define.cell.array], Cell if define.aggregator == SUM else AggregateCell
+        cell = kind(define, self.memory, self.gradients)
         write = cell.differentiate if self.is_backward else cell.compute
         if define.product is not None:
             (MatrixProduct.pull if self.is_backward else MatrixProduct.compute)(self.product(define), scope)

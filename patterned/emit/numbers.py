@@ -18,8 +18,8 @@ from .scope import FAR
 
 #: One value for each plane in which it is stored.
 Number: TypeAlias = tuple[Value, ...]
-#: Gives the flow into the next term of a long sum, from its factors.
-TermFlow: TypeAlias = Callable[[Sequence[Number]], Value]
+#: Gives the flow into the next term of a long sum, from its factors and the mask of the lanes that have it.
+TermFlow: TypeAlias = Callable[[Sequence[Number], "Value | None"], Value]
 
 
 class Notes(Protocol):
@@ -60,6 +60,11 @@ class Numbers(ABC):
     @abstractmethod
     def units(self) -> tuple[Sequence[float], Sequence[float]]:
         """Zero and one."""
+
+    @property
+    def plain(self) -> Numbers:
+        """The format with the same product in which a number is its weight."""
+        return self
 
     def zero(self, code: Code, lanes: int = 1) -> Number:
         return tuple(code.constant(x, self.scalar, lanes) for x in self.units[0])
@@ -160,9 +165,6 @@ class Reals(Numbers):
     def written(self, number: Number) -> Value:
         return number[0] + 0.0
 
-    def is_sound(self, weight: Value) -> Value:
-        return weight >= 0
-
     def times(self, a: Number, b: Number) -> Number:
         return (a[0].apply("times" if self.is_careful else "mul", b[0]),)
 
@@ -190,7 +192,7 @@ class Reals(Numbers):
         return [flow] * count
 
     def term_flow(self, own: LongSum, flow: Value) -> TermFlow:
-        return lambda _: self.leaf(flow)
+        return lambda *_: self.leaf(flow)
 
     def leaf(self, flow: Value) -> Value:
         return flow.code.constant(1, self.scalar)
@@ -236,7 +238,7 @@ class Scores(Numbers):
     def long_sum(self, own: LongSum, write_loops: Callable[[Callable[[Number], None]], None]) -> Number:
         best = own.code.local(*self.zero(own.code, own.lanes))
         choice = own.code.local(own.code.constant(0, INT, own.lanes))
-        next_turn = _counter(own)
+        next_turn = counter(own)
 
         def take(term: Number) -> None:
             choice.set(next_turn().where(self._is_better(term[0], old := best.get()), choice.get()))
@@ -252,8 +254,8 @@ class Scores(Numbers):
         return [flow.where(choice.eq(number), 0) for number in range(count)]
 
     def term_flow(self, own: LongSum, flow: Value) -> TermFlow:
-        choice, next_turn = own.notes.load(0, INT), _counter(own)
-        return lambda _: flow.where(choice.eq(next_turn()), 0)
+        choice, next_turn = own.notes.load(0, INT), counter(own)
+        return lambda *_: flow.where(choice.eq(next_turn()), 0)
 
     def _is_better(self, a: Value, b: Value) -> Value:
         return a > b if self.sign > 0 else a < b
@@ -266,7 +268,7 @@ def _choice_type(count: int) -> str:
     return BYTE if count < 2**7 else INT32
 
 
-def _counter(own: LongSum) -> Callable[[], Value]:
+def counter(own: LongSum) -> Callable[[], Value]:
     """Numbers the terms of a long sum as they come, which is the same in both passes."""
     first, step = own.turns
     count = own.code.local(first)

@@ -100,6 +100,10 @@ class Scope:
                     scope = stack.enter_context(scope._only(reduce(Value.__and__, own))) if own else scope
             yield scope
 
+    def holds(self, guards: Sequence[Condition]) -> Value:
+        """Without a branch."""
+        return reduce(Value.__and__, map(self._holds, guards), self.code.constant(True, FLAG))
+
     def rules_out(self, guards: Sequence[Condition]) -> bool:
         return any(x.relation == ">=" and opposite(x.difference) in self.settled for x in guards)
 

@@ -1,17 +1,22 @@
 """The `Stage` protocol, its kinds, and the one driver that runs stages forward and backward.
 
-A `Program` is stages over whole tensors: a `Contraction`, a `Schedule` or a `Listing`. A listing in turn is stages
+A `Program` is stages over whole tensors: a `Contraction`, a `Schedule`, a `Listing` or `Mixed`. A listing is stages
 over cells: a `ScalarSweep`, `BlockProducts` or a `Cycle`, whose equations are again sweeps and block products.
 """
 
+from .aggregation import Aggregation, Kind
 from .block_system import BlockJacobian
 from .blocks import BlockProducts
+from .calculating import calculate
 from .contraction import Contraction, PlannedRule
 from .cycle import Cycle
 from .jacobians import MaybeTensors, jacobian_vector, leaf, vector_jacobian
+from .knots import Knot
 from .listing import BlockInput, Listing, Output
 from .memory import SCALARS, CellStage, Memory, Rows, Shapes
+from .mixed import Mixed
 from .observing import Derived, Observing
+from .ordered import terms_of
 from .paths import ROW, End, Paths
 from .program import Program, Summary
 from .scalars import ScalarInputs, ScalarLayout, ScalarOutput
@@ -25,6 +30,7 @@ from .wide import WideRun
 __all__ = [
     "ROW",
     "SCALARS",
+    "Aggregation",
     "BadWeights",
     "BlockInput",
     "BlockJacobian",
@@ -38,10 +44,13 @@ __all__ = [
     "Derived",
     "Duals",
     "End",
+    "Kind",
+    "Knot",
     "Label",
     "Listing",
     "MaybeTensors",
     "Memory",
+    "Mixed",
     "Observing",
     "Output",
     "Paths",
@@ -63,8 +72,10 @@ __all__ = [
     "Unknowns",
     "Vector",
     "WideRun",
+    "calculate",
     "jacobian_vector",
     "leaf",
     "refuse_bad_weights",
+    "terms_of",
     "vector_jacobian",
 ]

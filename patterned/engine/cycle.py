@@ -9,16 +9,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..errors import brief
 from ..pattern import Indices
-from ..solve import Array, Iterated, Polynomials, Report, Solution, Solved, System, Terms, iterate_plainly, solve, times
+from ..solve import Array, Iterated, Polynomials, Report, Solution, Solved, System, Terms, has_negative, solve, times
 from . import driver
 from .block_system import BlockJacobian, BlockSystem
 from .blocks import BlockProducts
-from .implicit import by_series, with_derivatives
+from .implicit import iterated_solution, traced_solution
 from .memory import SCALARS, Cell, CellStage, Memory
 from .stage import ComponentSize, Cost, Run
 from .unknowns import Unknowns
@@ -112,17 +111,11 @@ class Cycle(CellStage):
 
     def trace(self, values: Memory, run: Run, memo: _Memo | Iterated | None) -> Any:
         apply = partial(self._traced_step, values, run)
-        x = values.bank(SCALARS).new_full((len(self.unknowns.x),), run.semiring.zero)
-        if isinstance(memo, _Memo) and run.native.selective:
-            for improved, _ in memo.solution.outcome.rounds:
-                x = x.index_put((torch.from_numpy(improved),), apply(x)[improved])
-        elif isinstance(memo, _Memo):
-            x = with_derivatives(torch.from_numpy(memo.solution.outcome.x), apply, partial(_solved, memo), run.order)
+        zeros = values.bank(SCALARS).new_full((len(self.unknowns.x),), run.semiring.zero)
+        if isinstance(memo, _Memo):
+            x = traced_solution(apply, zeros, memo.solution, run.order)
         else:
-            x, memo = iterate_plainly(apply, x, self.unknowns.name, run.options)
-            # A derivative can settle long after the value, as where a weight is 0. That of a choice never does.
-            if apply(x).requires_grad and not _is_idempotent(run):
-                x = with_derivatives(x, apply, by_series(apply, x, run.options), run.order)
+            x, memo = iterated_solution(apply, zeros, self.unknowns.name, run)
         self.unknowns.x.put_traced(values, x)
         return memo
 
@@ -131,9 +124,16 @@ class Cycle(CellStage):
 
     def _system(self, memory: Memory, run: Run) -> System:
         scalars = Polynomials(self.terms, memory.scalars[self.coefficients], run.native, self.unknowns.name)
-        if self.blocks is None:
-            return scalars
-        return BlockSystem(self.stages, self.recursive, self.blocks, scalars, self.linear, memory, run)
+        system: System = scalars
+        if self.blocks is not None:
+            system = BlockSystem(self.stages, self.recursive, self.blocks, scalars, self.linear, memory, run)
+        system.is_signed = memory.has_negative and self._is_signed(memory, run)
+        return system
+
+    def _is_signed(self, memory: Memory, run: Run) -> bool:
+        self.evaluate(memory, run, np.zeros(len(self.unknowns.x)))
+        blocks = (memory.read(x) for stage in self.stages if isinstance(stage, BlockProducts) for x in stage.operands)
+        return has_negative(run.semiring, memory.scalars[self.coefficients]) or any(x.amin() < 0 for x in blocks)
 
     def _follow_picks(self, memory: Memory, gradients: Memory, run: Run, solution: Solution) -> None:
         """Undo the rounds of improvement one by one, so as never to circle where a cycle ties with its way out."""
@@ -155,13 +155,3 @@ class Cycle(CellStage):
         self.unknowns.x.put_traced(memory, x)
         driver.trace(self.stages, memory, run, None)
         return self.unknowns.twins.get_traced(memory)
-
-
-def _solved(memo: _Memo, vector: Tensor, transposed: bool) -> Tensor:
-    with np.errstate(all="ignore"):
-        return torch.from_numpy(memo.solution.propagate(vector.numpy(), transposed))
-
-
-def _is_idempotent(run: Run) -> bool:
-    one = torch.full((), run.semiring.one, dtype=run.dtype, device="cpu")
-    return bool(run.semiring.add(one, one) == one)

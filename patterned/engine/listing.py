@@ -132,6 +132,7 @@ class Listing(TensorStage):
             memory.banks[bank] = torch.cat(parts) if len(parts) > 1 else parts[0].contiguous()
             least = np.minimum(least, memory.banks[bank].detach().amin().item())
         refuse_bad_weights(tensors, self._input_labels(), float(least), run)
+        memory.has_negative = run.semiring.is_real and least < 0
         return memory
 
     def _input_labels(self) -> Iterator[Label]:

@@ -46,6 +46,9 @@ class Rows(NamedTuple):
 class Memory:
     """One tensor for each bank. Scalars stay on the CPU, where NumPy shares them; blocks are on `device`."""
 
+    #: Whether some input is a negative real number.
+    has_negative = False
+
     def __init__(
         self, shapes: Shapes, scalars: Array, device: torch.device, zeroed: bool, unwanted: Collection[int] = ()
     ) -> None:

@@ -79,19 +79,20 @@ class Ordered:
     def cells(self, cycles: Indices) -> Indices:
         return ranges(self.cycles.starts[cycles].astype(np.int64), self.sizes[cycles])
 
-    def monomials(self, cells: Indices) -> Monomials:
-        """The terms of some cells. Their targets count those cells from 0."""
-        terms, starts, factors = self.sums
-        counts = (terms[cells + 1] - terms[cells]).astype(np.int64)
-        own = ranges(terms[cells], counts)
-        degrees = (starts[own + 1] - starts[own]).astype(np.int64)
-        return Monomials(np.arange(len(cells)).repeat(counts), degrees, factors[ranges(starts[own], degrees)])
-
     def report(self, cycles: Indices, values: Array, semiring: Any, method: str, steps: int, critical: bool) -> Report:
         cells = self.cells(cycles)
         with np.errstate(all="ignore"):
-            after = self.monomials(cells).sums(values, semiring)
+            after = terms_of(self.sums, cells).sums(values, semiring)
         return Report.of(values[cells], after, semiring, lambda k: self.layout.name(cells[k]), method, steps, critical)
+
+
+def terms_of(sums: Sums, cells: Indices) -> Monomials:
+    """Those of some cells. Their targets count those cells from 0."""
+    terms, starts, factors = sums
+    counts = (terms[cells + 1] - terms[cells]).astype(np.int64)
+    own = ranges(terms[cells], counts)
+    degrees = (starts[own + 1] - starts[own]).astype(np.int64)
+    return Monomials(np.arange(len(cells)).repeat(counts), degrees, factors[ranges(starts[own], degrees)])
 
 
 class Swept(NamedTuple):

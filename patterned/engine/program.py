@@ -66,8 +66,6 @@ class Program:
     components: Sequence[Sequence[Sequence[str]]]
     #: The pattern of each terminal, and of each result of a stage.
     patterns: Mapping[str, Pattern]
-    #: Each terminal, with a recursion that it feeds, if any.
-    weights: Mapping[str, str | None]
     #: Why no loops were tried, if none were. Otherwise, for each recursion that they cannot order, the reason.
     declined: str | None
     reasons: Mapping[str, str]
@@ -93,10 +91,8 @@ class Program:
         return is_in_blocks and self.cost.operations >= thresholds.ACCELERATED_OPERATIONS * calls
 
     def after(self, stage: Observing) -> Program:
-        """With a first stage that makes some of the terminals. Its operands feed what those do."""
-        fed = {x: self.weights[name] for name, (own, _) in stage.derived.items() for x in own if self.weights[name]}
-        weights = {x: None for own, _ in stage.derived.values() for x in own} | dict(self.weights) | fed
-        return replace(self, stages=[stage, *self.stages], components=[(), *self.components], weights=weights)
+        """With a first stage that makes some of the terminals."""
+        return replace(self, stages=[stage, *self.stages], components=[(), *self.components])
 
     def traces_from(self, names: Sequence[str]) -> bool:
         """Whether `trace` is as fast as `forward`, and meets all of some inputs."""

@@ -24,7 +24,7 @@ class Run(NamedTuple):
     #: Where and in what type the arithmetic is done. Scalar cells stay on the CPU.
     dtype: torch.dtype
     device: torch.device
-    #: The user's weights by name, each with a recursion that it feeds, if any.
+    #: The user's weights by name, each with a recursion for whose sake it is refused if it is negative, if any.
     weights: Mapping[str, str | None]
     #: How many times what `trace` computes will be differentiated.
     order: int = 2

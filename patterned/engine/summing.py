@@ -28,11 +28,12 @@ from ..solve import (
     Report,
     Solution,
     Terms,
+    has_negative,
     solve,
     widest_band,
 )
 from ..targets.exceptions import watched
-from .ordered import Ordered, Swept
+from .ordered import Ordered, Swept, terms_of
 from .rounding import effect_of_rounding
 from .stage import Run
 
@@ -144,7 +145,10 @@ class Summing:
         return terms, self.sweep.values[cells]
 
     def _polynomials(self, cycle: int) -> Polynomials:
-        return Polynomials(*self._terms(cycle), self.run.native, self._namer(cycle))
+        terms, coefficients = self._terms(cycle)
+        system = Polynomials(terms, coefficients, self.run.native, self._namer(cycle))
+        system.is_signed = has_negative(self.run.native, coefficients)
+        return system
 
     def _affine(self, cycle: int) -> AffineSystem:
         ordered, semiring, values, span = self.ordered, self.run.native, self.sweep.values, self._span(cycle)
@@ -155,6 +159,7 @@ class Summing:
         sparsity = known.get(cycle) or known.setdefault(cycle, Compressed(Groups(linear.starts, linear.columns)))
         system = AffineSystem(Matrix(sparsity, linear.weights), linear.constant, semiring, self._namer(cycle))
         system.ways_out, system.has_given_weights, system.is_irreducible = linear.ways_out, not is_computed, True
+        system.is_signed = has_negative(semiring, linear.weights, linear.constant)
         return system
 
 
@@ -167,7 +172,7 @@ def _watched(run: Run, kernel: Callable[..., Any], *arguments: Any) -> Any:
 
 def _terms(ordered: Ordered, span: slice) -> tuple[Terms, Indices]:
     """A cycle's polynomials, and the cells of their coefficients."""
-    monomials = ordered.monomials(np.arange(span.start, span.stop))
+    monomials = terms_of(ordered.sums, np.arange(span.start, span.stop))
     factors = monomials.factors.astype(np.int64)
     unknowns = np.where((factors >= span.start) & (factors < span.stop), factors - span.start, -1)
     return Terms.of(span.stop - span.start, monomials.targets, monomials.degrees, unknowns), factors[unknowns < 0]

@@ -161,7 +161,7 @@ class BadWeights(PatternedError):
 
 
 def refuse_bad_weights(tensors: Tensors, labels: Iterable[Label], least: float, run: Run) -> None:
-    """Refuse NaN, and negative real weights that feed a recursion.
+    """Refuse NaN, and negative real weights if the run does.
 
     `least` is the least number in the tensors, or NaN if there is one. A stage can find it in one pass over its
     own copy of them, which is far quicker than a look at each of many small tensors.
@@ -172,4 +172,4 @@ def refuse_bad_weights(tensors: Tensors, labels: Iterable[Label], least: float, 
         if isinstance(name, str) and name in run.weights:
             values, is_unsigned = tensors[name].detach(), run.semiring.is_real and run.weights[name] is not None
             if values.isnan().any() or (is_unsigned and (values < 0).any()):
-                raise BadWeights(f"factor {brief(name)} holds NaN, or a negative weight that feeds a recursion")
+                raise BadWeights(f"factor {brief(name)} holds NaN{', or a negative weight' * is_unsigned}")

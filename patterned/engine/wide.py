@@ -11,10 +11,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from .. import tolerances
+from ..errors import PatternedError, brief
 from ..kernels import wide_arrays
 from ..kernels.wide_arrays import from_logs, mantissas, narrowed, product, quotient, to_logs, widened
 from ..semiring import BuiltinSemiring, LogSemiring, RealSemiring
-from ..solve import Array, Doubt, Solved, WideAffine, WidePolynomials, WideSolution, solve_widely
+from ..solve import AffineSystem, Array, Doubt, Solved, WideAffine, WidePolynomials, WideSolution, solve, solve_widely
 from .rounding import effect_of_rounding
 from .schedule import Schedule
 from .stage import Run
@@ -65,17 +67,39 @@ class _WideSumming(Summing):
     wide_solutions: dict[int, WideSolution] = field(default_factory=dict)
 
     def _solve(self, cycle: int) -> None:
-        is_linear, gains = self.ordered.cycles.linear[cycle], dict[int, float]()
-        system = (
-            WideAffine(self._affine(cycle)) if is_linear else WidePolynomials(*self._terms(cycle), self._namer(cycle))
-        )
+        affine, gains = self._affine(cycle) if self.ordered.cycles.linear[cycle] else None, dict[int, float]()
+        if affine is not None and affine.is_signed:
+            self._solve_signed(cycle, affine)
+            return
+        system = WideAffine(affine) if affine else WidePolynomials(*self._terms(cycle), self._namer(cycle))
         while (solution := solve_widely(system, self.run.options, self.run.rounding, gains)).in_logs.outcome.doubts:
             gains |= {doubt.part: self._gain(cycle, doubt) for doubt in solution.in_logs.outcome.doubts}
         self.wide_solutions[cycle], self.solutions[cycle] = solution, solution.in_logs
         self.sweep.values[self._span(cycle)] = solution.x
 
     def _adjoint(self, cycle: int, seeds: Array, run: Run) -> Array:
-        return self.wide_solutions[cycle].adjoint(seeds)
+        if cycle in self.wide_solutions:
+            return self.wide_solutions[cycle].adjoint(seeds)
+        return widened(self.solutions[cycle].propagate(self._within_range(cycle, seeds), True))
+
+    def _solve_signed(self, cycle: int, wide: AffineSystem) -> None:
+        """Its solvers have only floats."""
+        weights, constant = (self._within_range(cycle, x) for x in (wide.matrix.values, wide.constant))
+        system = AffineSystem(wide.matrix._replace(values=weights), constant, _REAL, wide.name)
+        system.is_signed = True
+        self.solutions[cycle] = solve(system, self.run.options, self.run.rounding)
+        self.sweep.values[self._span(cycle)] = widened(self.solutions[cycle].outcome.x)
+
+    def _within_range(self, cycle: int, wide: Array) -> Array:
+        """A number may be lost only if it is far below the greatest."""
+        plain, sizes = narrowed(wide), np.abs(mantissas(wide))
+        is_lost = (np.abs(plain) < tolerances.LEAST_NORMAL) & (sizes > 0) & (np.abs(plain).max() < tolerances.FAINT)
+        if (is_lost | (np.isinf(plain) & (sizes < np.inf))).any():
+            raise PatternedError(
+                f"the recursion of {brief(self._namer(cycle)(0))} has negative weights, and numbers beyond the range "
+                "of float64; scale them"
+            )
+        return plain
 
     def _gain(self, cycle: int, doubt: Doubt) -> float:
         values, given = self.sweep.values, slice(self.ordered.layout.one, None)

@@ -1,17 +1,29 @@
 """The factor graph grammar model: graphs, rules, domains, factors and derivations."""
 
+from .calculated import CalculatedFactor, tabulated, why_no_grammar
 from .derivation import FGGDerivation
 from .domains import Domain, FiniteDomain, RangeDomain
 from .factors import ConstantFactor, Factor, FiniteFactor, IndexFactor, as_weights, is_index_factor
 from .fgg import FGG, FactorGraph
 from .graph import Edge, EdgeLabel, Graph, Node, NodeLabel, Skeleton, Sketch, altered, show_type
 from .hrg import HRG, HRGRule
-from .lowering import Bound, Written, bound_rules, factor_edges, node_indices, rules_of, sizes_of, with_factors
+from .lowering import (
+    Bound,
+    Written,
+    bound_rules,
+    factor_edges,
+    node_indices,
+    rules_of,
+    sizes_of,
+    stand_for,
+    with_factors,
+)
 
 __all__ = [
     "FGG",
     "HRG",
     "Bound",
+    "CalculatedFactor",
     "ConstantFactor",
     "Domain",
     "Edge",
@@ -39,5 +51,8 @@ __all__ = [
     "rules_of",
     "show_type",
     "sizes_of",
+    "stand_for",
+    "tabulated",
+    "why_no_grammar",
     "with_factors",
 ]

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..errors import PatternedError, brief
 from ..pattern import check_copy
 from ..semiring import Semiring
+from .calculated import adopt_calculated
 from .domains import Domain, FiniteDomain
 from .factors import ConstantFactor, Factor, FiniteFactor, is_index_factor
 from .graph import Edge, EdgeLabel, Graph, LabelTables, Node, NodeLabel
@@ -91,6 +92,7 @@ class Interpretation(LabelTables):
             if isinstance(twin, FiniteFactor) and not is_index_factor(twin):
                 storage = copies.setdefault(id(originals[name].weights.leaf), twin.weights.leaf)
                 twin.weights = twin.weights.nonphysical().reincarnate(storage)
+        adopt_calculated(self.factors)
         return self
 
     def _sharing(self, other: Interpretation) -> Self:
@@ -121,6 +123,8 @@ class FGG(Interpretation, HRG):
 
     #: The semiring that the weights are in, if that is known. It is the default of sum-products and queries.
     semiring: Semiring | None = None
+    #: Why it has no graphs, if it came from a text that is not a sum over derivations.
+    refusal: str | None = None
 
     def __init__(self, start: EdgeLabel | str | None = None) -> None:
         super().__init__(start)

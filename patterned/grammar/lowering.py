@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ..errors import PatternedError, brief
 from ..rules import Index, Reference, Rule, RuleSet, Tables
 from ..tensor import PatternedTensor
+from .calculated import adopt_calculated, tabulated
 from .domains import Domain
 from .factors import Factor, IndexFactor
 from .fgg import FGG
@@ -29,6 +30,12 @@ class Bound(NamedTuple):
     sizes: Mapping[str, int]
     tables: Tables
 
+    def as_grammar(self) -> Bound:
+        """With tables for its braces. It is refused if it is not a sum over derivations."""
+        rules, recipes = tabulated(self.rules)
+        more = {name: recipe.table(*self[1:]) for name, recipe in recipes.items()}
+        return self._replace(rules=rules, weights={**self.weights, **more})
+
 
 class Written(NamedTuple):
     """The rules of the text that a grammar came from. They keep the index expressions that its graphs spell out.
@@ -40,7 +47,7 @@ class Written(NamedTuple):
     sizes: Mapping[str, int]
     tables: Tables
     domains: Mapping[str, Domain]
-    recipes: Mapping[str, Callable[[], PatternedTensor]]
+    recipes: Mapping[str, Any]
 
     def stands_for(self, fgg: FGG) -> bool:
         recipes = {name: x.recipe for name, x in fgg.factors.items() if isinstance(x, IndexFactor)}
@@ -63,11 +70,18 @@ class _Lowered:
         return type(None), ()
 
 
+def stand_for(fgg: FGG, written: Written) -> None:
+    """Let a grammar that has a `refusal` in place of graphs be solved as some rules."""
+    fgg.compiled = _Lowered(fgg.start, [], written.rules, written)
+
+
 def rules_of(fgg: FGG) -> RuleSet:
     """One plain rule for each of `all_rules()`, in which variable k is node k and factor k is edge k.
 
     It stays one object, and so keeps its plans, until the grammar's rules change.
     """
+    if fgg.refusal is not None:
+        return fgg.compiled.rules
     known, rules = fgg.compiled, fgg.all_rules()
     if known is not None and known.start == fgg.start and known.skeletons == list(map(_as_last_seen, rules)):
         return known.rules
@@ -89,7 +103,7 @@ def bound_rules(fgg: FGG, spelt_out: bool = False) -> Bound:
     if not isinstance(fgg, FGG):
         raise PatternedError(f"a sum-product needs an FGG, not a {type(fgg).__name__}")
     rules, written = rules_of(fgg), fgg.compiled.written
-    if written is not None and not spelt_out and written.stands_for(fgg):
+    if fgg.refusal is not None or (written is not None and not spelt_out and written.stands_for(fgg)):
         weights = {name: factor.weights for name, factor in fgg.factors.items() if name not in written.recipes}
         return Bound(written.rules, weights, written.sizes, written.tables)
     return Bound(rules, {name: factor.weights for name, factor in fgg.factors.items()}, sizes_of(fgg, rules), {})
@@ -131,6 +145,7 @@ def with_factors(
             fgg.factors[name] = factor
         else:
             fgg.new_finite_factor(name, factor)
+    adopt_calculated(fgg.factors)
     return fgg
 
 

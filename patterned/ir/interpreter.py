@@ -32,6 +32,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     "mantissa": lambda x: np.where(x == 0, 1, 2 * np.frexp(x)[0]),
     "below": lambda a, b: a.astype(np.uint64) < b.astype(np.uint64),
     "pick": lambda a, b: a[b % len(a)],
+    "sqrt": np.sqrt,
     "nonzero": lambda x: x != 0,
     **dict.fromkeys(["fixed", "convert"], lambda x: x),
 }

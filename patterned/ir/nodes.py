@@ -24,7 +24,7 @@ ARITHMETIC = {
     "times": 2,  # a `mul` in which 0 · ∞ is 0
     "step": 2,  # an `add` that never wraps
     **dict.fromkeys(["udiv", "urem", "and", "or", "xor", "shl", "shr"], 2),  # `shr` keeps the sign
-    **dict.fromkeys(["neg", "abs", "round"], 1),
+    **dict.fromkeys(["neg", "abs", "round", "sqrt"], 1),
     **dict.fromkeys(["exp", "expm1", "log", "log1p"], 1),  # of one float64, by the C library
     "fma": 3,  # a · b + c, in one rounding or two
     "scale": 2,  # a · 2**b, for b whole or −∞, and within the type's range. A subnormal result may be 0.

@@ -15,6 +15,8 @@ _SLOPES: dict[str, Sequence[Callable[..., Value] | None]] = {
     "add": [lambda t, *_: t, lambda t, *_: t],
     "sub": [lambda t, *_: t, lambda t, *_: -t],
     "neg": [lambda t, *_: -t],
+    "abs": [lambda t, r, a: t.where(a > 0, (-t).where(a < 0, 0))],
+    "sqrt": [lambda t, r, a: t.apply("times", r.code.constant(0.5, r.type.scalar) / r)],
     "mul": [lambda t, r, a, b: t * b, lambda t, r, a, b: a * t],
     "times": [lambda t, r, a, b: t.apply("times", b), lambda t, r, a, b: a.apply("times", t)],
     "div": [lambda t, r, a, b: t / b, lambda t, r, a, b: -(t * r / b)],

@@ -107,6 +107,8 @@ def _solve(run: Pass, cycle: int, size: int, logs: bool) -> int:
     x, step = run.values[first : first + size], run.room.totals[:size]
     for row in range(size):
         x[row] = zero(logs)
+    if not logs and _is_signed(run.sums, first, size, run.values):
+        return _solve_signed(run, cycle, size) if linear else DECLINED
     verdict, least_misfit = DECLINED, math.inf
     for steps in range(1 if linear else run.limits.steps):
         run.steps[cycle], is_irreducible = steps + 1, _linearize(run, first, size, logs)
@@ -136,6 +138,33 @@ def _solve(run: Pass, cycle: int, size: int, logs: bool) -> int:
         if change <= tolerances.QUADRATIC_STEP:
             return REGULAR if _amplification(run.room, size, logs) <= tolerances.WELL_CONDITIONED else DECLINED
     return DECLINED
+
+
+def _solve_signed(run: Pass, cycle: int, size: int) -> int:
+    """If the series of the weights' sizes converges, so does theirs, and elimination need not pivot."""
+    room, first = run.room, run.cycles.starts[cycle]
+    _linearize(run, first, size, False)
+    for entry in range(size * size):
+        room.jacobian[entry] = abs(room.jacobian[entry])
+    if not (_factor(room, size, False, False) and _amplification(room, size, False) <= tolerances.ILL_CONDITIONED):
+        return DECLINED
+    _linearize(run, first, size, False)
+    _factor(room, size, False, False)
+    _substitute(room, room.totals[:size], False, False)
+    for row in range(size):
+        if not abs(room.totals[row]) < math.inf:
+            return DECLINED
+        run.values[first + row] = room.totals[row]
+    run.steps[cycle] = 1
+    return REGULAR
+
+
+def _is_signed(sums: Sums, first: int, size: int, values: Floats) -> bool:
+    """Whether a cycle reads a negative number. Its own cells are still zero."""
+    for entry in range(sums.starts[sums.terms[first]], sums.starts[sums.terms[first + size]]):
+        if values[sums.factors[entry]] < 0.0:
+            return True
+    return False
 
 
 def _judge_linear(run: Pass, first: int, size: int, logs: bool) -> int:

@@ -196,3 +196,26 @@ def _climb(graph: Groups, components: Groups, levels: Ints) -> None:
                 below = max(below, levels[graph.members[edge]])
         for place in range(len(own)):
             levels[own[place]] = below + 1
+
+
+def activated(readers: Groups, needs: Ints) -> Ints:
+    """A mask of the nodes that fire. Each does once as many of those that it reads have as it `needs`."""
+    _fire(len(needs) + len(readers.members), readers, left := needs.astype(np.int32), ints(len(needs)))
+    return left <= 0
+
+
+@Kernel
+def _fire(readers: Groups, left: Ints, waiting: Ints) -> None:
+    count = 0
+    for node in range(len(left)):
+        if left[node] == 0:
+            waiting[count] = node
+            count += 1
+    while count > 0:
+        count -= 1
+        node = waiting[count]
+        for edge in range(readers.starts[node], readers.starts[node + 1]):
+            left[readers.members[edge]] -= 1
+            if left[readers.members[edge]] == 0:
+                waiting[count] = readers.members[edge]
+                count += 1

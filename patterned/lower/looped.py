@@ -7,6 +7,7 @@ from functools import partial
 
 from ..engine import TensorStage
 from ..pattern import Pattern
+from ..semiring import Trace
 from .edges import is_edge_list
 from .ways import Job, Segment
 
@@ -27,6 +28,7 @@ def plan_loops(segment: Segment, plan_otherwise: Callable[[Segment], TensorStage
         job.for_gradients,
         job.schedule,
         job.gpu,
+        job.trace if isinstance(job.trace, Trace) else None,
         lambda: job.way is None and is_edge_list(segment),
     )
     request = runtime.Request(job.rules, charts, segment.outputs, job.sizes, job.tables, segment.patterns, *how)

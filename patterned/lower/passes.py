@@ -22,12 +22,14 @@ from .ground import ground
 from .layout import choose_layout
 from .levels import order_by_dependence
 from .looped import NoLoops, obstacles, plan_loops
+from .mixed import drop_underived, order_terms
 from .normalize import bypass_aliases, normalize
 from .scalars import gather_sums, schedule
 from .simplify import drop_unneeded, fuse_chains
 from .slots import assign_slots
 from .stages import build_stages
 from .tabulate import tabulate
+from .terms import list_terms
 from .ways import Job, Segment, choose_ways, wants_loops, why_not_loops
 
 Pass = Callable[[Any], Any]
@@ -36,6 +38,11 @@ DENSE: tuple[Pass, ...] = (
     tabulate,  # Segment → Network
     normalize,
     plan_contractions,  # → Contraction
+)
+MIXED: tuple[Pass, ...] = (
+    list_terms,  # Segment → MixedTerms
+    drop_underived,
+    order_terms,  # → Mixed
 )
 GROUNDING: tuple[Pass, ...] = (
     tabulate,  # Segment → Network
@@ -62,7 +69,9 @@ def forms(segment: Segment) -> Iterator[tuple[str, Any]]:
         for step in passes:
             yield getattr(step, "func", step).__name__, (form := step(form))
 
-    if segment.way == "dense":
+    if segment.is_mixed:
+        yield from run(*MIXED)
+    elif segment.way == "dense":
         yield from run(*DENSE)
     elif not segment.job.by_levels and is_edge_list(segment):
         yield from run(list_edges, _scheduling(segment))  # Segment → Scalars → Schedule
@@ -94,6 +103,8 @@ def lower(job: Job) -> Program:
         recursive = list(filter(job.rules.is_recursive, components))
         together = {component[0]: str(error) for component in recursive}
     job = job if job.gpu == HOST else job._replace(gpu=None, is_frequent=True)
+    if not job.is_native:  # the other stages run under autograd, which loops cannot join
+        return _program(job, components, (), together)
     reasons = together if len(recursive) == 1 else obstacles(job, recursive, plan_segment)
     with suppress(NoLoops):
         return _program(job, components, [name for own in recursive if own[0] not in reasons for name in own], reasons)
@@ -123,9 +134,7 @@ def _program(
     for segment in (segments := choose_ways(job, components, looped)):
         stages.append(plan_segment(segment._replace(patterns=patterns)))
         patterns = patterns | dict(stages[-1].patterns)
-    fed = job.rules.recursions_fed(components)
-    weights = {name: fed.get(name) for name in job.patterns}
-    return Program(stages, [x.components for x in segments], patterns, weights, why_not_loops(job), reasons or {})
+    return Program(stages, [x.components for x in segments], patterns, why_not_loops(job), reasons or {})
 
 
 def _last_form(segment: Segment) -> TensorStage:

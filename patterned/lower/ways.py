@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import groupby
 from math import prod
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from .. import thresholds
 from ..errors import PatternedError, brief
 from ..pattern import Pattern, Table
 from ..rules import RuleSet, Tables, count_terms
+from ..semiring import Trace
 from .layout import worth_blocks
 
 #: "emulated" is loops with a GPU's kernels, on the CPU. The last two are the listed way with its layout forced: no axis
@@ -31,7 +32,7 @@ class Job(NamedTuple):
     targets: Sequence[str]
     #: One of `WAYS`, but for the emulated one, to take wherever it applies, or None for the fastest.
     way: str | None = None
-    #: Whether the semiring has compiled loops, and whether its sums are those of numbers rather than choices.
+    #: Whether the semiring is a built-in one, and whether its sums are those of numbers rather than choices.
     is_native: bool = True
     has_matrices: bool = True
     for_gradients: bool = True
@@ -45,6 +46,8 @@ class Job(NamedTuple):
     is_frequent: bool = False
     #: The CUDA device for loops that are the whole job, or the host for any loops in the emulator.
     gpu: torch.device | None = None
+    #: What a user's semiring computes, or why that is not known.
+    trace: Trace | str | None = None
 
     @property
     def key(self) -> Hashable:
@@ -69,6 +72,10 @@ class Segment(NamedTuple):
     def __str__(self) -> str:
         return f"{self.way}: {'; '.join(map(', '.join, self.components))} → {', '.join(self.outputs)}"
 
+    @property
+    def is_mixed(self) -> bool:
+        return _is_mixed(self.job.rules, (name for component in self.components for name in component))
+
     def check(self) -> None:
         """Assert that the outputs are the segment's own, and that it reads nothing that comes later."""
         own = {name for component in self.components for name in component}
@@ -86,10 +93,10 @@ def wants_loops(job: Job) -> bool:
 
 
 def why_not_loops(job: Job) -> str | None:
-    """Loops are tried for index arithmetic or look-ups, in few rules with many terms."""
+    """Loops are tried for index arithmetic, look-ups, braces or other aggregators, in few rules with many terms."""
     rules = job.rules
-    if not job.is_native:
-        return "the semiring is not a built-in one"
+    if isinstance(job.trace, str):
+        return job.trace
     if job.way is not None:
         return None if job.way == "loops" else "another way was asked for"
     if len(rules.rules) > thresholds.LOOP_RULES:
@@ -100,7 +107,7 @@ def why_not_loops(job: Job) -> str | None:
         all(rule.only_slices for rule in rules.rules)
         or max(len(x.variables) for x in rules.rules) > thresholds.LOOP_VARIABLES
     )
-    if is_network and not any(map(rules.is_recursive, rules.components(job.targets))):
+    if is_network and not rules.is_mixed and not any(map(rules.is_recursive, rules.components(job.targets))):
         return "it has no recursion, and contracting its tensors in a good order is quicker"
     is_repaid = job.is_frequent or job.gpu is not None  # listing would take the inputs to the host
     if not is_repaid and count_terms([rule.variables for rule in rules.rules], job.sizes) < thresholds.LOOP_TERMS:
@@ -117,12 +124,14 @@ def choose_ways(job: Job, components: Sequence[Sequence[str]], looped: Collectio
     if way is None or way == "loops":
         way = "dense" if not looped and _is_plain_einsum(job, components) else "listed"
 
-    def way_of(component: Sequence[str]) -> str:
+    def way_of(component: Sequence[str]) -> tuple[str, bool]:
         if component[0] in looped:
-            return "loops"
-        return "listed" if way == "dense" and rules.is_recursive(component) else way
+            return "loops", False
+        if _is_mixed(rules, component):
+            return "listed", True
+        return "listed" if way == "dense" and rules.is_recursive(component) else way, False
 
-    runs = [(own, list(run)) for own, run in groupby(components, way_of)]
+    runs = [(own, list(run)) for (own, _), run in groupby(components, way_of)]
     segments, needed = [], set(job.targets)
     for chosen, run in reversed(runs):
         own = [name for component in run for name in component]
@@ -130,6 +139,10 @@ def choose_ways(job: Job, components: Sequence[Sequence[str]], looped: Collectio
         if len(segments) < len(runs):
             needed.update(*map(rules.reads, own))
     return segments[::-1]
+
+
+def _is_mixed(rules: RuleSet, nonterminals: Iterable[str]) -> bool:
+    return rules.is_mixed and not all(rule.is_sum for lhs in nonterminals for rule in rules.of(lhs))
 
 
 def _is_plain_einsum(job: Job, components: Sequence[Sequence[str]]) -> bool:

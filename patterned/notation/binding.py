@@ -210,7 +210,7 @@ def _unknown_length(resolved: Resolved, axis: Axis) -> str:
 def _free_sizes(resolved: Resolved, sizes: Mapping[str, int], tables: Tables) -> dict[str, int]:
     found: dict[str, int] = {}
     numbers = dict.fromkeys(variable.rule for variable in resolved.lengths.free)
-    for number, rule in [(written, case) for written in numbers for case in resolved.cases[written]]:
+    for number, rule in [(x, part) for x in numbers for case in resolved.cases[x] for part in case.parts]:
         free = {rule.names.index(x.name): x for x in resolved.lengths.free if x.rule == number}
         for position, length in free_lengths(rule, resolved.rules, free, sizes, tables).items():
             if math.isinf(length):

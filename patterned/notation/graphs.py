@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,11 +10,26 @@ from typing import Any, NamedTuple
 import torch
 
 from ..errors import FormatError
-from ..grammar import FGG, Bound, Graph, IndexFactor, Node, RangeDomain, Written, with_factors
+from ..grammar import (
+    FGG,
+    Bound,
+    CalculatedFactor,
+    EdgeLabel,
+    Graph,
+    IndexFactor,
+    Node,
+    NodeLabel,
+    RangeDomain,
+    Written,
+    tabulated,
+    why_no_grammar,
+    with_factors,
+)
 from ..rules import Affine, Condition, Index, Reference, Rule, RuleSet, Tables, cells_where, show_index, variables_in
 from ..tensor import PatternedTensor
 from ..util import CACHE, FreshNames, uncompiled
 from .binding import bind, measure, resolve_for, with_sizes_apart
+from .equations import Equations
 
 
 @uncompiled
@@ -33,28 +48,37 @@ class BoundText(NamedTuple):
 
     text: str
     bound: Bound
-    given_names: Collection[str]
+    given: Mapping[str, Any]
     given_sizes: Mapping[str, int]
 
     @staticmethod
     def of(text: str, given: Mapping[str, Any], sizes: Mapping[str, int]) -> BoundText:
         given, sizes = with_sizes_apart(text, given, sizes)
-        return BoundText(text, bind(text, given, sizes), list(given), dict(sizes))
+        return BoundText(text, bind(text, given, sizes), dict(given), dict(sizes))
 
     def fgg(self) -> FGG:
+        if why_no_grammar(self.bound.rules) is not None:
+            return Equations(self.text, self.given, self.given_sizes, self.bound)
         bound, (rules, sizes) = self.bound, self._with_shared_domains()
+        rules, braces = tabulated(rules)
         template, spelt = CACHE.get("graphs", _template, rules, owner=rules)
         domains = {size: RangeDomain(sizes[size]) for size in rules.sizes}
         recipes = {name: partial(_indicator, meaning, sizes, bound.tables) for meaning, name in spelt.items()}
         factors = {name: IndexFactor([domains[size] for size in x.shape], recipes[name]) for x, name in spelt.items()}
-        written = Written(bound.rules, bound.sizes, bound.tables, domains, recipes)
+        for name, recipe in braces.items():
+            factors[name] = CalculatedFactor(
+                [domains[size] for size in recipe.shape], (recipe, sizes, bound.tables), {}
+            )
+        written = Written(
+            bound.rules, bound.sizes, bound.tables, domains, {x: own.recipe for x, own in factors.items()}
+        )
         return with_factors(template, domains, {**bound.weights, **factors}, written)
 
     def _with_shared_domains(self) -> tuple[RuleSet, Mapping[str, int]]:
         """Where their lengths agree, axes that share a shifted variable are one domain, as in a hand-built grammar."""
         rules, _, sizes, tables = self.bound
-        resolved = partial(resolve_for, self.text, self.given_names, self.given_sizes)
-        if not rules.formulas and not resolved().sizes:
+        resolved = partial(resolve_for, self.text, self.given, self.given_sizes)
+        if not rules.formulas and not rules.is_mixed and not resolved().sizes:
             tied = resolved(tie_all_shifts=True)
             shapes = {x: tuple(sizes[size] for size in rules.shapes[x]) for x in tied.inputs if x in rules.shapes}
             with suppress(FormatError):
@@ -84,6 +108,9 @@ def _template(rules: RuleSet) -> _Template:
     template, names = _Template(FGG(), {}), FreshNames(rules.shapes)
     for rule in rules.rules:
         template.fgg.new_rule(rule.lhs.name, _graph(rule, rules, template.spelt, names))
+    for name in rules.shapes:
+        if name in rules.terminals:  # one that only braces read has no edge
+            template.fgg.add_edge_label(EdgeLabel(name, map(NodeLabel, rules.shapes[name]), is_terminal=True))
     template.fgg.start = rules.start
     return template
 

@@ -55,7 +55,7 @@ class Lengths(NamedTuple):
 
 
 def on_axes(rule: WrittenRule) -> Iterator[Use]:
-    for mention in rule.lhs, *rule.factors, *rule.lookups:
+    for mention in rule.lhs, *rule.reads, *rule.lookups:
         yield from (Use(Axis(mention.name, dim), index) for dim, index in enumerate(mention.indices))
 
 

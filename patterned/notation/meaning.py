@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from ..rules import Affine, Condition, Index, Lookup, Reference, Rule, as_affine, entries_in, variables_in
+from ..rules import Affine, Braces, Condition, Index, Lookup, Reference, Rule, as_affine, entries_in, variables_in
 from .arithmetic import Arithmetic
 from .cases import Case, Cases
-from .expand import WrittenRule
+from .expand import Factors, WrittenRule
 from .lengths import Axis, Lengths, on_axes
-from .tree import Clause, Comparison, Mention, Operation, Sum, atoms_in
+from .tree import Calculated, Clause, Comparison, Mention, Name, Operation, Sum, atoms_in, indices_in
 
 _NEVER = (Condition(Affine(-1), ">="),)
 
@@ -58,14 +58,17 @@ class Meaning:
 
     def rules(self) -> list[Rule]:
         """There is at least one, so that the left side has rules."""
-        mentions, cases = (self._written.lhs, *self._written.factors), self._where(self._written.condition)
-        signed = self._by_signs([index for mention in mentions for index in mention.indices])
+        lhs, products, condition, aggregator = self._written
+        own, addends = (products[0], ()) if len(products) == 1 else ((), products)
+        signed, cases = self._by_signs(indices_in([lhs, *own])), self._where(condition)
         found = [(case, arithmetic) for signs, arithmetic in signed for case in self._cases.both([signs], cases)]
         self._cases.limited(case for case, _ in found)
         rules, shorter = [], tuple(self._shorter_axes())
         for case, arithmetic in found or [(_NEVER, signed[0][1])]:
-            lhs, *factors = (self._reference(mention, arithmetic) for mention in mentions)
-            rules.append(Rule(lhs, tuple(factors), self._sizes, case + shorter, tuple(arithmetic.variables)))
+            rule = Rule(self._reference(lhs, arithmetic), (), self._sizes, (), tuple(arithmetic.variables))
+            parts = [self._product(rule, x, *signs) for x in addends for signs in self._by_signs(indices_in(x))]
+            rule = self._product(rule, own, case + shorter, arithmetic)
+            rules.append(rule._replace(aggregator=aggregator, addends=tuple(parts)))
         return rules
 
     def positions(self, rules: Sequence[Rule]) -> Iterator[Position]:
@@ -74,8 +77,22 @@ class Meaning:
                 value = as_affine(self._index(index, axis, arithmetic))
                 for rule in rules:
                     position = Position(rule, axis, value, index)
-                    if position.is_among([rule.lhs, *rule.factors, *entries_in(rule.indices)]):
+                    if position.is_among([rule.lhs, *rule.reads, *entries_in(rule.indices)]):
                         yield position
+
+    def _product(self, blank: Rule, factors: Factors, case: Case, arithmetic: Arithmetic) -> Rule:
+        def braces(written: Calculated) -> Braces[Reference]:
+            """An operand that stands twice is read once."""
+            operands = [x for x in written.operands if not isinstance(x, Name)]
+            own = [arithmetic.value(x) if isinstance(x, Sum) else self._reference(x, arithmetic) for x in operands]
+            distinct = tuple(dict.fromkeys(own))
+            return Braces(written.calculation.renumbered(list(map(distinct.index, own))), distinct)
+
+        return blank._replace(
+            factors=tuple(self._reference(x, arithmetic) for x in factors if isinstance(x, Mention)),
+            braces=tuple(braces(x) for x in factors if isinstance(x, Calculated)),
+            conditions=case,
+        )
 
     def _reference(self, mention: Mention, arithmetic: Arithmetic) -> Reference:
         indices = (self._index(index, Axis(mention.name, dim), arithmetic) for dim, index in enumerate(mention.indices))

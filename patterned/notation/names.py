@@ -9,7 +9,7 @@ from ..errors import PatternedError
 from ..util import remembered
 from .syntax import read
 from .tokens import Place
-from .tree import Mention, Name, Operation, Sum, Text, atoms_in, compared, mentions_in
+from .tree import Mention, Name, Operation, Sum, Text, atoms_in, compared, leaves_in, mentions_in
 
 # About what the tuples of one mention take.
 _MENTION_BYTES = 800
@@ -25,10 +25,12 @@ class Names(NamedTuple):
     standing: Mapping[str, Place]
     #: The others that may multiply or divide. The values of these are part of the rules.
     scales: Mapping[str, Place]
+    #: Those that stand in braces without indices. Each may be a tensor, a variable or a size.
+    bare: Mapping[str, Place]
     nbytes: int
 
     def sizes(self, given: Collection[str]) -> dict[str, None]:
-        own = (name for name in self.in_rules if name in given and name not in self.standing)
+        own = (name for name in (*self.in_rules, *self.bare) if name in given and name not in self.standing)
         return dict.fromkeys([*self.in_shapes, *own])
 
     def is_index(self, name: str) -> bool:
@@ -57,7 +59,8 @@ def _names_in(text: str) -> Names:
     operands = _names(index for x in operations for index in x.indices[x.operator != "*" :])
     scales = {name: place for name, place in operands.items() if name not in standing}
     tensors = frozenset(mention.name for mention in (*mentions, *parsed.shapes))
-    return Names(parsed, tensors, in_shapes, _names(indices), standing, scales, _MENTION_BYTES * len(mentions))
+    bare = {x.name: x.place for x in leaves_in(line.body for line in parsed.lines) if isinstance(x, Name)}
+    return Names(parsed, tensors, in_shapes, _names(indices), standing, scales, bare, _MENTION_BYTES * len(mentions))
 
 
 def _names(indices: Iterable[Sum]) -> dict[str, Place]:

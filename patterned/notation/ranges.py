@@ -15,7 +15,7 @@ def check_reach(resolved: Resolved, sizes: Mapping[str, int]) -> None:
     """Refuse a huge size that an index multiplies. One that only stands for "no limit" does no harm."""
     if max(sizes.values(), default=0) <= MAX_TABLE_ENTRY:
         return
-    for rule in resolved.rules.rules:
+    for rule in (part for whole in resolved.rules.rules for part in whole.parts):
         inner = [index for lookup in lookups_in(rule.indices) for index in lookup.indices]
         for index in map(as_affine, (*rule.indices, *inner, *implied_bounds(resolved.rules.bounds(rule)))):
             if reach(index, partial(_magnitude, rule.variables, sizes)) >= 2**63:

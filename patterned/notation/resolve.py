@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..rules import Affine, Lookup, Rule, RuleSet, show_index
 from ..util import remembered
 from .arithmetic import Arithmetic
-from .expand import WrittenRule, expand
+from .expand import Factors, WrittenRule, expand
 from .lengths import Axis, Lengths, Variable, find_lengths, on_axes
 from .meaning import Context, Meaning, Position
 from .names import names_in
@@ -60,7 +60,8 @@ def resolve(
     written = expand(parsed.lines, sizes)
     nonterminals = {rule.lhs.name for rule in written}
     if not one_is_given and ONE not in nonterminals:
-        written = [x._replace(factors=tuple(f for f in x.factors if (f.name, f.indices) != (ONE, ()))) for x in written]
+        written = [rule._replace(products=list(map(_without_one, rule.products))) for rule in written]
+    _check_aggregators(written)
     tensors = _first_mentions(written, parsed.shapes)
     tables = {lookup.name: lookup for rule in written for lookup in rule.lookups}
     for name in nonterminals.intersection(tables):
@@ -71,7 +72,7 @@ def resolve(
     lengths = find_lengths(written, spelt, sizes, given_sizes.difference(sizes), tie_all_shifts)
     if not tie_all_shifts:
         refuse_unread(written, lengths, declared, sizes)
-    terminals = frozenset(factor.name for rule in written for factor in rule.factors) - nonterminals
+    terminals = frozenset(factor.name for rule in written for factor in rule.reads) - nonterminals
     shapes = {
         name: tuple(lengths.axes[Axis(name, dim)] for dim in range(len(mention.indices)))
         for name, mention in tensors.items()
@@ -93,9 +94,23 @@ def resolve(
     )
 
 
+def _without_one(factors: Factors) -> Factors:
+    return tuple(x for x in factors if not (isinstance(x, Mention) and (x.name, x.indices) == (ONE, ())))
+
+
+def _check_aggregators(rules: Sequence[WrittenRule]) -> None:
+    firsts: dict[str, WrittenRule] = {}
+    for rule in rules:
+        if (first := firsts.setdefault(name := rule.lhs.name, rule)).aggregator != rule.aggregator:
+            raise rule.lhs.place.error(
+                f"{name} has '{rule.aggregator}=' here, but '{first.aggregator}=' on line {first.lhs.place.line}; "
+                f"to mix aggregators, give one of them a tensor of its own, and read that in a rule for {name}"
+            )
+
+
 def _first_mentions(rules: Sequence[WrittenRule], shapes: Sequence[Mention]) -> dict[str, Mention]:
     found: dict[str, Mention] = {}
-    for mention in *(x for rule in rules for x in (rule.lhs, *rule.factors, *rule.lookups)), *shapes:
+    for mention in *(x for rule in rules for x in (rule.lhs, *rule.reads, *rule.lookups)), *shapes:
         first = found.setdefault(mention.name, mention)
         if len(first.indices) != len(mention.indices):
             here, there = counted_indices(mention.indices), len(first.indices)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from ..errors import FormatError
-from ..limits import MAX_BRACKETS, MAX_INDEX_DIGITS, MAX_OPERATIONS
+from ..limits import MAX_INDEX_DIGITS, MAX_OPERATIONS
+from ..rules import Aggregator
+from .braces import read_braces
 from .tokens import Token, Tokens
 from .tree import (
     ALWAYS,
@@ -25,15 +27,19 @@ from .tree import (
 _OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 #: What someone who wrote a word in the wrong place probably wants.
 _MENDS = {
-    "=": "a rule adds with '+=', and a condition compares with '=='",
-    "*=": "a rule can only add to its left side",
-    "-=": "a rule can only add to its left side",
-    "-": "a semiring has no subtraction; work the difference out beforehand, and give it as a tensor",
-    "/": "a semiring has no division; give a tensor of reciprocals instead, or divide an index with '//'",
-    "//": "only an index can be divided; give a tensor of reciprocals instead",
+    "=": "a rule has '+=', '*=', 'max=' or 'min=', and a condition compares with '=='",
+    "-=": "a rule cannot subtract; add a negative weight, as in X += {-a}",
+    "-": "a semiring has no subtraction; put the arithmetic in braces, as in {1 - p}",
+    "/": "a semiring has no division; put the arithmetic in braces, as in {a / b}, or divide an index with '//'",
+    "//": "only an index has '//'; divide weights in braces, as in {a / b}",
     "%": "only an index has a remainder; work that of a weight out beforehand, and give it as a tensor",
-    "^": "an index has only +, -, *, //, % and abs; look anything else up in a table, as in flipped[s,j]",
-    "(": "indices go in square brackets, and factors are joined by '*'",
+    **dict.fromkeys(
+        ["^", "**"],
+        "a weight has powers in braces, as in {x[i]**2}; an index has only +, -, *, //, % and abs, "
+        "so look anything else up in a table, as in flipped[s,j]",
+    ),
+    "{": "braces are a factor, which is joined to others by '*'",
+    "(": "indices go in square brackets, functions in braces as in {exp(x[i])}, and factors are joined by '*'",
     ":": "there are no slices; an index that is not on the left is summed over",
     "or": "a condition starts with 'if', and alternative products are joined by '+'",
     "not": "'not' stands before a whole comparison, as in 'if not i == j'",
@@ -49,7 +55,7 @@ _MENDS = {
 def read(text: str) -> Text:
     tokens, parsed = Tokens(text), Text([], [])
     while tokens.peek().kind != "stop":
-        if tokens.peek().word == "shape" and tokens.peek(1).kind == "name":
+        if tokens.peek().word == "shape" and tokens.peek(1).kind == "name" and tokens.peek(2).kind != "=":
             tokens.accept("name")
             parsed.shapes.append(_mention(tokens))
             while tokens.accept(","):
@@ -63,15 +69,22 @@ def read(text: str) -> Text:
 
 
 def _line(tokens: Tokens) -> Line:
-    lhs = _mention(tokens)
-    _expect(tokens, "+=", "'+='")
-    body = _group(tokens)
+    lhs, aggregator, body = _mention(tokens), _aggregator(tokens), _group(tokens)
     if not tokens.accept_word("if"):
         _expect(tokens, "end", "'*', '+', 'if' or the end of the line")
-        return Line(lhs, body, ALWAYS)
+        return Line(lhs, aggregator, body, ALWAYS)
     condition = _condition(tokens)
     _expect(tokens, "end", "a comparison, 'and', 'or' or the end of the line")
-    return Line(lhs, body, condition)
+    return Line(lhs, aggregator, body, condition)
+
+
+def _aggregator(tokens: Tokens) -> Aggregator:
+    if sign := tokens.accept("+=", "*="):
+        return "+" if sign.kind == "+=" else "*"
+    if word := tokens.accept_word("max") or tokens.accept_word("min"):
+        _expect(tokens, "=", f"'=' after {word.word!r}")
+        return "max" if word.word == "max" else "min"
+    raise _unexpected(tokens, "'+=', '*=', 'max=' or 'min='")
 
 
 def _group(tokens: Tokens) -> Group:
@@ -85,10 +98,12 @@ def _group(tokens: Tokens) -> Group:
 
 def _part(tokens: Tokens) -> Part:
     place = tokens.peek().place
-    if _opens(tokens, "("):
+    if tokens.opens("("):
         group = _group(tokens)
         _expect(tokens, ")", "'*', '+' or ')'")
         return group._replace(place=place)
+    if tokens.peek().kind == "{":
+        return read_braces(tokens, _mention)
     minus = tokens.peek(1).kind == "number" and tokens.accept("-")
     if number := tokens.accept("number"):
         return Mention("-" * bool(minus) + number.word, (), place)
@@ -98,7 +113,7 @@ def _part(tokens: Tokens) -> Part:
 def _mention(tokens: Tokens) -> Mention:
     place = tokens.peek().place
     name, indices = _expect(tokens, "name", "the name of a tensor"), []
-    if _opens(tokens, "[") and not tokens.accept("]"):
+    if tokens.opens("[") and not tokens.accept("]"):
         indices.append(_sum(tokens))
         while tokens.accept(","):
             indices.append(_sum(tokens))
@@ -121,7 +136,7 @@ def _literal(tokens: Tokens) -> Clause:
     is_negated = False
     while tokens.peek(1).kind in ("name", "number", "(", "-") and tokens.accept_word("not"):
         is_negated = not is_negated
-    if tokens.peek().kind == "(" and any(map(_is_logical, tokens.enclosed())) and _opens(tokens, "("):
+    if tokens.peek().kind == "(" and any(map(_is_logical, tokens.enclosed())) and tokens.opens("("):
         clause = _condition(tokens)
         _expect(tokens, ")", "a comparison, 'and', 'or' or ')'")
     else:
@@ -183,7 +198,7 @@ def _signed(tokens: Tokens) -> Sum:
 def _index_atom(tokens: Tokens) -> Sum:
     kind, word, place = tokens.peek()
     is_abs = tokens.peek(1).kind == "(" and tokens.accept_word("abs")
-    if _opens(tokens, "("):
+    if tokens.opens("("):
         inner = _sum(tokens)
         _expect(tokens, ")", "'+', '-' or ')'")
         return Sum.of(Operation("abs", (inner,), place)) if is_abs else inner._replace(is_literal=False)
@@ -195,13 +210,6 @@ def _index_atom(tokens: Tokens) -> Sum:
     if not word.isdecimal() or len(word) > MAX_INDEX_DIGITS:
         raise place.error(f"an index must be a whole number of at most {MAX_INDEX_DIGITS} digits, not {word[:30]}")
     return Sum(int(word), (), place, is_literal=True)
-
-
-def _opens(tokens: Tokens, bracket: str) -> bool:
-    opening = tokens.accept(bracket)
-    if opening and tokens.depth > MAX_BRACKETS:
-        raise opening.place.error(f"brackets nest more than {MAX_BRACKETS} deep; give the inner part a rule of its own")
-    return opening is not None
 
 
 def _expect(tokens: Tokens, kind: str, description: str) -> str:

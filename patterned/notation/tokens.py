@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..errors import FormatError
+from ..limits import MAX_BRACKETS
 
 _TOKEN = re.compile(
-    r"\s*(?:(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)|(?P<name>[^\W\d]\w*'*)|(?P<sign>[-+*<>=!]=|//|\S))"
+    r"\s*(?:(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)|(?P<name>[^\W\d]\w*'*)"
+    r"|(?P<sign>[-+*<>=!]=|//|\*\*|\S))"
 )
-_OPENING = {"]": "[", ")": "("}
+_OPENING = {"]": "[", ")": "(", "}": "{"}
 
 
 class Place(NamedTuple):
@@ -52,11 +54,6 @@ class Tokens:
         self._position = 0
         self._open: list[Token] = []
 
-    @property
-    def depth(self) -> int:
-        """How many brackets are open."""
-        return len(self._open)
-
     def peek(self, ahead: int = 0) -> Token:
         if self._open:
             self.continue_line()
@@ -75,9 +72,18 @@ class Tokens:
             self._open.append(token)
         elif token.kind in _OPENING:
             self._open.pop()
-        elif token.kind in ("+", "*", ",", "+="):
+        elif token.kind in ("+", "*", ",", "+=", "*=", "="):
             self.continue_line()
         return token
+
+    def opens(self, bracket: str) -> bool:
+        """Take the next token if it is that bracket."""
+        opening = self.accept(bracket)
+        if opening and len(self._open) > MAX_BRACKETS:
+            raise opening.place.error(
+                f"brackets nest more than {MAX_BRACKETS} deep; give the inner part a rule of its own"
+            )
+        return opening is not None
 
     def accept_word(self, word: str) -> Token | None:
         return self.accept("name") if self.peek().word == word else None

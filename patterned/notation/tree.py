@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from ..calculation import Calculation
+from ..rules import Aggregator
 from .tokens import Place
 
 
@@ -90,11 +92,21 @@ class Group(NamedTuple):
     place: Place
 
 
-Part: TypeAlias = "Mention | Group"
+class Calculated(NamedTuple):
+    """What stands in braces. A bare name is yet to become a tensor without axes, or else an index."""
+
+    calculation: Calculation
+    operands: tuple[Name | Mention | Sum, ...]
+    place: Place
+
+
+Factor: TypeAlias = "Mention | Calculated"
+Part: TypeAlias = "Factor | Group"
 
 
 class Line(NamedTuple):
     lhs: Mention
+    aggregator: Aggregator
     body: Group
     condition: Clause
 
@@ -114,13 +126,23 @@ def atoms_in(sums: Iterable[Sum]) -> Iterator[Atom]:
                 yield from atoms_in(atom.indices)
 
 
-def mentions_in(parts: Iterable[Part]) -> Iterator[Mention]:
-    """Every factor, however deep in parentheses."""
+def leaves_in(parts: Iterable[Part]) -> Iterator[Name | Mention | Sum]:
+    """Every factor, however deep in parentheses, and for braces their operands."""
     for part in parts:
-        if isinstance(part, Mention):
-            yield part
+        if isinstance(part, Group):
+            yield from leaves_in(inner for product in part.products for inner in product)
         else:
-            yield from mentions_in(inner for product in part.products for inner in product)
+            yield from [part] if isinstance(part, Mention) else part.operands
+
+
+def mentions_in(parts: Iterable[Part]) -> Iterator[Mention]:
+    return (leaf for leaf in leaves_in(parts) if isinstance(leaf, Mention))
+
+
+def indices_in(parts: Iterable[Part]) -> list[Sum]:
+    """Those of the mentions, and those that stand in braces as numbers."""
+    leaves = (leaf for leaf in leaves_in(parts) if not isinstance(leaf, Name))
+    return [index for leaf in leaves for index in ([leaf] if isinstance(leaf, Sum) else leaf.indices)]
 
 
 def comparisons_in(clause: Clause) -> list[Comparison]:

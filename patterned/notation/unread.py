@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..rules import SUM
 from ..util import FreshNames
 from .expand import WrittenRule
 from .lengths import Axis, Lengths, Use, on_axes
@@ -36,7 +37,9 @@ def refuse_unread(
     # More cells would change nothing if no rule read them, or if none wrote them, unless they moved the end.
     ends = {axis for rule in rules for axis, index in on_axes(rule) if index.is_literal and index.offset < 0}
     inner = {axis for axis in guessed - ends if axis.tensor != rules[0].lhs.name}
-    doubtful = guessed - _closed_at_the_end(inner, reads, guessed) - _closed_at_the_end(inner, writes, guessed)
+    doubtful = guessed - _closed_at_the_end(inner, reads, guessed)
+    if all(rule.aggregator == SUM and rule.reads == rule.factors for rule in rules):  # or else such zeros count
+        doubtful -= _closed_at_the_end(inner, writes, guessed)
 
     # A nonterminal whose last cells are not read does not need the last elements of what it is made of.
     tails: dict[Axis, tuple[int, Axis]] = {}

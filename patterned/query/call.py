@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -25,8 +24,9 @@ from ..engine import (
     vector_jacobian,
 )
 from ..errors import PatternedError, brief
+from ..rules import RuleSet
 from ..semiring import RealSemiring, is_native
-from ..solve import Solved
+from ..solve import NegativeWeights, Solved
 from ..util import shielded
 from ..util.devices import moved
 from .rescue import Rescue
@@ -36,6 +36,7 @@ from .unread import Reading
 Vector = Mapping[int, Tensor]
 
 _REAL = RealSemiring()
+T = TypeVar("T")
 
 
 class _Tangents(NamedTuple):
@@ -78,30 +79,54 @@ class Call:
     #: Plans the same job in listed cells.
     listed: Callable[[], Program]
     reading: Reading
+    rules: RuleSet
+
+    @property
+    def has_own_passes(self) -> bool:
+        """Whether values and gradients are found without autograd."""
+        return is_native(self.settings.semiring) or all(stage.way == "loops" for stage in self.program.stages)
 
     @shielded
     def solve(self, storage: Sequence[Tensor], traced: bool = False) -> ForwardPass:
         """With `traced`, autograd follows every step."""
-        with suppress(BadWeights):
-            return self._solve(storage, traced)
-        cleaned = self._cleaned(storage)
-        solved = self._solve(list(map(cleaned.get, self.names, storage)), traced)
-        return replace(solved, results={**cleaned, **solved.results})
 
-    def _cleaned(self, storage: Sequence[Tensor]) -> dict[str, Tensor]:
-        fed = self.settings.weights.items() if self.settings.semiring.is_real else ()
+        def attempt(own: Sequence[Tensor], cleaned: Mapping[str, Tensor]) -> ForwardPass:
+            solved = self._solve(own, traced)
+            return replace(solved, results={**cleaned, **solved.results}) if cleaned else solved
+
+        return self._once_clean(attempt, storage)
+
+    def _once_clean(
+        self, attempt: Callable[[Sequence[Tensor], Mapping[str, Tensor]], T], storage: Sequence[Tensor]
+    ) -> T:
+        """An attempt is made again without the bad weights that it meets, if no derivation reads them."""
+        cleaned: dict[str, Tensor] = {}
+        while True:
+            try:
+                return attempt(storage, cleaned)
+            except (BadWeights, NegativeWeights) as error:
+                if self.rules.is_mixed or not (more := self._cleaned(storage, isinstance(error, NegativeWeights))):
+                    raise
+            cleaned, storage = cleaned | more, list(map(more.get, self.names, storage))
+
+    def _cleaned(self, storage: Sequence[Tensor], is_nonlinear: bool) -> dict[str, Tensor]:
+        fed = self.rules.recursions_fed(self.targets, only_nonlinear=True) if is_nonlinear else self.settings.weights
         why = " and feeds the recursive nonterminal {}; a least solution needs weights from 0 to Infinity"
-        unsigned = {name: why.format(brief(recursion)) for name, recursion in fed if recursion is not None}
+        unsigned = {x: why.format(brief(own)) for x, own in fed.items() if own and self.settings.semiring.is_real}
         return self.reading.cleaned(dict(zip(self.names, storage, strict=True)), unsigned)
 
     def _solve(self, storage: Sequence[Tensor], traced: bool) -> ForwardPass:
         is_crossing, program = self.device != self.settings.device, self.program
         tensors = self._named(moved(storage, self.settings.device) if is_crossing else storage)
-        run = program.trace if traced or not is_native(self.settings.semiring) else program.forward
-        memos = run(tensors, settings := self.settings if traced else self.settings.watched())
+        run = program.trace if traced or not self.has_own_passes else program.forward
+        memos = run(tensors, settings := self.settings if traced else self._watched())
         kept = tensors if is_crossing else [name for stage in program.stages for name in stage.patterns]
         solved = ForwardPass({name: tensors[name] for name in kept}, memos)
         return self._rescued(solved, tensors) if settings.has_tripped else solved
+
+    def _watched(self) -> Run:
+        """Only sums of products can be run again in wider numbers."""
+        return self.settings if self.rules.is_mixed else self.settings.watched()
 
     def systems(self, solved: ForwardPass) -> Iterable[Solved]:
         """Those whose solutions the results rest on."""
@@ -154,11 +179,14 @@ class Call:
 
     def _derivative_if_clean(self, solved: ForwardPass, storage: Sequence[Tensor], *question: Any) -> list[Tensor]:
         """Some derivatives take other stages, which touch more of the weights."""
-        with suppress(BadWeights):
-            return self._derivative(solved, storage, *question)
-        cleaned = self._cleaned([x.detach() for x in storage])
-        solved = replace(solved, results={**solved.results, **cleaned})
-        return self._derivative(solved, list(map(cleaned.get, self.names, storage)), *question)
+
+        def attempt(own: Sequence[Tensor], cleaned: Mapping[str, Tensor]) -> list[Tensor]:
+            results = {name: x.detach() for name, x in cleaned.items()}
+            return self._derivative(
+                replace(solved, results={**solved.results, **results}) if cleaned else solved, own, *question
+            )
+
+        return self._once_clean(attempt, storage)
 
     def _derivative(
         self,
@@ -177,12 +205,14 @@ class Call:
                 "numbers on the way to this result leave the range of float64, so it has only a gradient; "
                 "for tangents and higher derivatives, solve it in the log semiring"
             )
-        elif not is_native(semiring) or len(directions) > 1:
+        elif not self.has_own_passes or len(directions) > is_native(semiring):
             found = self._traced(solved, storage, seeds, directions, wanted)
         elif seeds is None:
             tangents = self._tangents(solved, storage, directions[0]).tangents
             found = [tangents.get(self.targets[number]) for number in wanted]
-        elif semiring.selective and order > 1:  # the result is piecewise linear
+        elif (
+            order > 1 and self.settings.native.selective and not self.rules.in_braces
+        ):  # the result is piecewise linear
             found = [None] * len(wanted)
         else:
             found = self._gradients(solved, storage, seeds, directions, wanted)
@@ -207,7 +237,7 @@ class Call:
         """A finite term has no share in an infinite sum, so its tangent would vanish there. The backward pass finds
         that its gradient is infinite. Then so is the tangent, and a higher derivative is NaN.
         """
-        infinite = [solved.results[name].isposinf() for name in self.targets]
+        infinite = [(x := solved.results[name]).isinf() & (x != self.settings.semiring.zero) for name in self.targets]
         if not any(x.any() for x in infinite):
             return found
         ones = {number: x.to(self.dtype) for number, x in enumerate(infinite) if seeds is None or number in seeds}
@@ -241,7 +271,7 @@ class Call:
 
     def _backward(self, solved: ForwardPass, tensors: Tensors, seeds: Tensors) -> Tensors:
         if (wide := solved.wide) is None:
-            self.program.backward(tensors, gradients := seeds.twin(), run := self.settings.watched(), solved.memos)
+            self.program.backward(tensors, gradients := seeds.twin(), run := self._watched(), solved.memos)
             if not (solved.is_doubtful or run.has_tripped):
                 return gradients
         with np.errstate(all="ignore"):

@@ -228,8 +228,8 @@ def _stand_in(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
 
 
 def _dtype_of_total(rules: RuleSet, dtypes: set[torch.dtype], semiring: Semiring, device: torch.device) -> torch.dtype:
-    if not is_counting(dtypes, semiring):
-        return semiring.total_dtype(result_dtype(dtypes, semiring, device))
+    if rules.is_mixed or not is_counting(dtypes, semiring):
+        return semiring.total_dtype(result_dtype(dtypes, semiring, device, rules.is_mixed))
     if any(map(rules.is_recursive, rules.components([rules.start]))):
         raise Untraceable("a recursion of integer weights gives floats if it diverges; use float64 weights")
     return torch.int64

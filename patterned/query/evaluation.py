@@ -16,9 +16,9 @@ from .. import thresholds, tolerances
 from ..engine import Observing, Program, Run
 from ..errors import PatternedError, brief
 from ..lower import Job, absorb_observations, all_in_loops, check_way, lower, share_sums, wants_loops
-from ..pattern import Pattern
+from ..pattern import Pattern, transfer
 from ..rules import RuleSet, Tables
-from ..semiring import Semiring, is_native, or_real
+from ..semiring import Semiring, is_native, or_real, trace_of
 from ..solve import Options, Report, Rounding, Solved
 from ..tensor import Blank, PatternedTensor, in_semiring
 from ..tensor.typed import precision_of, with_digits
@@ -33,6 +33,7 @@ from .unread import Reading
 
 _NO_TABLES: Tables = MappingProxyType({})
 _DEFAULTS = Options()
+_NO_FLOATS = "the semiring is not a built-in one, and its weights are not floats"
 
 
 def evaluate(
@@ -62,6 +63,7 @@ def prepare(
     is_narrow: bool = False,
     schedule: Any = None,
     is_frequent: bool = False,
+    is_unsigned: bool = False,
 ) -> Evaluation:
     """Compile rules for the patterns of some weights, or find them compiled.
 
@@ -69,7 +71,8 @@ def prepare(
     a system's distance from critical is rounding. `may_differentiate` keeps what a backward pass needs even if no
     weight requires a gradient as yet. With `is_narrow`, loops may sum in float32 even if the results are float64
     logarithms. Their error is then that of a float32 mantissa, whatever their size. A `schedule` is forced on loops.
-    `is_frequent` says that calls like this one keep coming.
+    `is_frequent` says that calls like this one keep coming. With `is_unsigned`, no negative real weight may feed
+    a recursion.
     """
     semiring, targets = or_real(semiring), tuple([rules.start] if targets is None else targets)
     check_way(way)
@@ -80,12 +83,13 @@ def prepare(
             f"method 'linear' cannot solve {brief(name)}, which has a rule with two or more edges "
             "from its own recursion; use 'newton'"
         )
+    is_mixed, rules = rules.is_mixed, _with_own_sum(rules, semiring)
     rules = CACHE.get("shared", share_sums, rules, owner=rules) or rules
     storage, patterns = _in_semiring(weights, rules, semiring)
     refuse_meta(storage.values())
     device = result_device([x.device for x in storage.values()], semiring)
     dtypes = {x.physical.dtype for x in weights.values()}
-    dtype = result_dtype(dtypes, semiring, device)
+    dtype = result_dtype(dtypes, semiring, device, is_mixed)
     differentiated = in_any_transform() or (torch.is_grad_enabled() and any(x.requires_grad for x in storage.values()))
     sums_logs = is_native(semiring) and semiring.logarithmic and not semiring.selective
     job = Job(
@@ -100,14 +104,15 @@ def prepare(
         for_gradients=differentiated or may_differentiate,
         by_levels=not is_native(semiring) or options.method == "fixed-point",
         is_real=semiring.is_real,
-        is_narrow=sums_logs and (is_narrow or dtype.itemsize < 8),
+        is_narrow=sums_logs and not is_mixed and (is_narrow or dtype.itemsize < 8),
         schedule=schedule,
         gpu=HOST if way == "emulated" else device if is_cuda(device) else None,
+        trace=None if is_native(semiring) else trace_of(semiring) if dtype.is_floating_point else _NO_FLOATS,
     )
     observed = {name: pattern for name, pattern in patterns.items() if pattern.has_runtime_table}
     program = _loops(job) if observed and wants_loops(job) else _loops_if_repaid(job, is_frequent)
     if program is None:
-        program = _absorbing(job, observed) if observed and way != "dense" else _planned(job)
+        program = _absorbing(job, observed) if observed and way != "dense" and not rules.is_mixed else _planned(job)
 
     if program.cost.components and options.method != "fixed-point":
         given_as = given_as or precision_of(storage.values(), dtype)
@@ -115,12 +120,13 @@ def prepare(
     place = HOST if device != HOST and job.is_native and not program.suits_accelerator else device
     working_dtype = program.working_dtype(dtype, semiring)
     place = home_of_float64(place) if working_dtype == torch.float64 else place
-    run = Run(semiring, options, rounding, working_dtype, place, program.weights)
+    unsigned = dict.fromkeys(patterns) | (rules.recursions_fed(targets) if is_unsigned else {})
+    run = Run(semiring, options, rounding, working_dtype, place, unsigned)
     switches = [name for name in patterns if weights[name].dtype == torch.bool] if torch.bool in dtypes else ()
     again = partial(prepare, rules, sizes=sizes, tables=tables, targets=targets, way=way)
     reading, listed = Reading(again, patterns, switches, semiring.zero), partial(_in_cells, job)
-    call = Call(program, run, list(storage), targets, semiring.total_dtype(dtype), device, listed, reading)
-    if is_counting(dtypes, semiring):
+    call = Call(program, run, list(storage), targets, semiring.total_dtype(dtype), device, listed, reading, rules)
+    if is_counting(dtypes, semiring) and not is_mixed:
         wrapped = partial(evaluate, rules, weights, sizes, tables, targets=targets, semiring=Wrapping(torch.int64))
         return _Counting(call, list(storage.values()), wrapped)
     return Evaluation(call, list(storage.values()))
@@ -138,7 +144,8 @@ class Evaluation:
     def run(self) -> list[PatternedTensor]:
         """The targets' tensors, linked to autograd."""
         semiring, self._has_coarse_totals = self.call.settings.semiring, False
-        self._watches_totals = is_native(semiring) and semiring.logarithmic and any(map(needs_gradient, self.storage))
+        sums_products = is_native(semiring) and semiring.logarithmic and not self.call.rules.is_mixed
+        self._watches_totals = sums_products and any(map(needs_gradient, self.storage))
         if in_any_transform() or not self._suits_tracing():
             outputs = self.solve(self.storage)[1]
         else:
@@ -195,7 +202,7 @@ class Evaluation:
             # Under autograd alone, nothing watches the range of the backward pass.
             return not semiring.is_real or self.program.stages[0].stays_in_range({x.dtype for x in self.storage})
         if not self.program.cost.components:
-            return True
+            return not call.has_own_passes
         # A cycle is traced for a known order of derivative. But only autograd can find a semiring's own parameters.
         one = torch.full((), semiring.one, dtype=call.settings.dtype, device=call.settings.device)
         return semiring.add(one, semiring.mul(one, one)).requires_grad
@@ -239,15 +246,27 @@ def result_device(devices: Sequence[torch.device], semiring: Semiring) -> torch.
     return next((x for x in devices if x.type != "cpu"), torch.device(semiring.device))
 
 
-def result_dtype(dtypes: set[torch.dtype], semiring: Semiring, device: torch.device) -> torch.dtype:
+def result_dtype(dtypes: set[torch.dtype], semiring: Semiring, device: torch.device, is_mixed: bool) -> torch.dtype:
+    """Rules that are mixed compute in floats, whatever they are given."""
     dtype = semiring.working_dtype(list(dtypes))
     if dtype.is_complex:
         raise PatternedError("a grammar's weights cannot be complex")
     if semiring.is_real and not dtypes and not semiring.fixed_dtype:
         dtype = torch.int64  # it counts derivations
-    if dtype != torch.int64 or (not is_native(semiring) and math.isfinite(semiring.zero + semiring.one)):
+    stays_whole = not is_native(semiring) and not is_mixed and math.isfinite(semiring.zero + semiring.one)
+    if dtype != torch.int64 or stays_whole:
         return dtype
     return torch.float64 if home_of_float64(device) == device else torch.get_default_dtype()
+
+
+def _with_own_sum(rules: RuleSet, semiring: Semiring) -> RuleSet:
+    """`max=` or `min=` as `+=`, if that is the semiring's sum."""
+    if not (rules.is_mixed and is_native(semiring) and semiring.selective):
+        return rules
+    if not semiring.logarithmic and any(part.braces for rule in rules.rules for part in rule.parts):
+        raise PatternedError(f"braces compute numbers, which {semiring!r} does not have; use a condition instead")
+    aggregator = "max" if semiring.sign > 0 else "min"
+    return CACHE.get(aggregator, rules.summing_by, aggregator, owner=rules)
 
 
 def _in_semiring(
@@ -258,11 +277,27 @@ def _in_semiring(
     for name, x in weights.items():
         if name not in terminals:
             storage[name] = x.physical
+        elif name in rules.read_whole:
+            storage[name], patterns[name] = _whole(name, x, rules, semiring), Pattern.dense(x.pattern.shape)
         elif x.default == zero and type(x.default) is not Blank and (physical := x.physical).dtype is not boolean:
             storage[name], patterns[name] = physical, x.pattern
         else:
             storage[name], patterns[name] = in_semiring(x, semiring, name)
     return storage, patterns
+
+
+def _whole(name: str, x: PatternedTensor, rules: RuleSet, semiring: Semiring) -> Tensor:
+    """Dense storage. Braces see a tensor's plain numbers, where a factor of booleans or ones adapts to the semiring."""
+    dense = Pattern.dense(x.pattern.shape)
+    if name not in rules.in_braces:
+        return transfer(*in_semiring(x, semiring, name), dense, semiring.zero)
+    adapts = (x.dtype == torch.bool or isinstance(x.default, Blank)) and (semiring.zero, semiring.one) != (0, 1)
+    if adapts and any(factor.name == name for rule in rules.rules for part in rule.parts for factor in part.factors):
+        raise PatternedError(
+            f"{brief(name)} would be zeros and ones in braces, but the semiring's zero and one as a factor; "
+            "give it twice, under two names"
+        )
+    return x.stored_on(dense).float() if x.dtype == torch.bool else x.stored_on(dense)
 
 
 def _loops(job: Job) -> Program | None:

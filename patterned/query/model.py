@@ -75,7 +75,7 @@ class Model:
         if not is_native(given):
             raise PatternedError(f"a query takes weights in one of the built-in semirings, not {brief(given)}")
         bound = bound_rules(source, spelt_out) if isinstance(source, FGG) else source.bound
-        self.rules, weights, self.sizes, self.tables = bound
+        self.rules, weights, self.sizes, self.tables = bound.as_grammar()
         self.start, self.start_shape = self.rules.start, self.shape_of(self.rules.start)
         self.start_asst = None if start_asst is None else self._checked(start_asst)
         self.batch = batch and start_asst is None

@@ -19,7 +19,7 @@ from .. import thresholds
 from ..errors import LimitError
 from ..grammar import Bound
 from ..notation import Resolved, Ruler, bind, resolve_for, table_checks
-from ..semiring import Semiring
+from ..semiring import Semiring, is_native
 from ..tensor import PatternedTensor
 from ..tensor.typed import may_have_digits, with_digits
 from ..util import CACHE, uncompiled
@@ -109,7 +109,8 @@ def _is_usual(evaluation: Evaluation, bound: Bound, given: Mapping[str, Any]) ->
         x.dtype in dtypes and x.device == call.device and isinstance(given.get(name), Tensor | None)
         for name, x in bound.weights.items()
     )
-    return stage.way == "loops" and not others and are_plain and call.dtype in dtypes and stage.device == call.device
+    are_loops = stage.way == "loops" and not others and is_native(call.settings.semiring)
+    return are_loops and are_plain and call.dtype in dtypes and stage.device == call.device
 
 
 class Shortcut:
@@ -135,7 +136,7 @@ class Shortcut:
         self._general, self._dtype = general, evaluation.call.dtype
         own = stage, settings.native, [*self._weights, *self._literals], torch.promote_types(self._dtype, torch.float32)
         self._repeat = Repeat(*own) if stage.choice.gpu is None else GpuRepeat(*own, table_checks(resolved))
-        is_watched = settings.native.logarithmic and stage.for_gradients
+        is_watched = settings.native.logarithmic and stage.for_gradients and not stage.rules.is_mixed
         self._largest = coarse_total(settings.dtype) if is_watched else math.inf
 
     def __call__(self, given: Mapping[str, Any]) -> Tensor | None:

@@ -52,12 +52,12 @@ def _counts_examples(size: str, rules: RuleSet) -> bool:
     """Whether each rule has at most one variable of that size, which it keeps, and which stands alone on its axes."""
     if size in rules.formulas or size in sizes_in(list(rules.formulas.values())):
         return False
-    for rule in rules.rules:
+    for rule in (part for whole in rules.rules for part in whole.parts):
         own = [Affine.of(number) for number, x in enumerate(rule.variables) if x == size]
-        references = rule.lhs, *rule.factors, *entries_in(rule.indices)
+        references = rule.lhs, *rule.reads, *entries_in(rule.indices)
         on_axes = [pair for name, indices in references for pair in zip(indices, rules.shapes[name], strict=True)]
         others = [*(as_affine(x) for x, axis in on_axes if axis != size), *(x.difference for x in rule.conditions)]
-        others += [x.dividend for x in quotients_in(rule.indices)]
+        others += [x.dividend for x in quotients_in(rule.indices)] + [x for own in rule.braces for x in own.numbers]
         if rules.shapes[rule.lhs.name].count(size) != len(own) or len(own) > 1:
             return False
         if any(as_affine(index) not in own for index, axis in on_axes if axis == size):

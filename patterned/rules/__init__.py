@@ -1,5 +1,6 @@
 """The compiler's input. A `RuleSet` is immutable, hashable and printable, and keeps its index expressions."""
 
+from .braces import Braces
 from .cells import Assignments, Tables, cells_where, holds_where, range_of, value_of
 from .checks import Ceiling, TableChecks
 from .cost import count_terms, terms_formula
@@ -25,13 +26,13 @@ from .indices import (
     within_axes,
 )
 from .quotients import definition, implied_bounds, is_bearable, reach, undivided, with_variable_for
-from .rule import Reference, Rule
+from .rule import SUM, Aggregator, Reference, Rule
 from .ruleset import RuleSet
 
 __all__ = [
-    "Affine", "Assignments", "Atom", "Ceiling", "Condition", "Index", "Lookup", "Quotient", "Reference", "Rule",
-    "RuleSet", "TableChecks", "Tables", "as_affine", "both_ways", "cells_where", "coefficient", "count_terms",
-    "definition", "entries_in", "holds_where", "implied_bounds", "is_bearable", "looked_up_with", "lookups_in",
-    "on_axis", "quotients_in", "range_of", "reach", "show_index", "sizes_in", "solve_for", "terms_formula", "undivided",
-    "value_of", "variables_in", "with_variable_for", "within_axes",
+    "SUM", "Affine", "Aggregator", "Assignments", "Atom", "Braces", "Ceiling", "Condition", "Index", "Lookup",
+    "Quotient", "Reference", "Rule", "RuleSet", "TableChecks", "Tables", "as_affine", "both_ways", "cells_where",
+    "coefficient", "count_terms", "definition", "entries_in", "holds_where", "implied_bounds", "is_bearable",
+    "looked_up_with", "lookups_in", "on_axis", "quotients_in", "range_of", "reach", "show_index", "sizes_in",
+    "solve_for", "terms_formula", "undivided", "value_of", "variables_in", "with_variable_for", "within_axes",
 ]  # fmt: skip

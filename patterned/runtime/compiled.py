@@ -20,7 +20,7 @@ class Compiled:
         self.program, self.nbytes = program, _STATEMENT_BYTES * len(program.statements)
         self.inputs = [name for name, array in program.arrays.items() if array.kind == "input"]
         self.spaces = [x.space for x in program.statements if program.arrays[x.out.array].kind == "chart"]
-        reads = (read for x in program.statements for read in x.factors if read.array == x.out.array)
+        reads = (read for x in program.statements for read in x.reads if read.array == x.out.array)
         #: The tables that say how far back along an axis a chart reads itself.
         self.steps = {x.table for read in reads for x in entries_in(own for own in read.indices if len(own.terms) > 1)}
         self._nests, self._kernels, self._needs = dict[Schedule, Nest](), dict[Form, Kernel](), dict[int, Library]()

@@ -64,7 +64,7 @@ def is_enough(solved: Pass) -> bool:
         return numbers.is_careful or (
             not solved.is_doubtful and solved.largest <= tolerances.TRUSTED_LOG[numbers.scalar]
         )
-    return not ((solved.is_doubtful or solved.form.is_dual) and numbers == Reals(FLOAT64) and has_nan(solved))
+    return numbers != Reals(FLOAT64) or not (solved.is_doubtful or (solved.form.is_dual and has_nan(solved)))
 
 
 def has_nan(found: Pass) -> bool:

@@ -9,10 +9,13 @@ import numpy as np
 import torch
 
 from ..analysis import Program, Tabled, Unordered, Variant, exposed_values, outline, steps_in
+from ..emit import PARAMETERS
 from ..engine import TensorStage
+from ..errors import brief
 from ..pattern import Pattern
 from ..rules import RuleSet, Tables
 from ..schedule import Schedule, Traits
+from ..semiring import Trace
 from ..targets import host
 from .choice import attempt, choice_for, compiled_for, with_bands
 from .compiled import Compiled
@@ -38,6 +41,8 @@ class Request(NamedTuple):
     schedule: Schedule | None
     #: The CUDA device to run on, or the host for the emulator, or None for the CPU.
     gpu: torch.device | None
+    #: That of a user's semiring.
+    trace: Trace | None
     #: Tells whether the rules are no more than a list of edges.
     lists_quickly: Callable[[], bool]
 
@@ -47,13 +52,18 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
     rules, sizes, tables = request.rules, dict(request.sizes), dict(request.tables)
     read = dict.fromkeys(name for chart in request.charts for name in rules.reads(chart) if name not in request.charts)
     structured = {name: request.patterns[name] for name in read if not request.patterns[name].is_dense}
+    for name in rules.read_whole.intersection(structured):
+        raise Unordered(f"the zeros of {brief(name)} count, but it was computed without them")
+    if request.trace is not None:
+        tables[PARAMETERS] = np.array(request.trace.parameters, np.float64).view(np.int64)
     for name, pattern in structured.items():
         own_sizes, own_tables = exposed_values(name, pattern)
         sizes = sizes | own_sizes
         tables = tables | {x: np.require(own, np.int64, ["C", "W"]) for x, own in own_tables.items()}
     outlines = tuple([(name, outline(pattern)) for name, pattern in structured.items()])
     gpu = None if request.gpu is None else gpu_for(request.gpu, request.for_gradients)
-    variant = _informed(request, Variant(tuple(request.charts), tuple(request.outputs), outlines), gpu is not None)
+    variant = Variant(tuple(request.charts), tuple(request.outputs), outlines, is_flat=request.trace is not None)
+    variant = _informed(request, variant, gpu is not None)
     if any(not _has_free_axes(x) for x in _tabled(compiled_for(rules, variant).program)) and request.lists_quickly():
         raise Unordered("the tables order its cells one by one, which listing does as quickly")
 
@@ -65,7 +75,9 @@ def plan_loops(request: Request, traceable: Callable[[], TensorStage]) -> Loops:
         patterns = {
             name: Pattern.dense(tuple([sizes[size] for size in rules.shapes[name]])) for name in request.outputs
         }
-        return Loops(rules, setting, patterns, request.for_gradients, traceable)
+        return Loops(
+            rules, setting, patterns, request.for_gradients, traceable, request.trace and request.trace.operations
+        )
 
     try:
         return stage(variant)

@@ -36,7 +36,7 @@ def memory_lines(form: Form, setting: Setting) -> tuple[list[str], int]:
 
 
 def _demand(name: str, array: Array, program: Program) -> str:
-    accesses, axes = [(x, y) for x in program.statements for y in (x.out, *x.factors) if y.array == name], list[str]()
+    accesses, axes = [(x, y) for x in program.statements for y in (x.out, *x.reads) if y.array == name], list[str]()
     for axis in range(len(array.sizes)):  # each is called after the variable that most often stands on it
         used = [x.names[atom] for x, y in accesses for atom, _ in y.indices[axis].terms if isinstance(atom, int)]
         axes.append(max((x for x in used if x not in axes), key=used.count, default=f"a{axis}"))

@@ -49,4 +49,4 @@ def with_copies(program: Program, schedule: Schedule) -> Program:
 
 
 def _redirected(names: Mapping[str, str], statement: Statement) -> Statement:
-    return statement._replace(factors=tuple(x._replace(array=names.get(x.array, x.array)) for x in statement.factors))
+    return statement.reading(lambda read: read._replace(array=names.get(read.array, read.array)))

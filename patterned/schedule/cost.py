@@ -20,6 +20,12 @@ def terms_of(statement: Statement, sizes: Mapping[str, int]) -> int:
     return prod(sizes[size] for size in statement.space)
 
 
+def operations_of(statement: Statement) -> int:
+    """In one term. Each factor counts as one, and so does each node of its braces."""
+    factors = (x for part in (statement, *statement.addends) for x in part.factors)
+    return sum(1 if isinstance(x, Access) else len(list(x.calculation.walk())) for x in factors)
+
+
 def elements_of(program: Program, name: str, sizes: Mapping[str, int]) -> int:
     return prod(sizes[size] for size in program.arrays[name].sizes)
 
@@ -49,7 +55,7 @@ def with_lane_axes(program: Program, schedule: Schedule) -> Iterator[tuple[State
 def across_rows(statement: Statement, axes: Sequence[int]) -> list[Access]:
     """The factors of which each lane reads another row."""
     moving = set(variables_in(statement.out.indices[axis] for axis in axes))
-    return [x for x in statement.factors if not moving.isdisjoint(variables_in(x.indices[:-1]))]
+    return [x for x in statement.reads if not moving.isdisjoint(variables_in(x.indices[:-1]))]
 
 
 def timed_pieces(steps: Sequence[Step], times: Mapping[str, list[Affine]]) -> Iterator[tuple[Piece, list[Affine]]]:
@@ -71,7 +77,7 @@ def _cycles(
 ) -> float:
     array, terms, width = program.arrays[statement.out.array], terms_of(statement, sizes), schedule.width
     if statement.out.array in schedule.matrices:
-        entries = sum(cells_of(x, statement, sizes) for x in (statement.out, *statement.factors))
+        entries = sum(cells_of(x, statement, sizes) for x in (statement.out, *statement.reads))
         return (_MULTIPLY_ADD * terms + _PACKED * min(entries, terms / 4)) / width
     if schedule.lanes == "examples" and array.examples is not None:
         length = float(sizes[array.sizes[array.examples]])
@@ -85,8 +91,8 @@ def _cycles(
         )  # not copied
     elif statement.summed:
         length, extra = sizes[statement.sizes[statement.summed[-1]]], _FOLD * cells_of(statement.out, statement, sizes)
-        gathered = max(len(statement.factors) - 1, bool(looked_up_with(statement.expressions)))
+        gathered = max(len(statement.reads) - 1, bool(looked_up_with(statement.expressions)))
     else:
         length, gathered, extra = 1, 0, 0
     vectors = terms / max(length, 1) * -(-length // width)
-    return vectors * (_TERM + _FACTOR * len(statement.factors) + _GATHERED * width * gathered) + extra
+    return vectors * (_TERM + _FACTOR * operations_of(statement) + _GATHERED * width * gathered) + extra

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..analysis import Access, Polyhedron, Statement, pruned
+from ..analysis import Factor, Polyhedron, Statement, pruned
 from ..rules import Affine, Condition, looked_up_with, variables_in
 from .nest import Branch, Range
 
@@ -20,15 +20,19 @@ class Term(NamedTuple):
     summed: Sequence[int]
     in_lanes: bool
     #: The factors that have none of those, and that no enclosing branch has read.
-    outer: tuple[Access, ...]
+    outer: tuple[Factor, ...]
+    #: Of the others, those that are read with the last of their variables, and those that are read last of all.
+    moving: tuple[Factor, ...]
+    staying: tuple[Factor, ...]
 
     @staticmethod
-    def of(statement: Statement, has_lanes: bool) -> Term:
+    def of(statement: Statement, has_lanes: bool, may_move: Callable[[Factor], bool]) -> Term:
         """Look-ups go outside the other loops, so as to be read seldom. With `has_lanes`, the sum may have them."""
-        hidden = looked_up_with(statement.expressions)
+        hidden, factors = looked_up_with(statement.expressions), list(filter(may_move, statement.factors))
         summed = sorted(statement.free, key=lambda x: (x not in hidden, statement.names[x] != "entry", x))
-        outer = tuple(x for x in statement.factors if set(summed).isdisjoint(x.variables))
-        return Term(statement, summed, has_lanes and bool(summed), outer)
+        outer = tuple(x for x in factors if set(summed).isdisjoint(x.variables))
+        moving, staying = (x for x in factors if x not in outer), (x for x in statement.factors if x not in factors)
+        return Term(statement, summed, has_lanes and bool(summed), outer, tuple(moving), tuple(staying))
 
     @property
     def guards(self) -> list[Condition]:
@@ -39,6 +43,22 @@ class Term(NamedTuple):
 def fuse(terms: Sequence[Term], context: Sequence[Affine], keys: Iterator[int]) -> Branch:
     """`context` is what holds of the cell. Each branch takes its key from `keys`."""
     return _sum(terms, [], [], [Condition(bound, ">=") for bound in context], keys)
+
+
+def listed(terms: Sequence[Term], context: Sequence[Affine], keys: Iterator[int]) -> Branch:
+    """The same for another aggregator than the sum. Each branch leads to one that `is_term`."""
+    known, inner = [Condition(bound, ">=") for bound in context], []
+    for term in terms:
+        holding = [*known, *term.statement.conditions]
+        addends = [x for x in term.statement.addends if not Polyhedron.of([*_bounds(holding), *x.bounds]).is_empty]
+        own = [Branch(_needed(x.conditions, holding), x.factors, key=next(keys)) for x in addends]
+        if own or not term.statement.addends:
+            leaf, guards = (
+                Branch((), term.staying, own or None, key=next(keys), is_term=True),
+                _needed(term.guards, known),
+            )
+            inner.append(_single(term._replace(staying=()), guards, [*known, *guards], keys, [leaf]))
+    return Branch((), (), inner, key=next(keys))
 
 
 def ranges_of(statement: Statement, variables: Sequence[int], context: Sequence[Affine]) -> list[Range]:
@@ -59,7 +79,7 @@ def ranges_of(statement: Statement, variables: Sequence[int], context: Sequence[
 def _sum(
     terms: Sequence[Term],
     guards: Sequence[Condition],
-    reads: Sequence[Access],
+    reads: Sequence[Factor],
     known: Sequence[Condition],
     keys: Iterator[int],
 ) -> Branch:
@@ -91,14 +111,20 @@ def _sum(
     )
 
 
-def _single(term: Term, guards: Sequence[Condition], known: Sequence[Condition], keys: Iterator[int]) -> Branch:
-    inner, left = None, [x for x in term.statement.factors if set(term.summed).intersection(x.variables)]
+def _single(
+    term: Term,
+    guards: Sequence[Condition],
+    known: Sequence[Condition],
+    keys: Iterator[int],
+    inner: Sequence[Branch] | None = None,
+) -> Branch:
+    left, last, in_lanes = term.moving, term.staying, term.in_lanes
     for loop in reversed(ranges_of(term.statement, term.summed, _bounds(known))):
-        reads = [x for x in left if loop.variable in x.variables]
-        left = [x for x in left if loop.variable not in x.variables]
-        own = loop._replace(in_lanes=term.in_lanes and inner is None, size=term.statement.sizes[loop.variable])
+        reads = [*(x for x in left if loop.variable in x.variables), *last]
+        own = loop._replace(in_lanes=in_lanes, size=term.statement.sizes[loop.variable])
         inner = [Branch((), reads, inner, own, True, next(keys))]
-    return Branch(guards, term.outer, inner, None, True, next(keys))
+        left, last, in_lanes = tuple(x for x in left if loop.variable not in x.variables), (), False
+    return Branch(guards, (*term.outer, *last), inner, None, True, next(keys))
 
 
 def _needed(guards: Sequence[Condition], known: Sequence[Condition]) -> list[Condition]:

@@ -14,8 +14,8 @@ def gathers(statement: Statement, axes: Collection[int]) -> int:
     moving = {atom for index in indices for atom, _ in index.terms if isinstance(atom, int)}
     others = variables_in(x for axis, x in enumerate(statement.out.indices) if axis not in axes)
     if not moving and not set(others).issuperset(looked_up_with(indices)):  # each lane has its own list of terms
-        return len(statement.factors) + 1
-    return sum(not moving.isdisjoint(looked_up_with(factor.indices)) for factor in statement.factors)
+        return len(statement.reads) + 1
+    return sum(not moving.isdisjoint(looked_up_with(factor.indices)) for factor in statement.reads)
 
 
 def lane_axis(piece: Piece, array: Array, free: Sequence[int], short: Collection[str]) -> int | None:

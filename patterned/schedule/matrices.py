@@ -29,16 +29,16 @@ def roles_in(
     """`cells` are the left side's variables, in the order of memory, and `bounds` all that limit them or the sum."""
     irregular = {*looked_up_with([*term.expressions, *bounds]), *variables_in(x.difference for x in term.tests)}
     scopes = [set(variables_in([bound])).intersection([*cells, *term.free]) for bound in bounds]
-    if len(term.factors) != 2 or term.tests or irregular.intersection(term.free):
+    if len(factors := term.needs) != 2 or len(term.factors) != 2 or term.tests or irregular.intersection(term.free):
         return None
     if any(len(scope.intersection(term.free)) > 1 for scope in scopes):
         return None
     # A column's range must be a box. Rows are packed as they come, so they must only leave the depth alone.
     regular = [x for x in cells if x not in irregular and all(len(scope) == 1 for scope in scopes if x in scope)]
     tied = {x for scope in scopes if not scope.isdisjoint(term.free) for x in scope}
-    tied.update(looked_up_with(index for factor in term.factors for index in factor.indices))
+    tied.update(looked_up_with(index for factor in factors for index in factor.indices))
     found = []
-    for left, right in permutations(term.factors):
+    for left, right in permutations(factors):
         rows = [x for x in cells if x not in tied and x in left.variables and x not in right.variables]
         columns = [x for x in regular if x in right.variables and x not in left.variables and x != EXAMPLE]
         if columns and set(term.free) <= set(left.variables).intersection(right.variables):

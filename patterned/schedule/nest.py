@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from ..analysis import Access, Array, Segments, Tabled
-from ..rules import Affine, Condition, show_index, variables_in
+from ..analysis import Access, Array, Factor, Segments, Tabled, reads_of
+from ..rules import SUM, Affine, Aggregator, Braces, Condition, as_affine, show_index, variables_in
 from .inverses import Inverse
 from .schedule import Schedule
 
@@ -31,7 +31,7 @@ class Branch(NamedTuple):
     """The product of the `reads` and the sum of the `inner` branches, where the guards hold, summed over any `loop`."""
 
     guards: Sequence[Condition]
-    reads: Sequence[Access]
+    reads: Sequence[Factor]
     #: None stands for one. Under a loop there is at most one.
     inner: Sequence[Branch] | None = None
     loop: Range | None = None
@@ -39,10 +39,12 @@ class Branch(NamedTuple):
     is_exclusive: bool = False
     #: Tells what it keeps for the backward pass from what others do.
     key: int = 0
+    #: Under another aggregator than the sum, whether it is one term. The branches above it only lead there.
+    is_term: bool = False
 
     @property
     def all_reads(self) -> list[Access]:
-        return [read for branch in self.walk() for read in branch.reads]
+        return reads_of(read for branch in self.walk() for read in branch.reads)
 
     def walk(self) -> Iterator[Branch]:
         yield self
@@ -80,13 +82,14 @@ class Define(NamedTuple):
     interior: Sequence[Affine] = ()
     #: Whether each cell has a place of its own in all lanes, so that those outside the domain may hold anything.
     has_spare_lanes: bool = False
+    aggregator: Aggregator = SUM
 
     @property
     def expressions(self) -> list[Affine]:
         branches = list(self.value.walk())
         loops = [*self.loops, *(x.loop for x in branches if x.loop is not None)]
         guards = [*self.guards, *(x for y in branches for x in y.guards), *(x for y in loops for x in y.guards)]
-        indices = [index for read in self.value.all_reads for index in read.indices]
+        indices = [as_affine(index) for x in branches for read in x.reads for index in read.indices]
         return [
             *self.cell.indices,
             *indices,
@@ -224,15 +227,27 @@ def _lines(body: Sequence[Node], indent: str) -> Iterator[str]:
             names = [*node.names, *(f"@{depth}" for depth in reversed(range(64)))]
             loops = ", ".join(_variable(x, names) for x in node.loops if x.variable != EXAMPLE)
             notes = f" for {loops}" * bool(loops) + ", as a matrix product" * (node.product is not None)
-            yield f"{indent}{_access(node.cell, names)} = {_tree(node.value, names, False)}{notes}"
+            value = _tree(node.value, names, False) if node.aggregator == SUM else _aggregate(node, names)
+            yield f"{indent}{_access(node.cell, names)} = {value}{notes}"
 
 
-def _access(access: Access, names: Sequence[str]) -> str:
+def _access(access: Factor, names: Sequence[str]) -> str:
+    if isinstance(access, Braces):
+        return access.show(lambda x: _access(x, names), lambda x: show_index(x, names))
     return access.array + f"[{','.join(show_index(x, names) for x in access.indices)}]" * bool(access.indices)
 
 
 def _variable(loop: Range, names: Sequence[str]) -> str:
     return names[loop.variable] + " in lanes" * loop.in_lanes
+
+
+def _aggregate(define: Define, names: Sequence[str]) -> str:
+    def term(branch: Branch) -> str:
+        loops = "".join(f"{_variable(x.loop, names)}: " for x in branch.walk() if x.loop is not None)
+        return loops + _tree(next(x for x in branch.walk() if x.is_term), names, False)
+
+    name = "product" if define.aggregator == "*" else define.aggregator
+    return f"{name}({', '.join(map(term, define.value.inner or ()))})"
 
 
 def _tree(branch: Branch, names: Sequence[str], in_product: bool) -> str:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 
 from ..analysis import (
     Access,
+    Array,
+    Factor,
     Piece,
     Polyhedron,
     Program,
@@ -20,12 +23,13 @@ from ..analysis import (
     is_within,
     pieces_in,
     pruned,
+    reads_of,
 )
-from ..rules import Affine, Condition, coefficient, looked_up_with, lookups_in, variables_in
+from ..rules import SUM, Affine, Condition, coefficient, looked_up_with, lookups_in, variables_in
 from .coordinates import coordinates, for_any_example, range_over_example
 from .copies import spread_arrays
 from .frames import Frame
-from .fusion import Term, fuse, ranges_of
+from .fusion import Term, fuse, listed, ranges_of
 from .interior import interior_of
 from .inverses import Inverse, terms_at
 from .lanes import lane_axis
@@ -146,7 +150,7 @@ class _Nester:
         """Settle its array's memory. Returns the variables of its loops, and which of them is in lanes."""
         array = self.arrays[piece.array]
         in_examples = self._schedule.lanes == "examples" and array.examples is not None
-        is_recursive = any(x.array in self._changing for statement in piece.statements for x in statement.factors)
+        is_recursive = any(x.array in self._changing for statement in piece.statements for x in statement.reads)
         suits_readers = self._changing == {piece.name} and not is_recursive and piece.array not in self._laid_out
         wanted = [axis for axis in self._moves(piece) if axis in frame.free and suits_readers]
         is_spread = suits_readers and not wanted and array.examples is None and piece.array in self._spread
@@ -172,28 +176,36 @@ class _Nester:
         terms = [x for x in terms if not Polyhedron.of([*bounds, *x.bounds]).is_empty]
         roles = None
         if piece.array in schedule.matrices and len(terms) == 1 and has_lanes:
-            charts = {x.array for x in terms[0].factors if self.arrays[x.array].examples is None}
+            charts = {x.array for x in terms[0].reads if self.arrays[x.array].examples is None}
             roles = roles_in(terms[0], cells, pruned([*bounds, *terms[0].bounds], context), charts - self._changing)
         if roles is not None:
             cells, lane = [*roles.outer, *roles.rows, *roles.columns], roles.columns[-1]
         guards, loops = _cell_loops(cell, bounds, cells, context)
         loops = [x._replace(in_lanes=x.variable == lane) for x in loops]
-        terms_share_lanes = self._in_teams or (has_lanes and lane is None)
-        summed = [Term.of(x if lane is None else _following(x, lane), terms_share_lanes) for x in terms]
+        terms_share_lanes = (self._in_teams or (has_lanes and lane is None)) and not self._program.is_flat
+        terms = terms if lane is None else [_following(x, lane) for x in terms]
+        summed = [Term.of(x, terms_share_lanes, partial(self._may_move, array)) for x in terms]
         for term in summed:
             if (moving := term.summed[-1] if term.in_lanes and lane is None else lane) is not None:
                 self._note_directions(term.statement, moving)
-        value = fuse(summed, [*context, *bounds], self._keys)
+        value = (fuse if array.aggregator == SUM else listed)(summed, [*context, *bounds], self._keys)
         define = Define(cell, guards, loops, value, max((x.names for x in terms), key=len, default=names))
-        define = define._replace(has_spare_lanes=not any(map(has_lookup, frame.bounds)))
+        define = define._replace(has_spare_lanes=not any(map(has_lookup, frame.bounds)), aggregator=array.aggregator)
         if roles is not None and (product := product_of(define, roles, terms[0].sizes, self.arrays)) is not None:
             define = define._replace(product=product if product.is_fixed or not self._in_teams else None)
         if schedule.has_interiors and lane is not None and not loops[-1].guards and array.kind == "chart":
             define = define._replace(interior=interior_of(value, loops[-1], [*context, *bounds]))
         return define
 
+    def _may_move(self, reader: Array, factor: Factor) -> bool:
+        """Whether it may be read before a term is known to exist. A cell that is not yet set could upset braces."""
+        if self._program.is_flat or reader.aggregator != SUM:
+            return False
+        arrays = (self.arrays[x.array] for x in reads_of([factor]))
+        return isinstance(factor, Access) or all(x.kind == "input" or x.source for x in arrays)
+
     def _note_directions(self, term: Statement, lane: int) -> None:
-        for read in term.factors:
+        for read in term.reads:
             steps, depth = tuple(coefficient(x, lane) for x in read.indices), len(term.space)
             is_heaviest = depth > self._directions.get(read.array, (-1, ()))[0]
             if is_heaviest and any(steps) and lane not in looked_up_with(read.indices):

@@ -64,7 +64,7 @@ def suits_float32(schedule: Schedule, program: Program, sizes: Mapping[str, int]
     shares = schedule.width if schedule.team is None else math.inf  # a GPU spreads them in float64
     gradients = [reads[name] / (shares if name in schedule.spread else 1) for name in weights]
     sums = [terms_of(x, sizes) / max(1, cells_of(x.out, x, sizes)) for x in program.statements]
-    operands = ((x, y.array) for x in program.statements if x.out.array in schedule.matrices for y in x.factors)
+    operands = ((x, y.array) for x in program.statements if x.out.array in schedule.matrices for y in x.reads)
     rows = [terms_of(x, sizes) / max(1, elements_of(program, name, sizes)) for x, name in operands]
     return max([*gradients, *sums, *(x / thresholds.LOOP_MATRIX_ROWS for x in rows)]) <= tolerances.FLOAT32_ADDITIONS
 
@@ -77,14 +77,14 @@ def with_recomputing(schedule: Schedule, cycles: float, program: Program, sizes:
     groups = sizes[program.examples or ""] / schedule.width if schedule.lanes == "examples" else 1
     if cells / groups < thresholds.CACHED_CELLS / 4 and cycles < _FETCHED * cells / schedule.width:
         return schedule._replace(recomputes_groups=True)
-    products = {x.out.array: x.factors for x in program.statements if x.out.array in schedule.matrices}
+    products = {x.out.array: x.reads for x in program.statements if x.out.array in schedule.matrices}
     outer = (x for x, own in products.items() if elements[x] > _OUTER_PRODUCT * max(elements[y.array] for y in own))
     return schedule._replace(recomputed=frozenset(outer))
 
 
 def _often_read(reads: Mapping[str, float], program: Program, only_in_sums: bool) -> set[str]:
     """An example's own weights may count `only_in_sums`. Elsewhere, converting one beats fetching two parts."""
-    summed = {y.array for x in program.statements for y in x.factors if set(x.summed).intersection(y.variables)}
+    summed = {y.array for x in program.statements for y in x.reads if set(x.summed).intersection(y.variables)}
     often = (name for name in reads if reads[name] >= _READS_OF_A_COPY)
     return {name for name in often if not only_in_sums or program.arrays[name].examples is None or name in summed}
 
@@ -95,7 +95,7 @@ def _reads_of_a_cell(schedule: Schedule, program: Program, sizes: Mapping[str, i
     for piece in pieces_in(program.steps):
         own = Counter[str]()
         for x in piece.statements:  # they mostly share what they read of one array
-            for read in *x.factors, *x.entries:
+            for read in *x.reads, *x.entries:
                 count = cells_of(read, x, sizes) if piece.array in schedule.matrices else terms_of(x, sizes)
                 own[read.array] = max(own[read.array], count)
         reads.update(own)

@@ -13,7 +13,7 @@ from .. import thresholds
 from ..analysis import Piece, Program, Statement
 from ..ir import WARP
 from ..rules import variables_in
-from .cost import cells_of, terms_of, timed_pieces
+from .cost import cells_of, operations_of, terms_of, timed_pieces
 from .schedule import Schedule
 
 #: The fewest threads of a block that every kernel has registers for, and the most that a block can have.
@@ -89,16 +89,16 @@ def fixed_products(program: Program, sizes: Mapping[str, int]) -> frozenset[str]
     """The arrays that are a product with one matrix, which is the same for all examples and at all times."""
     timed = {piece.array for piece, times in timed_pieces(program.steps, {}) if times}
     fixed = {name for name, array in program.arrays.items() if array.examples is None and name not in timed}
-    products = (x for x in program.statements if x.blocks and any(y.array in fixed for y in x.factors))
-    large = (x for x in products if all(cells_of(y, x, sizes) >= thresholds.GPU_MATRIX_ENTRIES for y in x.factors))
+    products = (x for x in program.statements if x.blocks and any(y.array in fixed for y in x.reads))
+    large = (x for x in products if all(cells_of(y, x, sizes) >= thresholds.GPU_MATRIX_ENTRIES for y in x.reads))
     return frozenset(x.out.array for x in large)
 
 
 def _work(x: Statement, steps: int, count: int, piece: Piece, schedule: Schedule, sizes: Mapping[str, int]) -> _Work:
     cells = cells_of(x.out, x, sizes)
     if piece.array in schedule.matrices:  # only its rows are packed and unpacked
-        entries = max(1, (cells + max(cells_of(y, x, sizes) for y in x.factors)) / count / steps)
+        entries = max(1, (cells + max(cells_of(y, x, sizes) for y in x.reads)) / count / steps)
         return _Work(steps, entries, entries, 4 * _FACTOR)
     cells_at_once, terms = max(1, cells / count / steps), terms_of(x, sizes) / count / steps
     sharing = min(WARP, max(1, terms / cells_at_once / 4))
-    return _Work(steps, terms, cells_at_once * sharing, _FACTOR * (1 + len(x.factors)))
+    return _Work(steps, terms, cells_at_once * sharing, _FACTOR * (1 + operations_of(x)))

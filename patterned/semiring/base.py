@@ -124,15 +124,7 @@ class Semiring(ABC):
 
     def scatter(self, values: Tensor, rows: Tensor, count: int) -> Tensor:
         """A tensor of `count` rows, in which row r is the sum of the `values[k]` with `rows[k] == r`."""
-        rows, order = rows.sort(stable=True)
-        values = values[order]
-        rank = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
-        while rank.any():
-            odd = rank % 2 == 1
-            paired = odd.roll(-1)
-            values = values.index_put((paired,), self.add(values[paired], values[odd]))
-            values, rows, rank = values[~odd], rows[~odd], rank[~odd] // 2
-        return values.new_full((count, *values.shape[1:]), self.zero).index_put((rows,), values)
+        return fold_rows(self.add, self.zero, values, rows, count)
 
     @uncompiled
     @without_autocast
@@ -170,6 +162,21 @@ class Semiring(ABC):
     def solve(self, a: Any, b: Any) -> Tensor:
         """The least x with x = a·x ⊕ b, where b is a vector or a matrix."""
         return late.solve_linear(a, b, self).to_dense()
+
+
+def fold_rows(
+    combine: Callable[[Tensor, Tensor], Tensor], neutral: float, values: Tensor, rows: Tensor, count: int
+) -> Tensor:
+    """`Semiring.scatter` for any operation, by combining neighbours in pairs."""
+    rows, order = rows.sort(stable=True)
+    values = values[order]
+    rank = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
+    while rank.any():
+        odd = rank % 2 == 1
+        paired = odd.roll(-1)
+        values = values.index_put((paired,), combine(values[paired], values[odd]))
+        values, rows, rank = values[~odd], rows[~odd], rank[~odd] // 2
+    return values.new_full((count, *values.shape[1:]), neutral).index_put((rows,), values)
 
 
 def checked(semiring: Any) -> Semiring | None:

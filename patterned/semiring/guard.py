@@ -23,7 +23,7 @@ def guarded_add(add: Operation) -> Operation:
     @wraps(add)
     def call(semiring: Any, x: Tensor, y: Tensor) -> Tensor:
         total, zero = add(semiring, x, y), semiring.zero
-        if not (_meets_zero(total, zero, x, y) and (math.isinf(zero) or _is_singular(semiring, add, total))):
+        if not (_meets_zero(total, zero, x, y) and (math.isinf(zero) or is_singular(semiring, add, total))):
             return total
         neither = zero if math.isinf(zero) else x + y - zero
         known = torch.where(x == zero, torch.where(y == zero, neither, y), x)
@@ -65,8 +65,8 @@ def _beside_zeros(semiring: Any, operation: Operation, x: Tensor, y: Tensor, kno
     return torch.where(has_zero, known, operation(semiring, *(torch.where(has_zero, stand_in, z) for z in (x, y))))
 
 
-def _is_singular(semiring: Any, add: Operation, like: Tensor) -> bool:
+def is_singular(semiring: Any, add: Operation, like: Tensor) -> bool:
     """Whether the sum of two finite zeros has no slope, as a p-norm has none."""
-    with outside_transforms(), torch.enable_grad():
+    with outside_transforms(), torch.inference_mode(False), torch.enable_grad():
         zeros = torch.full((1,), semiring.zero, dtype=like.dtype, device=like.device, requires_grad=True)
         return not torch.autograd.grad(add(semiring, zeros, zeros).sum(), zeros)[0].isfinite().all()

@@ -2,12 +2,14 @@
 
 from .affine import AffineSystem
 from .critical import widest_band
+from .decisions import Process, best_policy
 from .matrix import Array, Compressed, Full, Matrix, Sparsity
 from .monomials import ONE, Monomials, products, times
 from .options import METHODS, Options, Rounding
 from .outcome import Doubt, Report, Solved
 from .plain import Iterated, iterate_plainly
 from .polynomials import Polynomials, Terms
+from .signed import NegativeWeights, has_negative
 from .solution import Solution, solve
 from .system import Copies, Point, System
 from .wide import WideAffine, WidePolynomials, WideSolution, solve_widely
@@ -24,9 +26,11 @@ __all__ = [
     "Iterated",
     "Matrix",
     "Monomials",
+    "NegativeWeights",
     "Options",
     "Point",
     "Polynomials",
+    "Process",
     "Report",
     "Rounding",
     "Solution",
@@ -37,6 +41,8 @@ __all__ = [
     "WideAffine",
     "WidePolynomials",
     "WideSolution",
+    "best_policy",
+    "has_negative",
     "iterate_plainly",
     "products",
     "solve",

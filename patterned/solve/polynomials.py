@@ -13,7 +13,7 @@ from .. import tolerances
 from ..pattern import Indices
 from ..semiring import BuiltinSemiring
 from .matrix import Array, Matrix, Sparsity
-from .monomials import Monomials
+from .monomials import Monomials, products
 from .system import Point, System
 
 
@@ -54,6 +54,10 @@ class Polynomials(System):
 
     def name(self, unknown: int) -> str:
         return self._name(unknown)
+
+    def products(self, x: Array) -> Array:
+        """The value of each monomial."""
+        return products(self._values_at(x)[self.terms.monomials.factors], self.terms.monomials.starts, self.semiring)
 
     def cycle_weights(self) -> Array:
         return self._values[self.terms.monomials.select(self.terms.recursive_monomials).factors]

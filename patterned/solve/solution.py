@@ -20,16 +20,19 @@ from .monomials import times
 from .options import Options, Rounding
 from .outcome import Change, Factored, Outcome, Report
 from .selective import best_values
+from .signed import signed_solution
 from .system import System
 
 
 def solve(system: System, options: Options, rounding: Rounding, gains: Mapping[int, float] | None = None) -> Solution:
-    """The least solution. `gains` answers the doubts of an earlier one.
+    """The least solution, or with negative weights the sum of a series. `gains` answers an earlier one's doubts.
 
     Infinities and NaN arise on purpose here and in `Solution`, so call both with NumPy's warnings off.
     """
     if system.semiring.selective:
         outcome = best_values(system, options, rounding)
+    elif system.is_signed:
+        outcome = signed_solution(system, options, rounding)
     elif options.method == "fixed-point":
         outcome = fixed_point(system, options, rounding)
     else:
@@ -51,7 +54,7 @@ class Solution:
     @property
     def is_regular(self) -> bool:
         """Whether it is finite and not critical, so that all its derivatives are finite too."""
-        return self._factored.solver is not None and not self.outcome.critical and self.outcome.x.max() < math.inf
+        return self._factored.solver is not None and not self.outcome.critical and self._largest < math.inf
 
     @property
     def magnifies_lost_shares(self) -> bool:
@@ -86,9 +89,15 @@ class Solution:
             before, after = (inverse, before) if transposed else (before, inverse)
             vector = times(vector, before)
         result = None if solver is None else solver.solve(vector, transposed)
-        if result is None or not (math.isfinite(result.sum()) or (solver and solver.is_total)):
+        if result is None or not (
+            math.isfinite(result.sum()) or (solver and (solver.is_total or self.system.is_signed))
+        ):
             result = self._series(vector.clip(0), transposed) - self._series((-vector).clip(0), transposed)
         return result if after is None else times(result, after)
+
+    @property
+    def _largest(self) -> float:
+        return (np.abs(self.outcome.x) if self.system.is_signed else self.outcome.x).max()
 
     @property
     def _lost_digits(self) -> Change | None:

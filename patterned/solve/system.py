@@ -67,6 +67,8 @@ class System(ABC):
     matrix_free = False
     #: Whether `Point.residual` is summed with extra digits, so that ill-conditioning costs none.
     precise_residuals = False
+    #: Whether some weight is negative, which only a real one can be.
+    is_signed = False
     #: Whether the structure is known to be one strong component.
     is_irreducible = False
     #: Whether the Jacobian of a linear system is known to be made of given weights alone.

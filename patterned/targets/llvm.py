@@ -15,7 +15,7 @@ from .host import Host
 
 _SCALARS = {scalar: f"i{bits}" for scalar, bits in BITS.items()} | {FLOAT32: "float", FLOAT64: "double", ADDRESS: "ptr"}
 _ON_INTEGERS = {"div": "sdiv", "shr": "ashr", "step": "add nsw", "below": "ult", "eq": "eq", "ne": "ne"}
-_INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "round": "rint"}
+_INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "round": "rint", "sqrt": "sqrt"}
 _LIBRARY = "exp", "expm1", "log", "log1p"
 _AVX512 = {"scale": "scalef", "exponent": "getexp", "mantissa": "getmant"}
 _PERMUTATIONS = {Type(FLOAT32, 8): "avx2.permps", Type(FLOAT32, 16): "avx512.permvar.sf.512"}

@@ -53,14 +53,14 @@ def test_nan_is_refused_in_every_semiring_and_way(semiring, way):
 def test_a_bad_weight_behind_an_observation_is_named():
     word = pt.PatternedTensor.one_hot([1, 0], 2)
     for bad, words in (math.nan, "'emit' holds NaN"), (-1.0, "'emit' has the negative weight"):
-        fgg = pt.parse_fgg("X[t] += emit[w] * word[t,w] + 0.5 * X[t]", emit=[1.0, bad], word=word)
+        fgg = pt.parse_fgg("X[t] += emit[w] * word[t,w] + 0.1 * X[t] * X[t]", emit=[1.0, bad], word=word)
         with pytest.raises(pt.PatternedError, match=words):
             pt.sum_product(fgg)
 
 
-def test_a_negative_weight_is_refused_before_a_recursion_in_another_way():
-    fgg = build(["S <- Y", "S <- h S", "Y <- v:i"], {"v": [3.0, -1.0], "h": 0.5}, {"D": 2})
-    with pytest.raises(pt.PatternedError, match="'v' has the negative weight -1.0 at .1. and feeds .* 'S'"):
+def test_a_negative_weight_is_refused_before_a_nonlinear_cycle_in_another_way():
+    fgg = build(["S <- Y", "S <- h S S", "Y <- v:i"], {"v": [0.5, -1.0], "h": 0.5}, {"D": 2})
+    with pytest.raises(pt.PatternedError, match="'v' has the negative weight -1.0 and feeds .* 'S'"):
         pt.sum_product(fgg, way="dense")
 
 

@@ -190,7 +190,7 @@ def test_narrow_types(dtype):
 
 
 @pytest.mark.parametrize(
-    ("semiring", "bad"), [(LOG, math.nan), (VITERBI, math.nan), (pt.RealSemiring(), -1.0)], ids=str
+    ("semiring", "bad"), [(LOG, math.nan), (VITERBI, math.nan), (pt.RealSemiring(), math.nan)], ids=str
 )
 def test_bad_weights_are_refused_by_name(semiring, bad):
     move = torch.ones(3, 3)

@@ -15,15 +15,16 @@ import numpy as np
 import pytest
 import torch
 from hosts import interpret_loops, without_avx512
-from programs import SIZES, Program, seeds
+from programs import DRAWS, Program, random_sizes, seeds
+from schedules import force_on_a_gpu, random_schedule
 
 import patterned as pt
 from patterned import thresholds
 from patterned.grammar import bound_rules
 from patterned.query import shortcut
 from patterned.query.sum_product import prepare_with
-from patterned.runtime import choice, thrift
-from patterned.schedule import LANES, TEAMS, Schedule, choose
+from patterned.runtime import thrift
+from patterned.schedule import Schedule
 from patterned.targets.gpu import EMULATOR, Kernels
 
 LOG, REAL, VITERBI = pt.LogSemiring(), pt.RealSemiring(), pt.ViterbiSemiring()
@@ -37,9 +38,6 @@ SEMIRINGS = [
 ]
 #: Each dtype, with the relative error that it may bring.
 DTYPES = [*[(torch.float64, 1e-10)] * 4, *[(torch.float32, 2e-5)] * 4, (torch.float16, 2e-3), (torch.bfloat16, 2e-2)]
-#: The range of the sizes, and that of one which is longer than a vector.
-DRAWS = [(0, 3, None), (1, 4, None), (2, 4, "N"), (1, 3, "M"), (1, 3, "S"), (1, 3, "B")]
-LONG = {"N": (5, 11), "M": (5, 11), "S": (5, 11), "B": (7, 20)}
 
 
 class Case(NamedTuple):
@@ -83,57 +81,6 @@ class Case(NamedTuple):
             x = x if self.mask is None else x.nan_to_num(posinf=self.mask, neginf=-self.mask)
             found[name] = x.requires_grad_(name in self.wanted)
         return found
-
-
-def random_schedule(draw, program, semiring, dtype):
-    def some(names):
-        chance = draw.choice([0, 0.5, 1])
-        return frozenset(name for name in names if draw.random() < chance)
-
-    is_narrow = semiring is LOG and dtype != torch.float64 and draw.random() < 0.8
-    partials = [f"<{number}>" for number in range(1, 40)]
-    return Schedule(
-        draw.choice(LANES),
-        draw.choice([4, 8]) * (1 + (is_narrow or (semiring is REAL and draw.random() < 0.3))),
-        "float32" if is_narrow else "float64",
-        turned=some(program.shapes),
-        copied=some(program.shapes),
-        spread=some([*program.shapes, *partials]),
-        matrices=some(partials * (not semiring.selective)),
-        has_windows=draw.random() < 0.8,
-        overwrites_rows=draw.random() < 0.7,
-        has_interiors=draw.random() < 0.6,
-        recomputed=some([*program.shapes, *partials]),
-        recomputes_groups=draw.random() < 0.25,
-        has_checkpoints=draw.random() < 0.35,
-        ignores_bands=draw.random() < 0.2,
-    )
-
-
-def on_a_gpu(schedule, draw):
-    """The same for a team, with the threads for an example and those for what is common."""
-    team, multiplies = draw.choice(TEAMS), schedule.matrices and draw.random() < 0.6
-    own = schedule._replace(
-        lanes=draw.choice(LANES[1:]), width=1, team=team, turned=frozenset(), recomputed=frozenset()
-    )
-    own = own._replace(overwrites_rows=False, has_interiors=False, matrices=own.matrices if multiplies else frozenset())
-    own = own._replace(scalar="float64", recomputes_groups=False, has_checkpoints=False) if multiplies else own
-    own = own._replace(holds_rows=team == "warp" and draw.random() < 0.8)
-    threads = {"warp": [1, 2, 4, 8, 16, 32, 32], "block": [64, 64, 128], "blocks": [32, 512, 768]}[team]
-    return own, (draw.choice(threads), draw.choice([1, 64, 512]))
-
-
-def force_on_a_gpu(monkeypatch, request, schedule, seed):
-    """Warm calls take it too, which the option `schedule` would rule out."""
-    request.addfinalizer(pt.clear_caches)
-    schedule, threads = on_a_gpu(schedule, random.Random(seed))
-    print(repr(schedule), threads)
-    monkeypatch.setattr(choice, "choose", lambda *own: schedule if own[-1].processors else choose(*own))
-    monkeypatch.setattr(choice, "team_sizes", lambda *_: threads)
-
-
-def random_sizes(rng, low, high, long):
-    return {name: int(rng.integers(*LONG[name]) if name == long else rng.integers(low, high)) for name in SIZES}
 
 
 @pytest.fixture(autouse=True)

@@ -54,7 +54,7 @@ def test_a_bad_weight_that_is_read_is_found_among_the_others(way, bad, words):
     weights = {name: x.detach() for name, x in given(math.nan).items()}
     weights["score"][1, 1, 0] = bad
     module = pt.GrammarModule(HMM, way=way)
-    for call in module, module.distribution:
+    for call in [module] * math.isnan(bad) + [module.distribution]:  # only probabilities cannot be negative
         with pytest.raises(pt.PatternedError, match=rf"'score' {words} at \[1, 1, 0\]"):
             call(**weights, **TABLES)
 

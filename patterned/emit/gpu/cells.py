@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ...analysis import Access
 from ...ir import Value
 from ...schedule import Branch
+from ..aggregates import AggregateCell
 from ..cells import Cell
 from ..numbers import LongSum, Number
 from ..scope import Scope
@@ -38,10 +39,10 @@ class TeamCell(Cell):
     def _product(self, branch: Branch, scope: Scope, level: int) -> Number:
         if branch.inner is None or not any(map(self._may_be_early, branch.reads)):
             return super()._product(branch, scope, level)
-        factors = [None if self._may_be_early(x) else self.memory.read(x, scope) for x in branch.reads]
+        factors = [None if self._may_be_early(x) else self._read(x, scope) for x in branch.reads]
         total, parts = self._sum(branch, scope, level), list(map(self._code.local, self._numbers.zero(self._code)))
         with self._code.when(self._numbers.is_some(total)):
-            known = [own or self.memory.read(x, scope) for own, x in zip(factors, branch.reads, strict=True)]
+            known = [own or self._read(x, scope) for own, x in zip(factors, branch.reads, strict=True)]
             for part, own in zip(parts, self._times([*known, total]), strict=True):
                 part.set(own)
         return tuple(part.get() for part in parts)
@@ -59,10 +60,8 @@ class TeamCell(Cell):
         own, lanes = (self._code, 1, 1, self.notes(branch, scope)), lanes_in(scope)
         return LongSum(*own) if lanes is None else _SharedSum(*own, lanes)
 
-    def _leaf(self, flow: Value, scope: Scope) -> Value:
-        """Outside long sums, all lanes have the same terms."""
-        leaf, lanes = super()._leaf(flow, scope), lanes_in(scope)
-        return leaf if lanes is None else leaf.where(lanes.is_first, 0)
+    def _once(self, flow: Value, scope: Scope) -> Value:
+        return flow if (lanes := lanes_in(scope)) is None else flow.where(lanes.is_first, 0)
 
     def _add_to_trail(self, read: Access, flow: Value, scope: Scope) -> None:
         code = self._code
@@ -70,3 +69,7 @@ class TeamCell(Cell):
             row = status(code).atomically("add", TRAIL_ROWS, code.constant(1))
             with code.when(row < code.argument("room")):
                 write_row(self.memory.nest, self.define.cell, read, row, None, scope)
+
+
+class TeamAggregateCell(AggregateCell, TeamCell):
+    pass

@@ -18,7 +18,7 @@ from ..given import Given
 from ..gradients import Gradients
 from ..layout import layout_of
 from ..memory import Memory, Plane
-from ..numbers import Numbers
+from ..numbers import Number, Numbers
 from ..planes import BACKWARD_POOLS, GRADIENTS, GROUP, SCRATCH, THREAD, Extents, Found, Planes
 from ..scope import Scope
 from . import status
@@ -119,10 +119,10 @@ class TeamMemory(Memory):
         with code.when(largest > 0):
             status.status(code).atomically("max", status.LARGEST, largest.bits())
 
-    def _watch(self, weight: Value, scope: Scope) -> None:
-        super()._watch(weight, scope)
+    def number(self, weight: Value, scope: Scope, numbers: Numbers) -> Number:
         if not self.is_backward:
             self._has_nan.set(self._has_nan.get() | weight.ne(weight))
+        return super().number(weight, scope, numbers)
 
     def _look_up(self, lookup: Lookup, scope: Scope) -> Value:
         entry = super()._look_up(lookup, scope)

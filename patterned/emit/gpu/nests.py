@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...rules import SUM
 from ...schedule import Again, Define, Loop, Node, Tasks, row_variables, side_by_side
 from ..nests import Writer
 from ..scope import Scope
-from .cells import TeamCell
+from .cells import TeamAggregateCell, TeamCell
 from .matrices import TorchProduct
 from .memory import TeamMemory
 
@@ -41,7 +42,8 @@ class TeamWriter(Writer):
         if define.product is not None:
             self.product(define).before(outside)
             return
-        cell, sizes = TeamCell(define, self.memory, self.gradients), self.memory.nest.arrays[define.cell.array].sizes
+        kind = TeamCell if define.aggregator == SUM else TeamAggregateCell
+        cell, sizes = kind(define, self.memory, self.gradients), self.memory.nest.arrays[define.cell.array].sizes
         write = cell.differentiate if self.is_backward else cell.compute
         if self.memory.rows.serves(define):
             with self.memory.rows.cell(define, outside) as inner:

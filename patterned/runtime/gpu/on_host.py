@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from ...emit import Extended, Scores
+from ...emit import Extended, Scores, Traced
 from ...ir import FLOAT64
 from ...rules import TableChecks
 from .. import passes
@@ -20,7 +20,7 @@ from ..passes import Pass
 def forward(form: Form, setting: Setting, inputs: Sequence[Tensor]) -> Pass:
     """In float64. The tables must be on the host."""
     theirs, numbers = setting.choice, replace(form.numbers, scalar=FLOAT64)
-    if isinstance(numbers, Extended | Scores):  # the GPU has subclasses of its own
+    if isinstance(numbers, Extended | Scores) and not isinstance(numbers, Traced):  # the GPU has subclasses of its own
         numbers = (
             Scores(FLOAT64, numbers.sign) if isinstance(numbers, Scores) else Extended(FLOAT64, numbers.is_careful)
         )

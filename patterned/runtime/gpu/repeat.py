@@ -1,7 +1,8 @@
 """A warm call on a GPU, in which the host does not wait.
 
 With logarithms, a careful pass follows each quick one, and ends at once unless that was doubtful. The real semiring has
-no format to fall back on there, so it waits to learn whether its numbers stayed in range.
+no format to fall back on there, so it waits to learn whether its numbers stayed in range. Braces and other aggregators
+wait too, since the careful pass holds only for sums of products.
 """
 
 from __future__ import annotations
@@ -44,6 +45,7 @@ class GpuRepeat(Repeat):
     ) -> None:
         super().__init__(stage, semiring, inputs, dtype)
         self._device, self._reads_tables, self._checks = stage.device, stage.choice.reads_tables, checks
+        self._waits = self._is_real or self._rules.is_mixed
         if not stage.choice.compiled.program.bands:  # finding one would take a look at the tables
             self._variant = self._variant._replace(ignores_bands=bool(self._program.bands))
             self._program = compiled_for(self._rules, self._variant).program
@@ -67,8 +69,8 @@ class GpuRepeat(Repeat):
             solved = start_forward(kernel, choice.setting(sizes, tables), inputs, cue)
             if are_unseen and self._checks.ceilings:
                 torch._assert_async(solved.blocks[-1][status.HAS_BAD_TABLE] == 0, _BAD_TABLE)
-            if self._is_real:
-                return _if_in_range(solved)
+            if self._waits:
+                return self._if_sound(solved)
             second = _careful(solved, inputs, Cue(solved.blocks[-1], True), solved.results)
         except Refused:  # the general way says why
             return None
@@ -78,8 +80,9 @@ class GpuRepeat(Repeat):
         self, solved: Pass, inputs: Sequence[Tensor], seeds: Sequence[Tensor], are_wanted: tuple[bool, ...]
     ) -> Sequence[Tensor] | None:
         try:
-            if self._is_real:
-                found = _if_in_range(start_backward(solved, inputs, seeds, are_wanted))
+            if self._waits:
+                started = start_backward(solved, inputs, seeds, are_wanted)
+                found = self._if_sound(started) if self._is_real else started
                 return None if found is None else found.results
             first, totals = solved.blocks[-2:]
             results = start_backward(solved, inputs, seeds, are_wanted, Cue(first)).results
@@ -88,10 +91,23 @@ class GpuRepeat(Repeat):
         except Refused:
             return None
 
+    def _if_sound(self, started: Pass) -> Pass | None:
+        """A captured graph cannot ask. Its results are then NaN if they may be wrong."""
+        words = started.blocks[-1]
+        if is_capturing(words.device):
+            for x in started.results:
+                x.masked_fill_(words[status.HAS_LEFT_RANGE if self._minds_range else status.IS_DOUBTFUL] != 0, math.nan)
+            return started
+        if started.shares[0].kernel.nest.flowing is not None:
+            for x in started.results:  # infinities of both signs count too
+                words[status.IS_DOUBTFUL].add_(x.sum().isnan())
+        found = with_status(started)
+        return None if (self._minds_range and found.has_left_range) or found.is_doubtful else found
+
     def _trusted(self, form: Form) -> float:
         if form.numbers.scalar == FLOAT32:
             return tolerances.TRUSTED_LOG[FLOAT32]
-        if self._is_real or (self._semiring.selective and not self.keeps):
+        if self._waits or (self._semiring.selective and not self.keeps):
             return math.inf
         return 2.0 ** coarse_bits(form.numbers)
 
@@ -106,16 +122,3 @@ def _careful(quick: Pass, inputs: Sequence[Tensor], cue: Cue, results: Sequence[
         is_few or form.schedule.has_checkpoints,
     )
     return start_forward(setting.choice.compiled.kernel(own), setting, inputs, cue, results, _SPARING)
-
-
-def _if_in_range(started: Pass) -> Pass | None:
-    """A captured graph cannot ask. Its results are then NaN if they may be wrong."""
-    if is_capturing(started.blocks[-1].device):
-        for x in started.results:
-            x.masked_fill_(started.blocks[-1][status.HAS_LEFT_RANGE] != 0, math.nan)
-        return started
-    if started.shares[0].kernel.nest.flowing is not None:
-        for x in started.results:  # infinities of both signs count too
-            started.blocks[-1][status.IS_DOUBTFUL].add_(x.sum().isnan())
-    found = with_status(started)
-    return None if found.has_left_range or found.is_doubtful else found

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ... import thresholds
 from ...analysis import Unordered
-from ...emit import Reals
+from ...emit import PARAMETERS, Reals, Traced
 from ...pattern import Indices
 from ...rules import count_terms, value_of
 from ...util.devices import HOST
@@ -36,6 +36,8 @@ def samples(form: Form, setting: Setting, inputs: Sequence[Tensor]) -> Iterator[
     for ratio in reversed(ratios):
         sizes = _scaled(setting, ratio)
         tables = {x: _table(_part(setting.tables[x], own, sizes), ratio, least.get(x)) for x, own in shapes.items()}
+        if PARAMETERS in setting.tables:
+            tables[PARAMETERS] = setting.tables[PARAMETERS].numpy(force=True)
         try:
             sample = choice.setting(*with_bands(program, sizes, tables))
         except Unordered:
@@ -77,7 +79,7 @@ def _table(entries: Tensor, ratio: float, least: int | None) -> Indices:
 def _weights(x: Tensor, form: Form, seed: int) -> Tensor:
     """Zeros stay, and ties go."""
     tame = x.double().nan_to_num(1.0).clamp(-_LARGEST, _LARGEST)
-    if isinstance(form.numbers, Reals):
+    if isinstance(form.numbers, Reals | Traced):
         return (tame.abs() * (1 + _NOISE * noise(tame, seed))).to(x.dtype)
     noisy = tame + noise(tame, seed)
     return torch.where(x == form.numbers.units[0][-1], x, noisy.to(x.dtype))
