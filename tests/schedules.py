@@ -31,6 +31,7 @@ def random_schedule(draw, program, semiring, dtype):
         recomputes_groups=draw.random() < 0.25,
         has_checkpoints=draw.random() < 0.35,
         ignores_bands=draw.random() < 0.2,
+        dots=frozenset(name for name in (*program.charts, *partials) if sum(map(ord, name + program.text)) % 5 == 0),
     )
 
 
@@ -38,7 +39,7 @@ def on_a_gpu(schedule, draw):
     """The same for a team, with the threads for an example and those for what is common."""
     team, multiplies = draw.choice(TEAMS), schedule.matrices and draw.random() < 0.6
     own = schedule._replace(
-        lanes=draw.choice(LANES[1:]), width=1, team=team, turned=frozenset(), recomputed=frozenset()
+        lanes=draw.choice(LANES[1:]), width=1, dots=frozenset(), team=team, turned=frozenset(), recomputed=frozenset()
     )
     own = own._replace(overwrites_rows=False, has_interiors=False, matrices=own.matrices if multiplies else frozenset())
     own = own._replace(scalar="float64", recomputes_groups=False, has_checkpoints=False) if multiplies else own

@@ -107,7 +107,8 @@ def _with_partials(program: Program, for_matrices: bool, names: Iterator[str]) -
     for piece in pieces_in(program.steps):
         own = []
         for statement in piece.statements:
-            *partials, last = (y for x in factor(statement, names, for_matrices) for y in tabulate(x, program, names))
+            factored = [statement] if arrays[piece.array].computes_plainly else factor(statement, names, for_matrices)
+            *partials, last = (y for x in factored for y in tabulate(x, program, names))
             arrays |= {x.out.array: partial_array(x) for x in partials}
             pieces += [Piece(x.out.array, x.out.array, [program.with_domains(x)]) for x in partials]
             own.append(program.with_domains(last))

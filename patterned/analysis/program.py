@@ -47,7 +47,8 @@ class Array(NamedTuple):
     #: The part of the domain that leaves out cells which are never read, or which lie outside a band.
     demand: tuple[Affine, ...] = ()
     aggregator: Aggregator = SUM
-    #: Whether its numbers are plain ones in every format, as braces want them.
+    #: Whether it is computed in plain numbers in every format, and whether it holds them so, as braces want them.
+    computes_plainly: bool = False
     is_plain: bool = False
     #: Whether even its cells without terms must exist, if they are read.
     is_whole: bool = False

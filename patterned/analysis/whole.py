@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from ..rules import SUM, RuleSet
-from .polyhedra import Polyhedron
+from ..rules import SUM, RuleSet, variables_in
+from .polyhedra import Polyhedron, has_lookup
 from .program import Array, Piece, Program, pieces_in
 from .statements import Access, Statement, at, reads_of
 from .support import Supports
@@ -44,9 +44,11 @@ def with_whole_copies(program: Program, supports: Supports, rules: RuleSet) -> P
 
 
 def with_plain_arrays(program: Program) -> Program:
-    """The inputs of braces stay plain numbers. So do products and extremes of nothing but such numbers."""
+    """The inputs of braces stay plain numbers. So do the charts that are made of nothing else, and add nothing."""
     pieces, arrays = pieces_in(program.steps), program.arrays
+    needed = {read.array for x in program.statements for read in x.needs}
     plain = {x.array: x.statements for x in pieces if x.statements and arrays[x.array].aggregator != SUM}
+    plain |= {x.array: x.statements for x in pieces if x.array not in needed and _has_one_term(x, arrays[x.array])}
 
     def stays_plain(statement: Statement) -> bool:
         charts = (x.array for x in statement.factors if isinstance(x, Access) and arrays[x.array].kind != "input")
@@ -56,5 +58,14 @@ def with_plain_arrays(program: Program) -> Program:
         plain = {name: own for name, own in plain.items() if name not in lost}
     parts = [part for x in program.statements for part in x.parts]
     read = reads_of(x for part in parts for x in part.factors if part.out.array in plain or not isinstance(x, Access))
-    names = {*plain, *(x.array for x in read if arrays[x.array].kind == "input")}
-    return program._replace(arrays={**arrays, **{name: arrays[name]._replace(is_plain=True) for name in names}})
+    held = {x.array for x in read if x.array in plain or arrays[x.array].kind == "input"}
+    held.update(x.array for own in program.statements if own.aggregator != SUM for x in own.reads if x.array in plain)
+    changed = {x: arrays[x]._replace(computes_plainly=x in plain or x in held, is_plain=x in held) for x in arrays}
+    return program._replace(arrays=changed)
+
+
+def _has_one_term(piece: Piece, array: Array) -> bool:
+    """Then its sum is no sum."""
+    if array.kind != "chart" or len(piece.statements) != 1 or (statement := piece.statements[0]).summed:
+        return False
+    return all(len(variables_in([x])) <= 1 and not has_lookup(x) for x in statement.out.indices)

@@ -24,11 +24,14 @@ _UNTIDY_LEVELS = 3
 class Cell:
     def __init__(self, define: Define, memory: Memory, gradients: Gradients) -> None:
         self.define, self.memory, self.gradients = define, memory, gradients
-        self._numbers, self._code = memory.format_of(define.cell.array), memory.code
+        self._array, self._code = memory.nest.arrays[define.cell.array], memory.code
+        self._numbers = memory.numbers.plain if self._array.computes_plainly else memory.numbers
 
     def compute(self, scope: Scope) -> None:
         scope = scope.unmasked() if self.define.has_spare_lanes else scope
-        self.memory.write(self.define.cell, self._result(scope), scope)
+        number, held = self._result(scope), self.memory.format_of(self.define.cell.array)
+        number = number if held == self._numbers else held.tidy(self.memory.number(number[0], scope, held))
+        self.memory.write(self.define.cell, number, scope)
 
     def differentiate(self, scope: Scope) -> None:
         scope = scope.unmasked() if self.define.has_spare_lanes else scope
@@ -46,7 +49,7 @@ class Cell:
 
     def _result(self, scope: Scope) -> Number:
         value = self.define.value
-        if self.memory.nest.arrays[self.define.cell.array].holds == "integers":
+        if self._array.holds == "integers":
             return self.memory.read(value.all_reads[0], scope)
         number = self._value(value, scope, 1)
         return number if _is_one_long_sum(value) else self._numbers.tidy(number)

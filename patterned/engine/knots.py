@@ -14,7 +14,7 @@ from torch import Tensor
 from ..errors import PatternedError
 from ..kernels.matrices import ByRows
 from ..kernels.policies import Choices
-from ..pattern import Indices
+from ..pattern import Indices, run_starts
 from ..rules import SUM
 from ..semiring import is_native
 from ..solve import (
@@ -36,13 +36,11 @@ from .stage import Run
 
 
 class Settled(NamedTuple):
-    """With its choices made, a knot is sums. The solution is that of the `core`, which the other cells only read."""
+    """With its choices made, a knot is sums."""
 
-    values: Array
     solution: Solution
-    core: Indices
-    #: A mask of the terms that count.
-    taken: Array
+    #: The terms that count.
+    taken: Monomials
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,8 @@ class Knot:
     terms: Monomials
     #: For each cell, 1 if it is the greatest of its terms, −1 if it is the least, and 0 if it is their sum.
     signs: Indices
+    #: For each term, the number of the option that it adds to. A cell takes one of its options, and a sum has only one.
+    options: Indices
     name: Callable[[int], str]
 
     @cached_property
@@ -67,40 +67,30 @@ class Knot:
         system = Polynomials(self.polynomials, coefficients, run.native, self.name)
         with np.errstate(all="ignore"):
             settled = self._decided(system, run) if self.signs.any() else self._summed(system, coefficients, run)
-        return torch.from_numpy(settled.values).to(operands.dtype), settled
+        return torch.from_numpy(settled.solution.outcome.x).to(operands.dtype), settled
 
     def trace(self, operands: Tensor, run: Run, memo: Settled | Iterated | None) -> tuple[Tensor, Settled | Iterated]:
-        size, zero = len(self.cells), run.semiring.zero
+        zeros = operands.new_full(self.cells.shape, run.semiring.zero)
         if not is_native(run.semiring):
             self._check_is_polynomial("a semiring of your own")
-            apply = self._step(np.ones(len(self.terms), bool), operands, run)
-            return iterated_solution(apply, operands.new_full((size,), zero), self.name, run)
+            return iterated_solution(self._step(self.terms, operands, run), zeros, self.name, run)
         settled = memo if isinstance(memo, Settled) else self.solve(operands, run)[1]
-        apply, core = self._step(settled.taken, operands, run), torch.from_numpy(settled.core)
-
-        def from_core(x: Tensor) -> Tensor:
-            return apply(x.new_full((size,), zero).index_put((core,), x))
-
-        x = traced_solution(
-            lambda x: from_core(x)[core], operands.new_full(core.shape, zero), settled.solution, run.order
-        )
-        return x if len(core) == size else from_core(x).index_put((core,), x), settled
+        return traced_solution(self._step(settled.taken, operands, run), zeros, settled.solution, run.order), settled
 
     @staticmethod
     def solved(memo: Settled | Iterated) -> Solved:
         return memo.solution if isinstance(memo, Settled) else memo
 
-    def _step(self, taken: Array, operands: Tensor, run: Run) -> Callable[[Tensor], Tensor]:
-        sums = Aggregation.of(SUM, self.cells, self.terms.select(np.flatnonzero(taken)))
+    def _step(self, terms: Monomials, operands: Tensor, run: Run) -> Callable[[Tensor], Tensor]:
+        sums = Aggregation.of(SUM, self.cells, terms)
         return lambda x: sums.trace(torch.cat([x, operands])[sums.reads], run, None)[0]
 
     def _summed(self, system: Polynomials, coefficients: Array, run: Run) -> Settled:
         system.is_signed = has_negative(run.semiring, coefficients)
         solution = solve(system, run.options, run.rounding._replace(has_other_cycles=False))
-        return Settled(solution.outcome.x, solution, np.arange(system.size), np.ones(len(self.terms), bool))
+        return Settled(solution, self.terms)
 
     def _decided(self, system: Polynomials, run: Run) -> Settled:
-        """Each term of a cell that chooses is an option, and so are all the terms of a sum together."""
         semiring, targets, polynomials = run.native, self.terms.targets, self.polynomials
         if semiring.selective:
             self._check_is_polynomial(f"{type(semiring).__name__}, whose own sum goes the other way")
@@ -109,8 +99,7 @@ class Knot:
         if has_negative(semiring, weights):
             cell = polynomials.sparsity.rows[weights.argmin()]
             raise PatternedError(f"the decision process through {self.name(cell)} weighs a cell by a negative number")
-        is_first = np.append(True, targets[1:] != targets[:-1]) | (self.signs[targets] != 0)
-        options, firsts = is_first.cumsum() - 1, np.flatnonzero(is_first)
+        options, firsts = self.options, run_starts(self.options)
         entries = options[polynomials.recursive_monomials].searchsorted(np.arange(len(firsts) + 1)).astype(np.int32)
         choices = Choices(
             targets[firsts].searchsorted(np.arange(system.size + 1)).astype(np.int32),
@@ -119,7 +108,7 @@ class Knot:
             ByRows(entries, polynomials.sparsity.columns.astype(np.int32), np.ascontiguousarray(weights)),
         )
         policy = best_policy(Process(choices, semiring, self.name, run.options, run.rounding))
-        return Settled(policy.values, policy.solution, policy.core, policy.taken[targets] == options)
+        return Settled(policy.solution, self.terms.select(np.flatnonzero(policy.taken[targets] == options)))
 
     def _check_is_polynomial(self, semiring: str) -> None:
         if self.signs.any():

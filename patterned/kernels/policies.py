@@ -47,7 +47,8 @@ def _choose(choices: Choices, state: int, values: Floats, policy: Ints, logs: bo
     for option in range(choices.starts[state], choices.starts[state + 1]):
         if option != held:
             worth = _worth(choices, option, values, logs)
-            if best != best or choices.signs[state] * (worth - best) > _margin(choices, option, values, logs):
+            gain = choices.signs[state] * (worth - best)
+            if best != best or (gain > 0 and gain > _margin(choices, option, values, logs)):
                 best, policy[state] = worth, option
     return best
 

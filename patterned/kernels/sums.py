@@ -258,3 +258,17 @@ def add_backwards(pairs: Ints, weights: Floats) -> None:
     for number in range(len(pairs) // 2):
         place = len(pairs) - 2 * number - 2
         weights[pairs[place]] += weights[pairs[place + 1]]
+
+
+@Kernel
+def substitute(starts: Ints, factors: Ints, outer: Ints, cuts: Ints, inner: Ints, found: Ints) -> None:
+    """List the factors of each outer term, with those of the inner one, if any, for the entry where it is cut."""
+    count = 0
+    for place in range(len(outer)):
+        for entry in range(starts[outer[place]], starts[outer[place] + 1]):
+            first, stop = entry, entry + 1
+            if entry == cuts[outer[place]]:
+                first, stop = starts[inner[place]], starts[inner[place] + 1]
+            for own in range(first, stop):
+                found[count] = factors[own]
+                count += 1

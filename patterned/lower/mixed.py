@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from math import prod
 
@@ -12,24 +11,23 @@ from ..calculation import Calculation
 from ..engine import Aggregation, Knot, Mixed, terms_of
 from ..errors import PatternedError
 from ..kernels.graphs import Groups, activated, graph_of, levels_of, strong_components
-from ..kernels.tiers import Ints
-from ..pattern import Indices, Pattern, grouped
+from ..kernels.tiers import Ints, ints
+from ..pattern import Pattern, grouped
 from ..rules import SUM
-from ..solve import Array, Monomials
 from .grids import Terms, by_cell
+from .knots import Cycles, knot_of, show_cycle
 from .terms import MixedTerms, name_of
-
-_CELLS_NAMED = 4
 
 
 def drop_underived(form: MixedTerms) -> MixedTerms:
     """Without the terms of sums that read a cell which has no derivation. They could close a cycle that is none."""
     charts = [span for span in form.spans if span.owners is None]
-    kinds = np.repeat([str(span.kind) for span in charts], [prod(span.shape) for span in charts])
-    count, is_derived = len(kinds), kinds == "*"
+    counts = [prod(span.shape) for span in charts]
+    is_sum, is_derived = (np.repeat([span.kind == kind for span in charts], counts) for kind in (SUM, "*"))
+    count = sum(counts)
     groups = [group for group in form.groups if len(group.targets)]
     are_bound = [
-        bool(x.targets[0] < count and kinds[x.targets[0]] == SUM and (x.factors[:, 0] < count).any()) for x in groups
+        bool(x.targets[0] < count and is_sum[x.targets[0]] and (x.factors[:, 0] < count).any()) for x in groups
     ]
     for (targets, _), is_bound in zip(groups, are_bound, strict=True):
         if not is_bound and targets[0] < count:
@@ -70,7 +68,7 @@ def order_terms(form: MixedTerms) -> Mixed:
     for owner in owners[is_cyclic & is_calculated][:1]:
         braces, others = (cells[(owners == owner) & own] for own in (is_calculated, ~is_calculated))
         raise PatternedError(
-            f"{_cycle(others, name)} through {name(braces[0])}; "
+            f"{show_cycle(others, name)} through {name(braces[0])}; "
             "braces cannot stand in a cycle, so give the tensor an index that counts the rounds"
         )
     signs = np.array([*({"max": 1, "min": -1}.get(str(kind), 0) for kind in kinds), 0])[kind_of]
@@ -78,45 +76,18 @@ def order_terms(form: MixedTerms) -> Mixed:
     choosers = sum(bit * (np.bincount(owners, signs[cells] == sign) > 0) for bit, sign in ((1, 1), (2, -1)))
     keys = levels_of(graph, components)[cells] * np.int64(len(kinds) + 4)
     keys += np.where(is_cyclic, len(kinds) + np.asarray(choosers)[owners], kind_of[cells])
-    steps, places = list[Aggregation | Knot](), np.full(count + 1, -1)
+    steps, places = list[Aggregation | Knot](), ints(count + 1, -1)
     is_product = np.array([*(kind == "*" for kind in kinds), False])[kind_of]
+    is_read_once = np.bincount(graph.members, minlength=count + 1) == 1
+    is_read_once[roots] = False
     for key, own in grouped(keys[cells < count], cells[cells < count]):
         if (kind := key % (len(kinds) + 4)) < len(kinds):
             steps.append(Aggregation.of(kinds[kind], own, terms_of(sums, own)))
         else:
-            steps.append(_knot(own, _merged(terms_of(sums, own), is_product[own]), signs[own], places, name))
+            cycles = Cycles.of(own, terms_of(sums, own), is_product[own], signs[own])
+            steps.append(knot_of(cycles, is_read_once, places, name))
     firsts, patterns = (
         {x: own.first for x, own in outputs.items()},
         {x: Pattern.dense(own.shape) for x, own in outputs.items()},
     )
     return Mixed(steps, count, form.numbers, form.inputs, firsts, patterns, name)
-
-
-def _merged(terms: Monomials, is_product: Array) -> Monomials:
-    """With one term for each cell that is a product."""
-    firsts = np.flatnonzero(np.append(True, terms.targets[1:] != terms.targets[:-1]) | ~is_product[terms.targets])
-    return Monomials(terms.targets[firsts], np.add.reduceat(terms.degrees, firsts), terms.factors)
-
-
-def _knot(cells: Indices, terms: Monomials, signs: Indices, places: Indices, name: Callable[[int], str]) -> Knot:
-    """`places` is room for the number of each cell in its knot, and is left as it was."""
-    places[cells] = np.arange(len(cells))
-    own = places[np.minimum(terms.factors, len(places) - 1)]
-    places[cells], is_outside = -1, own < 0
-    factors = np.where(is_outside, len(cells) - 1 + is_outside.cumsum(), own)
-    reads = terms.factors[is_outside].astype(np.int64)
-    knot = Knot(cells, reads, Monomials(terms.targets, terms.degrees, factors), signs, lambda x: name(cells[x]))
-    if signs.any() and not knot.polynomials.linear:
-        products = knot.polynomials.recursive_monomials
-        culprit = terms.targets[products[1:][products[1:] == products[:-1]][0]]
-        raise PatternedError(
-            f"{_cycle(cells, name)} through max= or min=, which needs linear rules, but {name(cells[culprit])} "
-            "multiplies two cells of its cycle; if no cell is meant to depend on itself, add a condition that says so"
-        )
-    return knot
-
-
-def _cycle(cells: Indices, name: Callable[[int], str]) -> str:
-    names = [name(cell) for cell in np.sort(cells)[:_CELLS_NAMED]]
-    more = f" and {len(cells) - len(names):,} more cells" * (len(cells) > len(names))
-    return f"{', '.join(names)}{more} would depend on {'itself' if len(cells) == 1 else 'each other'}"

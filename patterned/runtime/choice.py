@@ -42,7 +42,7 @@ class Choice:
         self._rules, self._sizes, self._forced = weakref.ref(rules), sizes, forced
         self.variant, self.traits, self.gpu = variant, traits, gpu
         self.schedule = schedule = forced or choose(program, sizes, traits)
-        options = bool(schedule.matrices), schedule.lanes == "wavefront", schedule.ignores_bands
+        options = schedule.has_products, schedule.lanes == "wavefront", schedule.ignores_bands
         self.compiled = compiled_for(rules, plan(*options))
         self.nest = self.compiled.nest(schedule)
         #: About how long a pass takes, and how many examples should go through a matrix product together.

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
 from .. import thresholds
-from ..analysis import Program, Statement
+from ..analysis import Program, Statement, at
 from ..ir import FLOAT32, FLOAT64, Type
-from ..rules import variables_in
+from ..rules import Affine, variables_in
 from .coordinates import is_band
-from .cost import elements_of, estimate, terms_of, timed_pieces
+from .cost import cells_of, elements_of, estimate, terms_of, timed_pieces
 from .schedule import Schedule
 from .storage import suits_float32, with_recomputing, with_storage, with_team_storage
 from .teams import fixed_products, teams_for
@@ -26,6 +26,8 @@ _MANY_VECTORS = 8
 _SHORTEST_VECTOR = 32
 # A wavefront gives matrix products more rows, so it wins a near tie.
 _WAVEFRONT_ROWS = 0.75
+# A sum of this many terms repays adding up its lanes.
+_LONG_SUM = 48
 
 
 class Traits(NamedTuple):
@@ -60,7 +62,9 @@ def choose(plan: Planner, sizes: Mapping[str, int], traits: Traits) -> Schedule:
         if (program := plan(for_matrices, lanes == "wavefront", ignores_bands)) is None:
             return
         schedule = Schedule(lanes, 0, FLOAT64, constants=constants, ignores_bands=ignores_bands)
-        if bool((schedule := _completed(schedule, program, sizes, traits)).matrices) == for_matrices:
+        schedule = _with_products(schedule, program, sizes, traits) if for_matrices else schedule
+        if schedule.has_products == for_matrices:
+            schedule = _completed(schedule, program, sizes, traits)
             own = estimate(program, schedule, sizes)
             schedule = with_recomputing(schedule, own, program, sizes) if traits.has_matrices else schedule
             cycles[schedule] = own * (_WAVEFRONT_ROWS if for_matrices and lanes == "wavefront" else 1)
@@ -73,7 +77,7 @@ def choose(plan: Planner, sizes: Mapping[str, int], traits: Traits) -> Schedule:
     if plain.examples is not None and traits.has_company:
         consider("examples", False, has_bands)
     if _may_have_wavefronts(plain):
-        consider("wavefront", bool(min(cycles, key=cycles.__getitem__).matrices), has_bands)
+        consider("wavefront", min(cycles, key=cycles.__getitem__).has_products, has_bands)
     return min(cycles, key=cycles.__getitem__)
 
 
@@ -106,10 +110,14 @@ def _may_have_wavefronts(program: Program) -> bool:
     return bool(nested) and not any(is_band(array, *axes[:2]) for array, axes in nested)
 
 
+def _with_products(schedule: Schedule, program: Program, sizes: Mapping[str, int], traits: Traits) -> Schedule:
+    dots = frozenset(_dot_products(program, sizes) if traits.is_real and schedule.lanes == "axis" else ())
+    large = frozenset(x.out.array for x in program.statements if _is_matrix(x, program, sizes))
+    return schedule._replace(matrices=large - dots, dots=dots)
+
+
 def _completed(schedule: Schedule, program: Program, sizes: Mapping[str, int], traits: Traits) -> Schedule:
     """With all that follows from what fills the lanes."""
-    large = (x.out.array for x in program.statements if _block(x, program, sizes) >= thresholds.LOOP_MATRIX_ENTRIES)
-    schedule = schedule._replace(matrices=frozenset(large))
 
     def in_type(scalar: str) -> Schedule:
         width = traits.vector_bytes // Type(scalar).itemsize
@@ -124,8 +132,23 @@ def _completed(schedule: Schedule, program: Program, sizes: Mapping[str, int], t
     return in_type(FLOAT64)
 
 
-def _block(statement: Statement, program: Program, sizes: Mapping[str, int]) -> int:
-    """The entries of a matrix product that one example has to itself."""
-    example = variables_in(filter(None, [program.example_of(statement)]))
-    own = {variable for block in statement.blocks for variable in block}.difference(example)
-    return prod(sizes[statement.sizes[variable]] for variable in own)
+def _is_matrix(statement: Statement, program: Program, sizes: Mapping[str, int]) -> bool:
+    """Whether a product that one example has to itself repays packing. Axes that all three arrays have are a batch."""
+    if not statement.blocks:
+        return False
+    batch = set(statement.out.variables).intersection(*statement.blocks)
+    batch.update(variables_in(filter(None, [program.example_of(statement)])))
+    entries = prod(sizes[statement.sizes[x]] for x in set().union(*statement.blocks) - batch)
+    least = min(cells_of(x, statement, sizes) for x in statement.reads)
+    return entries >= thresholds.LOOP_MATRIX_ENTRIES and 2 * least >= thresholds.LOOP_MATRIX_ENTRIES
+
+
+def _dot_products(program: Program, sizes: Mapping[str, int]) -> Iterator[str]:
+    """The arrays that are a given matrix times one vector at a time, where the matrix lies along the sum."""
+    for piece, times in timed_pieces(program.steps, {}):
+        for x in piece.statements if len(piece.statements) == 1 else ():
+            cells = set(x.out.variables).difference(variables_in(at(time, x.out.indices) for time in times))
+            matrices = (y for y in x.needs if program.arrays[y.array].kind == "input" and cells <= set(y.variables))
+            ends = {y.indices[-1] for y in matrices if y.indices}
+            if any(Affine.of(v) in ends and sizes[x.sizes[v]] >= _LONG_SUM for v in x.summed[-1:]):
+                yield piece.array

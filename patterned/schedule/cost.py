@@ -48,7 +48,9 @@ def with_lane_axes(program: Program, schedule: Schedule) -> Iterator[tuple[State
         array, timed = program.arrays[piece.array], [variables_in([time]) for time in times]
         fixed = {max(axes, default=None) for axes in timed}
         lane = lane_axis(piece, array, [axis for axis in array.loop_axes if axis not in fixed], short)
-        axes = () if lane is None else next((own for own in timed if lane in own), (lane,))
+        axes = (
+            () if lane is None or piece.array in schedule.dots else next((own for own in timed if lane in own), (lane,))
+        )
         yield from ((statement, axes) for statement in piece.statements)
 
 
@@ -91,7 +93,8 @@ def _cycles(
         )  # not copied
     elif statement.summed:
         length, extra = sizes[statement.sizes[statement.summed[-1]]], _FOLD * cells_of(statement.out, statement, sizes)
-        gathered = max(len(statement.reads) - 1, bool(looked_up_with(statement.expressions)))
+        across = 0 if statement.out.array in schedule.dots else len(statement.reads) - 1
+        gathered = max(across, bool(looked_up_with(statement.expressions)))
     else:
         length, gathered, extra = 1, 0, 0
     vectors = terms / max(length, 1) * -(-length // width)

@@ -155,7 +155,7 @@ class _Nester:
         wanted = [axis for axis in self._moves(piece) if axis in frame.free and suits_readers]
         is_spread = suits_readers and not wanted and array.examples is None and piece.array in self._spread
         lane = wanted[0] if wanted else lane_axis(piece, array, frame.free, self._short)
-        lane = None if in_examples or is_spread else lane
+        lane = None if in_examples or is_spread or piece.array in self._schedule.dots else lane
         free = sorted(frame.free, key=lambda axis: axis == lane)
         if array.kind == "chart" and len(frame.times) > self._laid_out.get(piece.array, -1):
             self._laid_out[piece.array] = len(frame.times)

@@ -23,6 +23,8 @@ class Schedule(NamedTuple):
     spread: frozenset[str] = frozenset()
     #: The partial products that are computed as matrix products.
     matrices: frozenset[str] = frozenset()
+    #: The arrays whose sums have the lanes, though some axis of their own could.
+    dots: frozenset[str] = frozenset()
     #: The sizes that are compiled in.
     constants: tuple[tuple[str, int], ...] = ()
     #: Whether an array keeps only the rows that will be read again.
@@ -44,6 +46,11 @@ class Schedule(NamedTuple):
     #: Whether a warp keeps in its registers the rows that it can.
     holds_rows: bool = False
 
+    @property
+    def has_products(self) -> bool:
+        """Whether its program gives each sum that could be a matrix product an array to itself."""
+        return bool(self.matrices or self.dots)
+
     def __str__(self) -> str:
         """Without the width, so that it reads the same on every processor."""
         filling = {"examples": "examples", "axis": "cells of an axis", "wavefront": "cells of a diagonal"}[self.lanes]
@@ -51,6 +58,7 @@ class Schedule(NamedTuple):
             "turned": self.turned,
             "copied": self.copied,
             "matrix products": self.matrices,
+            "dot products": self.dots,
             "compiled in": [f"{x} = {n}" for x, n in self.constants],
         }
         parts = [f"{filling} in {'lanes' if self.team is None else 'threads'}, in {self.scalar}"]

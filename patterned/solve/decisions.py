@@ -16,13 +16,12 @@ import numpy as np
 from .. import thresholds, tolerances
 from ..errors import PatternedError
 from ..kernels.graphs import Groups, activated, graph_of
-from ..kernels.matrices import ByRows
 from ..kernels.policies import Choices, improve, sweep
 from ..pattern import Indices, ranges
 from ..semiring import BuiltinSemiring
 from .affine import AffineSystem
 from .least import least_solution
-from .matrix import Array, Compressed, Matrix, plus_product
+from .matrix import Array, Compressed, Matrix
 from .options import Options, Rounding
 from .signed import has_negative, sum_of_series
 from .solution import Solution
@@ -48,17 +47,19 @@ class Process:
 
 
 class Policy(NamedTuple):
-    #: The option that each state takes, and what it is then worth.
+    #: The option that each state takes, and the solution of their equations.
     taken: Indices
-    values: Array
-    #: The states that those options read, and the solution of their equations. The others follow from them.
-    core: Indices
     solution: Solution
+
+    @property
+    def values(self) -> Array:
+        return self.solution.outcome.x
 
 
 def best_policy(process: Process) -> Policy:
     """Call it with NumPy's warnings off."""
-    discounted = _discounted(process)
+    if (discounted := _discounted(process)) is process:
+        return _search(process)
     best = _climb(process, _evaluated(process, _search(discounted).taken))
     if any(process.is_infinite(best.values, -sign).any() for sign in process.signs):
         # A way out may cost so much that the discount makes it cheaper to stay. Among like rewards it does not.
@@ -74,11 +75,14 @@ def best_policy(process: Process) -> Policy:
 
 
 def _discounted(process: Process) -> Process:
-    """A row that exceeds 1 only by rounding is first brought back to it."""
+    """Unless it has a discount of its own. A row that exceeds 1 only by rounding is first brought back to it."""
     rows, logs = process.choices.rows, process.semiring.logarithmic
     owners = Groups(rows.starts, rows.columns).numbers()
     totals = np.bincount(owners, np.exp(rows.weights) if logs else rows.weights, len(rows.starts) - 1)
-    is_rounded = (totals > 1) & (totals <= 1 + tolerances.CRITICAL_ULPS * process.rounding.unit)
+    band = tolerances.CRITICAL_ULPS * process.rounding.unit
+    if totals.max() < 1 - max(band, tolerances.VANISHING_DISCOUNT):
+        return process
+    is_rounded = (totals > 1) & (totals <= 1 + band)
     kept = ((1 - tolerances.VANISHING_DISCOUNT) / np.where(is_rounded, totals, 1))[owners]
     rows = rows._replace(weights=rows.weights + np.log(kept) if logs else rows.weights * kept)
     return replace(process, choices=process.choices._replace(rows=rows), rounding=Rounding(has_other_cycles=False))
@@ -138,27 +142,19 @@ def _sweep(process: Process, values: Array, taken: Indices) -> None:
 
 
 def _evaluated(process: Process, taken: Indices, is_exact: bool = True) -> Policy:
-    semiring, rewards = process.semiring, process.choices.rewards[taken]
-    rows = _selected(process.choices.rows, taken)
-    is_read = np.bincount(rows.columns, minlength=len(taken)) > 0
-    is_read[0] = True  # a system has at least one unknown
-    core, numbers = np.flatnonzero(is_read), is_read.cumsum(dtype=np.int32) - 1
-    starts, columns, weights = _selected(rows, core)
-    matrix = Matrix(Compressed(Groups(starts, numbers[columns].astype(np.int32))), weights)
-    system = AffineSystem(matrix, rewards[core], semiring, lambda unknown: process.name(int(core[unknown])))
+    semiring, (starts, columns, weights) = process.semiring, process.choices.rows
+    counts = (starts[taken + 1] - starts[taken]).astype(np.int64)
+    entries = ranges(starts[taken].astype(np.int64), counts)
+    sparsity = Compressed(Groups(np.append(0, counts.cumsum()).astype(np.int32), columns[entries]))
+    system = AffineSystem(Matrix(sparsity, weights[entries]), process.choices.rewards[taken], semiring, process.name)
     system.is_signed = has_negative(semiring, system.constant)
     how = replace(process.options, method="newton", kmax=None), process.rounding._replace(has_other_cycles=False)
     outcome = sum_of_series(system, *how) if semiring.is_real else least_solution(system, *how, {})
     if is_exact and (is_open := np.isnan(outcome.x)).any():
-        outcome = outcome._replace(x=np.where(is_open, _drifts(process, taken)[core], outcome.x))
-    values = np.full(len(taken), float(semiring.zero))
-    values[core] = outcome.x
-    values = np.where(is_read, values, plus_product(rewards, rows, values, logs=semiring.logarithmic))
-    if is_exact and np.isnan(values).any():
-        values = np.where(np.isnan(values), _drifts(process, taken), values)
-    if np.isnan(values).any():
-        raise _unsolved(process, np.isnan(values), "both gains and loses without end, so it has no value")
-    return Policy(taken, values, core, Solution(system, *how, outcome))
+        outcome = outcome._replace(x=np.where(is_open, _drifts(process, taken), outcome.x))
+    if (is_open := np.isnan(outcome.x)).any():
+        raise _unsolved(process, is_open, "both gains and loses without end, so it has no value")
+    return Policy(taken, Solution(system, *how, outcome))
 
 
 def _drifts(process: Process, taken: Indices) -> Array:
@@ -167,12 +163,6 @@ def _drifts(process: Process, taken: Indices) -> Array:
     means = _evaluated(_discounted(process), taken, is_exact=False).values * tolerances.VANISHING_DISCOUNT
     least = tolerances.LEAST_DRIFT * np.abs(rewards[np.isfinite(rewards)]).max(initial=0)
     return np.where(np.abs(means) > least, means * math.inf, math.nan)
-
-
-def _selected(rows: ByRows, numbers: Indices) -> ByRows:
-    counts = np.diff(rows.starts)[numbers].astype(np.int64)
-    entries = ranges(rows.starts[numbers].astype(np.int64), counts)
-    return ByRows(np.append(0, counts.cumsum()).astype(np.int32), rows.columns[entries], rows.weights[entries])
 
 
 def _unsolved(process: Process, where: Array, cause: str) -> PatternedError:
