@@ -5,7 +5,7 @@ A derivative is another such tree, so compiled code and torch need only evaluate
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class Calculation(NamedTuple):
 
         return self.evaluated(chained)
 
-    def renumbered(self, numbers: Sequence[int]) -> Calculation:
+    def renumbered(self, numbers: Mapping[int, int]) -> Calculation:
         """With operand k as operand `numbers[k]`."""
         if self.operator == "operand":
             return operand(numbers[int(self.number)])

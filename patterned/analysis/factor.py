@@ -33,11 +33,6 @@ def factor(statement: Statement, names: Iterator[str], for_matrices: bool) -> li
     if statement.aggregator != SUM:
         return [statement]
     found: list[Statement] = []
-    for braces in statement.factors:
-        if isinstance(braces, Braces) and len(braces.variables) < len(statement.free):  # they would be computed again
-            kept = [x for x in dict.fromkeys([*statement.out.variables, *statement.free]) if x in braces.variables]
-            partial, statement = split_off(statement, [statement.factors.index(braces)], kept, next(names), ())
-            found.append(partial)
     while True:
         # Among sums of one order, that over a position comes first. It leaves a block that is read only once.
         choices = [_elimination(statement, variable) for variable in statement.summed]

@@ -13,6 +13,7 @@ from .demand import with_demand
 from .examples import with_examples
 from .expose import Outline, expose
 from .factor import PARTIAL_MARK, factor, partial_array
+from .hoist import hoist
 from .order import Unordered, order
 from .program import Array, Piece, Program, pieces_in
 from .regions import cut
@@ -107,9 +108,12 @@ def _with_partials(program: Program, for_matrices: bool, names: Iterator[str]) -
     for piece in pieces_in(program.steps):
         own = []
         for statement in piece.statements:
-            factored = [statement] if arrays[piece.array].computes_plainly else factor(statement, names, for_matrices)
-            *partials, last = (y for x in factored for y in tabulate(x, program, names))
+            is_plain = arrays[piece.array].computes_plainly
+            plain, whole, rest = hoist(statement, names, not is_plain)
+            factored = [rest] if is_plain else factor(rest, names, for_matrices)
+            *partials, last = plain + whole + [y for x in factored for y in tabulate(x, program, names)]
             arrays |= {x.out.array: partial_array(x) for x in partials}
+            arrays |= {x.out.array: partial_array(x)._replace(computes_plainly=True, is_plain=True) for x in plain}
             pieces += [Piece(x.out.array, x.out.array, [program.with_domains(x)]) for x in partials]
             own.append(program.with_domains(last))
         pieces.append(piece._replace(statements=own))

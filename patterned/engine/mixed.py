@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import PatternedError, brief
+from ..errors import brief
 from ..pattern import Indices, Pattern
 from ..semiring import is_native
 from ..solve import Array, Solved
@@ -21,7 +21,7 @@ from .aggregation import Aggregation
 from .jacobians import leaf, vector_jacobian
 from .knots import Knot
 from .stage import ComponentSize, Cost, Run
-from .tensors import Tensors, TensorStage
+from .tensors import BadWeights, Tensors, TensorStage
 
 
 class _Memo(NamedTuple):
@@ -131,14 +131,12 @@ class Mixed(TensorStage):
         if not (is_nan := values.isnan()).any():
             return
         if (cell := int(cells[int(is_nan.int().argmax())])) < self.computed:
-            raise PatternedError(
-                f"{self.name(cell)} comes out as NaN, as from ∞ − ∞, 0/0 or the log of a negative number"
-            )
+            raise BadWeights(f"{self.name(cell)} comes out as NaN, as from ∞ − ∞, 0/0 or the log of a negative number")
         cell -= self._first_input
         for name, pattern in self.inputs.items():
             if cell < pattern.count:
                 place = [int(column[cell]) for column in pattern.locate()]
-                raise PatternedError(f"factor {brief(name)} holds NaN{f' at {place}' * bool(place)}")
+                raise BadWeights(f"factor {brief(name)} holds NaN{f' at {place}' * bool(place)}")
             cell -= pattern.count
 
 

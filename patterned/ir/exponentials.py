@@ -43,6 +43,8 @@ def logarithm(mantissa: Value, exponent: Value, unit: int = 1) -> Value:
     m, e, (head, tail) = mantissa.to(FLOAT64), exponent.to(FLOAT64), _LOG_2[FLOAT64]
     halvings = (m * math.sqrt(2)).apply("exponent")
     m = m.apply("scale", -halvings)
+    if unit == 1:  # or else log 2 would cancel, just below 1
+        e, halvings = e + halvings, m.code.constant(-0.0, FLOAT64)
     ratio = (m - 1) / (m + 1)
     fraction = ratio * _polynomial(ratio * ratio, [2 / (2 * n + 1) for n in range(_LOG_TERMS)]) + halvings * math.log(2)
     return e.apply("fma", unit * head, e.apply("fma", unit * tail, fraction))

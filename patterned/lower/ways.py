@@ -54,7 +54,7 @@ class Job(NamedTuple):
         """What a plan other than loops depends on, besides the rules."""
         tables = tuple([(name, Table(table)) for name, table in self.tables.items()])
         sizes, patterns = tuple(self.sizes.items()), self.patterns
-        how = self.way, self.is_native, self.has_matrices, self.by_levels
+        how = self.way, self.is_native, self.has_matrices, self.by_levels, why_not_loops(self)
         return tuple(self.targets), how, sizes, tuple(patterns), tuple(patterns.values()), tables
 
 
@@ -127,7 +127,7 @@ def choose_ways(job: Job, components: Sequence[Sequence[str]], looped: Collectio
     def way_of(component: Sequence[str]) -> tuple[str, bool]:
         if component[0] in looped:
             return "loops", False
-        if _is_mixed(rules, component):
+        if _is_mixed(rules, component) or (rules.is_mixed and way == "cells"):
             return "listed", True
         return "listed" if way == "dense" and rules.is_recursive(component) else way, False
 

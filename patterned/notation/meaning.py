@@ -82,11 +82,9 @@ class Meaning:
 
     def _product(self, blank: Rule, factors: Factors, case: Case, arithmetic: Arithmetic) -> Rule:
         def braces(written: Calculated) -> Braces[Reference]:
-            """An operand that stands twice is read once."""
             operands = [x for x in written.operands if not isinstance(x, Name)]
             own = [arithmetic.value(x) if isinstance(x, Sum) else self._reference(x, arithmetic) for x in operands]
-            distinct = tuple(dict.fromkeys(own))
-            return Braces(written.calculation.renumbered(list(map(distinct.index, own))), distinct)
+            return Braces(written.calculation, tuple(own)).trimmed()
 
         return blank._replace(
             factors=tuple(self._reference(x, arithmetic) for x in factors if isinstance(x, Mention)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
@@ -13,8 +14,8 @@ import torch
 from torch import Tensor
 
 from .. import thresholds, tolerances
-from ..engine import Observing, Program, Run
-from ..errors import PatternedError, brief
+from ..engine import BadWeights, Observing, Program, Run
+from ..errors import LimitError, PatternedError, brief
 from ..lower import Job, absorb_observations, all_in_loops, check_way, lower, share_sums, wants_loops
 from ..pattern import Pattern, transfer
 from ..rules import RuleSet, Tables
@@ -143,6 +144,20 @@ class Evaluation:
     @shielded
     def run(self) -> list[PatternedTensor]:
         """The targets' tensors, linked to autograd."""
+        try:
+            return self._run()
+        except BadWeights:
+            if not self.call.rules.is_mixed or len(self.program.stages) == 1:
+                raise
+            with suppress(LimitError):  # a single stage computes only what the targets read
+                return self._in_one_stage().run()
+            raise
+
+    def _in_one_stage(self) -> Evaluation:
+        settings = self.call.settings._replace(device=HOST, dtype=torch.float64)
+        return Evaluation(replace(self.call, program=self.call.listed(), settings=settings), self.storage)
+
+    def _run(self) -> list[PatternedTensor]:
         semiring, self._has_coarse_totals = self.call.settings.semiring, False
         sums_products = is_native(semiring) and semiring.logarithmic and not self.call.rules.is_mixed
         self._watches_totals = sums_products and any(map(needs_gradient, self.storage))

@@ -41,6 +41,12 @@ class Braces(NamedTuple, Generic[Read]):
     def variables(self) -> tuple[int, ...]:
         return variables_in(self.indices)
 
+    def trimmed(self) -> Braces[Read]:
+        """With each operand that it uses once, and no other."""
+        used = {int(x.number): self.operands[int(x.number)] for x in self.calculation.walk() if x.operator == "operand"}
+        distinct = tuple(dict.fromkeys(used.values()))
+        return Braces(self.calculation.renumbered({n: distinct.index(x) for n, x in used.items()}), distinct)
+
     def mapped(self, read: Callable[[Read], Other], number: Callable[[Affine], Affine] = lambda x: x) -> Braces[Other]:
         return Braces(self.calculation, tuple(number(x) if isinstance(x, Affine) else read(x) for x in self.operands))
 

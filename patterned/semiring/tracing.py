@@ -71,14 +71,26 @@ def trace_of(semiring: Semiring) -> Trace | str:
     return Trace(operations._replace(add=add, mul=mul), tuple(parameters))
 
 
+class _Symbol:
+    """What torch's functions hand back to us."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
+        name, options = function.__name__.strip("_"), options or {}
+        own = next((x for x in (*arguments, *options.values()) if isinstance(x, _StandIn)), None)
+        if own is None or name not in _KNOWN:
+            raise _Unknown(f"uses {name}")
+        return own.called(name, *arguments, **options)
+
+    def __bool__(self) -> bool:
+        raise _Unknown("branches on its arguments")
+
+
 @dataclass(frozen=True)
-class _Comparison:
+class _Comparison(_Symbol):
     """Only `where` takes one."""
 
     choose: Callable[[Calculation, Calculation], Calculation]
-
-    def __bool__(self) -> bool:
-        raise _Unknown("branches on a comparison")
 
     def __getattr__(self, name: str) -> Any:
         raise _Unknown(f"uses {name} on a comparison")
@@ -118,7 +130,7 @@ _KNOWN: dict[str, Callable[..., Any]] = {
 }
 
 
-class _StandIn:
+class _StandIn(_Symbol):
     def __init__(self, calculation: Calculation, parameters: list[float]) -> None:
         self._calculation, self._parameters = calculation, parameters
 
@@ -126,17 +138,6 @@ class _StandIn:
         if name not in _KNOWN or name == "where":
             raise _Unknown(f"uses {name}")
         return partial(self.called, name, self)
-
-    def __bool__(self) -> bool:
-        raise _Unknown("branches on a value")
-
-    @classmethod
-    def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
-        name, options = function.__name__.strip("_"), options or {}
-        own = next((x for x in (*arguments, *options.values()) if isinstance(x, cls)), None)
-        if own is None or name not in _KNOWN:
-            raise _Unknown(f"uses {name}")
-        return own.called(name, *arguments, **options)
 
     def called(self, name: str, *arguments: Any, **options: Any) -> Any:
         found = _KNOWN[name](*map(self._argument, arguments), **{key: self._argument(x) for key, x in options.items()})

@@ -1,0 +1,165 @@
+"""Decision processes without a horizon, beside value iteration and the enumeration of policies."""
+
+import math
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from programs import seeds
+
+import patterned as pt
+
+PROCESS = "V[s] {}= Q[s,a]\nQ[s,a] += reward[s,a] + move[s,a,u] * V[u]"
+IN_ONE_RULE = "V[source[e]] {}= cost[e] + V[target[e]]\nV[0] {}= 0"
+GAME = """
+V[s] max= Answer[s,a]
+Answer[s,a] min= Q[s,a,b]
+Q[s,a,b] += reward[s,a,b] + move[s,a,b,u] * V[u]
+"""
+
+# A policy that never ends is on the edge of divergence.
+pytestmark = pytest.mark.filterwarnings("ignore::patterned.CriticalWarning")
+
+
+def solved(text, semiring=None, **tensors):
+    return pt.GrammarModule(text, semiring=semiring, dense=True)(**tensors)
+
+
+def tensor(x):
+    return torch.tensor(x, dtype=torch.float64)
+
+
+def random_process(rng, shape, discount):
+    """Most moves have one or two outcomes, so that there are traps."""
+    move = rng.integers(0, 3, (*shape, shape[0])) * (rng.random((*shape, shape[0])) < 1.3 / shape[0])
+    move[..., 0] += move.sum(-1) == 0
+    return tensor(rng.normal(size=shape)), tensor(discount * move / move.sum(-1, keepdims=True))
+
+
+def value_of(policy, reward, move):
+    states = range(len(policy))
+    return torch.linalg.solve(torch.eye(len(policy), dtype=move.dtype) - move[states, policy], reward[states, policy])
+
+
+@pytest.mark.parametrize(("seed", "word"), list(product(seeds(*range(6)), ["max", "min"])))
+def test_a_discounted_process_has_the_value_and_derivatives_of_its_best_policy(seed, word, tier):
+    reward, move = (x.requires_grad_() for x in random_process(np.random.default_rng(seed), (4, 3), 0.95))
+    values = [value_of(policy, reward, move) for policy in product(range(3), repeat=4)]
+    best = {"max": max, "min": min}[word](values, key=lambda x: x.sum().item())
+    found = []
+    for value in solved(PROCESS.format(word), reward=reward, move=move), best:
+        first = torch.autograd.grad(value.sin().sum(), [reward, move], create_graph=True)
+        found.append([value, first, torch.autograd.grad(sum(x.square().sum() for x in first), [reward, move])])
+    torch.testing.assert_close(*found, rtol=1e-9, atol=1e-9)
+
+
+def with_horizon(word, reward, move, steps):
+    value, move = np.zeros(len(reward)), move.numpy()
+    for _ in range(steps):
+        value = getattr(reward.numpy() + move @ value, word)(1)
+    return value
+
+
+@pytest.mark.parametrize("seed", seeds(*range(24)))
+def test_without_a_discount_the_value_is_the_limit_of_long_horizons(seed):
+    """State 0 is an end. Rewards are of one sign, of which some are zero, or of both."""
+    rng = np.random.default_rng(seed)
+    word, (reward, move) = rng.choice(["max", "min"]), random_process(rng, (7, 2), 1.0)
+    reward = [reward.abs(), -reward.abs(), reward][seed % 3] * tensor(
+        rng.random((7, 2)) < [1, 0.5][seed % 3 < 2 and seed % 2]
+    )
+    reward[0], move[0] = 0, 0
+    shorter, longer = (with_horizon(word, reward, move, steps) for steps in (6000, 12000))
+    expected = np.where(np.abs(longer - shorter) > 1e-3, np.copysign(math.inf, longer - shorter), longer)
+    found = solved(PROCESS.format(word), reward=reward, move=move)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_process_that_gains_for_ever_is_infinite_only_where_it_can():
+    reward, move = tensor([[1, 0], [-1, 2], [-3, -1]]), torch.zeros(3, 2, 3, dtype=torch.float64)
+    move[0, 0, 0] = move[1, 0, 1] = move[2, 0, 2] = move[2, 1, 2] = 1
+    assert solved(PROCESS.format("max"), reward=reward, move=move).tolist() == [math.inf, 2, -math.inf]
+
+
+def test_a_dear_way_out_beats_staying_for_ever():
+    reward, move = tensor([[1, 1e15]]), tensor([[[1.0], [0.5]]])
+    assert solved(PROCESS.format("min"), reward=reward, move=move).tolist() == [2e15]
+
+
+def test_forbidden_actions_have_infinite_rewards():
+    reward, move = random_process(np.random.default_rng(0), (6, 3), 0.9)
+    reward[:, 0], reward[5], move[:, 2, 5] = -math.inf, -math.inf, 0
+    masked = reward.clamp(min=-1e6).requires_grad_()
+    expected = solved(PROCESS.format("max"), reward=masked, move=move.requires_grad_())[:5]
+    found = solved(PROCESS.format("max"), reward=reward.requires_grad_(), move=move)
+    assert found[5] == -math.inf
+    torch.testing.assert_close(found[:5], expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(found[:5].sum(), reward), torch.autograd.grad(expected.sum(), masked)
+    )
+
+
+def test_shortest_paths_on_a_long_shuffled_ring():
+    n, rng = 3000, np.random.default_rng(0)
+    ring, cost = np.r_[0, 1 + rng.permutation(n - 1)], tensor(rng.uniform(1, 2, n)).requires_grad_()
+    edges = {"source": np.r_[ring, np.roll(ring, -1)], "target": np.r_[np.roll(ring, -1), ring]}
+    module = pt.GrammarModule("shape V[n]\n" + IN_ONE_RULE.format("min", "min"), sizes={"n": n}, dense=True)
+    found, along = module(cost=cost.repeat(2), **edges)[ring], cost.cumsum(0) - cost
+    torch.testing.assert_close(found, expected := torch.minimum(along, cost.sum() - along))
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), cost) for x in (found, expected)))
+
+
+@pytest.mark.parametrize("word", ["max", "min"])
+def test_the_log_semiring_gives_the_logarithm(word):
+    reward, move = random_process(np.random.default_rng(1), (8, 3), 0.9)
+    logs = (reward - 2000).requires_grad_()
+    found = solved(PROCESS.format(word), pt.LogSemiring(), reward=logs, move=move.log())
+    expected = solved(PROCESS.format(word), reward=(logs + 2000).exp(), move=move).log() - 2000
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), logs) for x in (found, expected)))
+
+
+@pytest.mark.parametrize("seed", seeds(*range(4)))
+def test_a_game_has_both_choosers(seed):
+    reward, move = random_process(np.random.default_rng(seed), (6, 3, 2), 0.9)
+    value, reward = torch.zeros(6, dtype=torch.float64), reward.requires_grad_()
+    for _ in range(400):
+        value = (reward + move @ value).amin(2).amax(1)
+    torch.testing.assert_close(found := solved(GAME, reward=reward, move=move), value)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), reward) for x in (found, value)))
+
+
+def test_the_worth_of_actions_can_be_the_result():
+    reward, move = random_process(np.random.default_rng(2), (5, 2), 0.8)
+    worth = solved("Z[s,a] += Q[s,a]\n" + PROCESS.format("max"), reward=reward, move=move)
+    torch.testing.assert_close(worth, reward + move @ worth.amax(1))
+
+
+def test_a_cycle_through_a_product_has_its_least_solution():
+    """A branching process, in which each kind has two children or none."""
+    text = "X[i] += 0.25 + p * Both[i]\nBoth[i] *= X[child[i,k]]"
+    p = tensor(0.75).requires_grad_()
+    found = solved(text, p=p, child=[[0, 1], [1, 0]])
+    torch.testing.assert_close(found, expected := ((1 - (1 - p).sqrt()) / (2 * p)).expand(2))
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), p) for x in (found, expected)))
+
+
+@pytest.mark.parametrize(
+    ("text", "semiring", "words"),
+    [
+        (
+            "X[i] max= w[i] * X[i] * X[1-i]\nX[i] max= w[i]",
+            None,
+            r"X\[0\], X\[1\] would depend on each other .* linear",
+        ),
+        ("X[i] += {w[i] + X[i]/2}", None, r"X\[.\] would depend on itself through \{w\[i\] \+ X\[i\] / 2\}"),
+        ("X[i] max= w[i] + -0.5 * X[i]", None, r"through X\[.\] weighs a cell by a negative number"),
+        ("X[i] min= w[i] + 2 * X[i]", None, r"X\[0\] has weights that add up to more than 1"),
+        ("X[i] max= {w[i] - 1.5} + X[1-i]", None, r"X\[.\] both gains and loses without end"),
+        ("X[i] min= w[i] * X[1-i]", pt.ViterbiSemiring(), r"X\[.\] depends on itself through max= or min="),
+    ],
+)
+def test_a_cycle_that_cannot_be_solved_is_named(text, semiring, words):
+    with pytest.raises(pt.PatternedError, match=words):
+        solved(text, semiring, w=tensor([1, 2]))
