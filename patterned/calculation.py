@@ -95,6 +95,15 @@ def applied(operator: str, *parts: Calculation) -> Calculation:
     return parts[0] if operator == "pow" and parts[1] == ONE else Calculation(operator, parts)
 
 
+def saturating_product(bits: float) -> Calculation:
+    """`times` of two operands. If both are finite and not 0, its size stays within 2 to the power of ±`bits`."""
+    a, b, limit = operand(0), operand(1), constant(2.0**bits)
+    product = applied("times", a, b)
+    size = applied("min", applied("max", applied("abs", product), constant(2.0**-bits)), limit)
+    is_finite = applied("max", applied("abs", a), applied("abs", b)), constant(float("inf"))
+    return applied("if_less", *is_finite, applied("mul", applied("mul", _sign(a), _sign(b)), size), product)
+
+
 def _plus(a: Calculation, b: Calculation) -> Calculation:
     return b if a == ZERO else a if b == ZERO else applied("add", a, b)
 

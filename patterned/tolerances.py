@@ -96,6 +96,8 @@ FLOAT32_FACTORS = 6
 LOST_TO_RANGE = 1e-8
 #: A program of up to this many operations is listed for wide numbers without first asking logarithms if it must be.
 LISTED_FOR_RANGE = 10**5
+#: Rules with braces or other aggregators are checked by a run whose products stop at 2 to the power of ± this.
+SATURATION_BITS = 1000
 
 # The log semiring
 

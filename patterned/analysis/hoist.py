@@ -15,7 +15,7 @@ _COSTLY = "exp", "log", "sqrt"
 
 
 class Hoisted(NamedTuple):
-    """Statements that fill partial products, and what is left. Braces read the `plain` ones; the `whole` are factors."""
+    """Statements that fill partial products, and what is left. Braces read the `plain`; the `whole` are factors."""
 
     plain: list[Statement]
     whole: list[Statement]

@@ -134,13 +134,13 @@ class _RealProduct(Fold):
             is_zero = (value := term()[0]).eq(0)
             own, bits = normalized(value.where(~is_zero, 1))
             others = mantissa / own, exponent - bits, count - is_zero.to(FLOAT64), zeros - value.where(is_zero, 0)
-            return flow.apply("times", self._whole(*others)).where(exists, 0)
+            return self._numbers.times((flow,), (self._whole(*others),))[0].where(exists, 0)
 
         return flow_into
 
-    @staticmethod
-    def _whole(mantissa: Value, exponent: Value, count: Value, zeros: Value) -> Value:
-        size = scaled(mantissa, exponent)
+    def _whole(self, mantissa: Value, exponent: Value, count: Value, zeros: Value) -> Value:
+        assert isinstance(self._numbers, Reals)
+        size = scaled(mantissa, exponent.at_least(-self._numbers.saturation).at_most(self._numbers.saturation))
         return size.where(count.eq(0), size.apply("times", zeros).where(count.eq(1), 0))
 
 

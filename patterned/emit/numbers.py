@@ -13,7 +13,9 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Protocol, TypeAlias
 
+from ..calculation import saturating_product
 from ..ir import BYTE, FLOAT64, INT, INT32, Code, Value
+from .calculations import calculate
 from .scope import FAR
 
 #: One value for each plane in which it is stored.
@@ -157,6 +159,8 @@ class Reals(Numbers):
     #: Whether 0 · ∞ is 0 rather than NaN, which is slower.
     is_careful: bool = False
 
+    #: The exponent at which a product of finite numbers other than 0 stops, both ways.
+    saturation: float = math.inf
     units = (-0.0,), (1.0,)  # only this zero changes no sum, so only it is optimized away
 
     def is_some(self, number: Number) -> Value:
@@ -166,6 +170,8 @@ class Reals(Numbers):
         return number[0] + 0.0
 
     def times(self, a: Number, b: Number) -> Number:
+        if self.saturation < math.inf:
+            return (calculate(a[0].code, saturating_product(self.saturation), [*a, *b]),)
         return (a[0].apply("times" if self.is_careful else "mul", b[0]),)
 
     def either(self, a: Number, b: Number) -> Number:

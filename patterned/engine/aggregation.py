@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import TypeAlias
@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..calculation import Calculation, applied, operand
+from .. import tolerances
+from ..calculation import Calculation
 from ..pattern import Indices, grouped
 from ..rules import SUM, Aggregator
-from ..semiring import Semiring, fold_rows
+from ..semiring import fold_rows
 from ..solve import Monomials
-from .calculating import calculate
+from .calculating import calculate, multiply
 from .stage import Run
 
 #: What a cell makes of its terms. One that is calculated has a single term, whose factors are the operands.
 Kind: TypeAlias = "Aggregator | Calculation"
-_TIMES = applied("times", operand(0), operand(1))
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ class Aggregation:
 
     def trace(self, operands: Tensor, run: Run, memo: None) -> tuple[Tensor, None]:
         """The values of the cells, from those of what they read."""
-        semiring, count, mul = run.semiring, len(self.cells), _multiplication(run.semiring)
+        semiring, count = run.semiring, len(self.cells)
+        # A real term that is not chosen has a gradient of 0, which must stay so beside an infinite factor.
+        mul = partial(multiply, saturation=run.saturation) if semiring.is_real else semiring.mul
         if not self.shapes:
             return operands.new_full((count,), semiring.one if self.kind == "*" else semiring.zero), None
         parts = zip(operands.split([degree * n for degree, n in self.shapes]), self.shapes, strict=True)
@@ -59,19 +61,26 @@ class Aggregation:
         terms = torch.cat([reduce(mul, own) for own in factors])
         if self.kind == SUM:
             return semiring.scatter(terms, self.rows, count), None
+        if self.kind == "*" and semiring.is_real:
+            return self._real_product(terms, run), None
         if self.kind == "*":
-            return self._real_product(terms) if semiring.is_real else fold_rows(
-                mul, semiring.one, terms, self.rows, count
-            ), None
+            return fold_rows(mul, semiring.one, terms, self.rows, count), None
         return torch.cat([terms, terms.new_full((1,), semiring.zero)])[self._choices(terms.detach())], None
 
-    def _real_product(self, terms: Tensor) -> Tensor:
+    def _real_product(self, terms: Tensor, run: Run) -> Tensor:
         """Each term gives up a power of two, such that the product of any neighbours is near 1."""
-        (rows, order), count, times = self.rows.sort(stable=True), len(self.cells), partial(calculate, _TIMES)
+        (rows, order), count = self.rows.sort(stable=True), len(self.cells)
+        times = partial(multiply, saturation=run.saturation)
+
+        def scaled(x: Tensor, bits: Tensor) -> Tensor:
+            half = (bits := bits.clamp(-2044, 2044)).div(2).round()
+            return times(times(x, half.exp2()), (bits - half).exp2())
+
         totals = terms.detach()[order].abs().log2().nan_to_num(0, 0, 0).cumsum(0).round()
         bits = totals.diff(prepend=totals.new_zeros(1))
-        product = fold_rows(times, 1, _scaled(terms[order], -bits), rows, count)
-        return _scaled(product, bits.new_zeros(count).index_add_(0, rows, bits))
+        exponents = bits.new_zeros(count).index_add_(0, rows, bits)
+        run.trip_if(bool(exponents.abs().max() > tolerances.SATURATION_BITS / 2))
+        return scaled(fold_rows(times, 1, scaled(terms[order], -bits), rows, count), exponents)
 
     def _choices(self, terms: Tensor) -> Tensor:
         """For each cell its first best term, or one that is NaN, or else the number of terms."""
@@ -81,13 +90,3 @@ class Aggregation:
             (terms != best) & ~terms.isnan(), len(terms)
         )
         return rows.new_full((count,), len(terms)).scatter_reduce_(0, rows, numbers, "amin")
-
-
-def _multiplication(semiring: Semiring) -> Callable[[Tensor, Tensor], Tensor]:
-    """A real term that is not chosen has a gradient of 0, which must stay so beside an infinite factor."""
-    return partial(calculate, _TIMES) if semiring.is_real else semiring.mul
-
-
-def _scaled(x: Tensor, bits: Tensor) -> Tensor:
-    half = (bits := bits.clamp(-2044, 2044)).div(2).round()
-    return x * half.exp2() * (bits - half).exp2()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..calculation import ZERO, Calculation, applied, operand
+from ..calculation import ZERO, Calculation, applied, operand, saturating_product
 
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "min": torch.minimum,
@@ -23,6 +24,23 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 def calculate(calculation: Calculation, *operands: Tensor) -> Tensor:
     """There is at least one operand, and all have the shape and the dtype of the result."""
     return _Calculated.apply(lambda: calculation, *operands)  # `torch.func` would take a tuple apart
+
+
+def multiply(a: Tensor, b: Tensor, saturation: float | None) -> Tensor:
+    """A real product, in which 0 · ∞ is 0. So it is in its derivatives, and they saturate as it does."""
+    return _Product.apply(saturation or math.inf, a, b)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, saturation: float, a: Tensor, b: Tensor) -> Tensor:
+        ctx.saturation = saturation
+        ctx.save_for_backward(a, b)
+        return _FUNCTIONS["times"](a, b) if saturation == math.inf else calculate(saturating_product(saturation), a, b)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *(multiply(grads[0], other, ctx.saturation) for other in reversed(ctx.saved_tensors))
 
 
 def _chained(calculation: Calculation, number: int, vector: Tensor, operands: Sequence[Tensor]) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import tolerances
 from ..errors import brief
 from ..pattern import Indices, Pattern
 from ..semiring import is_native
@@ -95,6 +96,7 @@ class Mixed(TensorStage):
                     (found,) = vector_jacobian([step.trace(operands, run, own)[0]], [seeds], [operands])
                 if found is not None:
                     flows.index_add_(0, torch.from_numpy(step.reads), found)
+        self._watch_range(flows, run)
         counts = [*(x.count for x in self.inputs.values()), len(self.numbers)]
         parts = zip(self.inputs, flows[self._first_input :].split(counts), strict=False)
         wanted = ((name, x, values[name]) for name, x in parts if name not in gradients.unwanted)
@@ -125,7 +127,19 @@ class Mixed(TensorStage):
             result = cells[self._span(name)]
             result = torch.where(_has_gradient(result, run), result, result.detach())
             values[name] = result.view(pattern.physical_shape).to(run.device)
+        self._watch_range(cells, run)
         return _Memo(cells, memos)
+
+    def _watch_range(self, numbers: Tensor, run: Run) -> None:
+        """No product of a term's factors and a gradient can leave it, unless one of them is extreme."""
+        if run.watch is not None and run.semiring.is_real:
+            bits = numbers.detach().abs().log2_().nan_to_num_(0, 0, 0).abs_().max()
+            run.trip_if(float(bits) * (1 + self._most_factors) > tolerances.SATURATION_BITS)
+
+    @cached_property
+    def _most_factors(self) -> int:
+        knots = (int(x.terms.degrees.max()) for x in self.steps if isinstance(x, Knot))
+        return max([0, *knots, *(n for x in self.steps if isinstance(x, Aggregation) for n, _ in x.shapes)])
 
     def _refuse_nan(self, values: Tensor, cells: Indices) -> None:
         if not (is_nan := values.isnan()).any():

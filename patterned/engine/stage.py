@@ -30,6 +30,8 @@ class Run(NamedTuple):
     order: int = 2
     #: Stages trip it if floats may have left their range in this pass.
     watch: Watch | None = None
+    #: For a check of the range, the exponent at which real products stop. Only `Loops` and `Mixed` heed it.
+    saturation: float | None = None
 
     def watched(self) -> Run:
         """The settings for one more pass, with a watch of its own."""

@@ -30,6 +30,7 @@ from ..solve import NegativeWeights, Solved
 from ..util import shielded
 from ..util.devices import moved
 from .rescue import Rescue
+from .saturation import check_range
 from .unread import Reading
 
 #: A tensor for some inputs, or for some targets, by number. The others are zero.
@@ -119,20 +120,19 @@ class Call:
         is_crossing, program = self.device != self.settings.device, self.program
         tensors = self._named(moved(storage, self.settings.device) if is_crossing else storage)
         run = program.trace if traced or not self.has_own_passes else program.forward
-        memos = run(tensors, settings := self.settings if traced else self._watched())
+        memos = run(tensors, settings := self.settings if traced else self.settings.watched())
         kept = tensors if is_crossing else [name for stage in program.stages for name in stage.patterns]
         solved = ForwardPass({name: tensors[name] for name in kept}, memos)
         return self._rescued(solved, tensors) if settings.has_tripped else solved
-
-    def _watched(self) -> Run:
-        """Only sums of products can be run again in wider numbers."""
-        return self.settings if self.rules.is_mixed else self.settings.watched()
 
     def systems(self, solved: ForwardPass) -> Iterable[Solved]:
         """Those whose solutions the results rest on."""
         return self.program.solved(solved.memos) if solved.wide is None else solved.wide.solved()
 
     def _rescued(self, solved: ForwardPass, tensors: Tensors) -> ForwardPass:
+        if self.rules.is_mixed:
+            self._check_range(tensors, self.targets, None)
+            return replace(solved, is_doubtful=True)
         if any(x.calls_for_warning and not x.report().converged for x in self.systems(solved)):
             return solved  # the caller has asked for no more steps
         with np.errstate(all="ignore"):
@@ -141,6 +141,10 @@ class Call:
             results = self._rescue.results(wide)
         was_wrong = not all(self._rescue.agree(solved.results[name], x) for name, x in results.items())
         return ForwardPass({**solved.results, **results}, solved.memos, None, True, wide, was_wrong)
+
+    def _check_range(self, tensors: Tensors, names: Iterable[str], seeds: Tensors | None) -> None:
+        if self.settings.semiring.is_real:
+            check_range(self.program, self.listed, self.settings, self._inputs(tensors), names, seeds)
 
     @property
     def _rescue(self) -> Rescue:
@@ -271,9 +275,12 @@ class Call:
 
     def _backward(self, solved: ForwardPass, tensors: Tensors, seeds: Tensors) -> Tensors:
         if (wide := solved.wide) is None:
-            self.program.backward(tensors, gradients := seeds.twin(), run := self._watched(), solved.memos)
+            self.program.backward(tensors, gradients := seeds.twin(), run := self.settings.watched(), solved.memos)
             if not (solved.is_doubtful or run.has_tripped):
                 return gradients
+        if self.rules.is_mixed:
+            self._check_range(tensors, set(self.names) - seeds.unwanted, seeds)
+            return gradients
         with np.errstate(all="ignore"):
             wide = wide or self._rescue.gradients(self._inputs(tensors), seeds)
             return gradients if wide is None else self._rescue.backward(wide, self._inputs(tensors), seeds)

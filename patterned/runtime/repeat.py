@@ -36,8 +36,6 @@ class Repeat:
             stage.choice.gpu,
             TableChecks(),
         )
-        #: Whether a real number that leaves the range of floats calls for a wider format.
-        self._minds_range = self._is_real and not self._rules.is_mixed
         (name,), scalar = self._variant.outputs, str(dtype).removeprefix("torch.")
         self._takes_any_seed = len(self._rules.shapes[name]) < 2  # that of a sum has a stride of 0
         self._outputs = ((self._variant.output(name), Given(scalar, self._takes_any_seed)),)
@@ -80,21 +78,13 @@ class Repeat:
         self, kernel: Kernel, choice: Choice, sizes: Mapping[str, int], tables: Tables, inputs: Sequence[Tensor]
     ) -> Pass | None:
         solved = forward(kernel, choice.setting(sizes, tables), inputs)
-        return (
-            None
-            if (self._minds_range and solved.has_left_range) or solved.is_doubtful or not is_enough(solved)
-            else solved
-        )
+        return None if solved.has_left_range or solved.is_doubtful or not is_enough(solved) else solved
 
     def _backward(
         self, solved: Pass, inputs: Sequence[Tensor], seeds: Sequence[Tensor], are_wanted: tuple[bool, ...]
     ) -> Sequence[Tensor] | None:
         found = backward(solved, inputs, seeds, are_wanted)
-        return (
-            None
-            if (self._minds_range and found.has_left_range) or (self._is_real and has_nan(found))
-            else found.results
-        )
+        return None if self._is_real and (found.has_left_range or has_nan(found)) else found.results
 
     def _kernel(self, choice: Choice, inputs: Sequence[Tensor]) -> Kernel:
         numbers, given = numbers_for(self._semiring, choice.schedule.scalar), described(self.inputs, inputs)

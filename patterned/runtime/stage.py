@@ -173,6 +173,7 @@ class Loops(TensorStage):
         schedule, variant = self.choice.schedule, self.choice.variant
         outputs = tuple((variant.output(name), Given(FLOAT64)) for name in self.patterns)
         numbers = traced_numbers(self.operations) if self.operations else numbers_for(run.native, schedule.scalar)
+        numbers = numbers if run.saturation is None else Reals(FLOAT64, True, run.saturation)
         return fitted(Form(schedule, numbers, inputs, outputs, self.for_gradients, is_dual), schedule)
 
     def _forward(self, form: Form, inputs: Sequence[Tensor]) -> Pass:

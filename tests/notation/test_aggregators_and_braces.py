@@ -278,3 +278,19 @@ def test_a_compiled_module():
     module = pt.GrammarModule(BEST, dense=True)
     z = torch.compile(module, backend="aot_eager", fullgraph=True)(**(given := curves()))
     assert_plain(f"shape Z[4]\n{BEST}", z, given)
+
+
+@pytest.mark.parametrize("way", ["loops", "listed", "emulated"])
+def test_numbers_that_leave_the_range_of_floats_are_refused_only_if_they_count(way):
+    text = "shape x[n], X[n+1]\nZ += X[n]\nX[0] += one\nX[t+1] += X[t] * {x[t]} + y"
+    z = run(text, way, x=(x := tensor([1e-200, 1e-200, 1e-200, 3])), y=tensor(2))
+    assert z == 8 and torch.autograd.grad(z, x)[0].tolist() == pytest.approx([0, 6e-200, 6, 2], rel=1e-12, abs=0)
+    assert run(text, way, x=tensor([1e-200, 1e-200, 3]), y=tensor(0)) == 0
+    for x in [1e-200, 1e-200, 1e200, 1e200], [1e200, 1e200, 1e-200, 1e-200]:
+        with pytest.raises(pt.PatternedError, match="to this result leave the range of float64, .* log semiring"):
+            run(text, way, x=tensor(x), y=tensor(0))
+    with pytest.raises(pt.PatternedError, match="to this result leave the range"):
+        run("Z += {log(P)}\nP *= x[i]", way, x=tensor([0.1] * 400))
+    z = run(text, way, x=(x := tensor([1, 1e300, 1e-200, 1e-200])), y=tensor(0))
+    with pytest.raises(pt.PatternedError, match="to this gradient leave the range"):
+        z.backward()

@@ -49,7 +49,7 @@ class _RangeWatch(Rewriter):
 
     def rewrite(self, op: Op, operands: Sequence[Value]) -> Any:
         result = super().rewrite(op, operands)
-        if op.name in ("mul", "times", "add") and result.type.scalar == FLOAT64:
+        if op.name in ("mul", "times", "scale", "add") and result.type.scalar == FLOAT64:
             a, b, size = (x.apply("abs") for x in (*operands, result))
             has_left = (size > _LARGE) & (a <= sys.float_info.max) & (b <= sys.float_info.max)
             if op.name != "add":

@@ -95,14 +95,15 @@ class GpuRepeat(Repeat):
         """A captured graph cannot ask. Its results are then NaN if they may be wrong."""
         words = started.blocks[-1]
         if is_capturing(words.device):
+            is_unsound = words[status.HAS_LEFT_RANGE] + words[status.IS_DOUBTFUL] * self._rules.is_mixed != 0
             for x in started.results:
-                x.masked_fill_(words[status.HAS_LEFT_RANGE if self._minds_range else status.IS_DOUBTFUL] != 0, math.nan)
+                x.masked_fill_(is_unsound, math.nan)
             return started
         if started.shares[0].kernel.nest.flowing is not None:
             for x in started.results:  # infinities of both signs count too
                 words[status.IS_DOUBTFUL].add_(x.sum().isnan())
         found = with_status(started)
-        return None if (self._minds_range and found.has_left_range) or found.is_doubtful else found
+        return None if found.has_left_range or found.is_doubtful else found
 
     def _trusted(self, form: Form) -> float:
         if form.numbers.scalar == FLOAT32:
