@@ -91,6 +91,7 @@ class Program:
         it has braces and all aggregators. The weights in braces are called v, and the others w.
         """
         self.random, self.shapes, self.lines, self.divides, self.mixes = random, {}, [], divides, mixes
+        self.definitions = []
         self.aggregators = {name: self.pick("+", "+", "*", "max", "min") if mixes else "+" for name in "XYWZ"}
         self.axes = [axis for axis, chance in zip("bijs", (0.5, 1, 0.55, 0.5), strict=True) if random.random() < chance]
         self.signs = {axis: random.choice([1, 1, -1]) for axis in "ij"}
@@ -124,7 +125,7 @@ class Program:
             self.add(Line((chart, [self.pick(*starts.get(axis, [axis])) for axis in self.axes])))
             for _ in range(random.randint(1, most)):
                 self.add(self.recursion(number))
-        body = "\n".join(map(str, self.lines))
+        body = "\n".join(map(str, self.lines + self.definitions))
         self.tables = [name for name in (*TABLES, *FORESTS) if f"{name}[" in body]
         self.shapes |= {name: FORESTS.get(name) or TABLES[name][0] for name in self.tables}
         self.text = "".join(f"shape {shown(item)}\n" for item in self.shapes.items() if item[1]) + body
@@ -231,8 +232,13 @@ class Program:
             for place, factor in enumerate(own):
                 if factor[0] in self.charts and self.random.random() < 0.3:
                     own[place] = braces(self.pick(*BRACES_OF_A_CELL), X=shown(factor))
-        if self.random.random() < 0.5:
-            self.pick(line.factors, line.alternatives or line.factors).append(braces(self.pick(*BRACES)))
+        if self.random.random() < 0.6:
+            factor = braces(self.pick(*BRACES))
+            if self.random.random() < 0.4:
+                self.shapes[name := f"A{len(self.shapes)}"] = [RANGES[x] for x in variables]
+                self.definitions.append(Line((name, variables), [factor], aggregator=self.pick("+", "+", "*", "max")))
+                factor = name, [self.pick(x, x, x, f"{x}-1") for x in variables]
+            self.pick(line.factors, line.alternatives or line.factors).append(factor)
         return line
 
     def inputs(self, sizes, rng):

@@ -5,18 +5,9 @@ import math
 import numpy as np
 import plain
 import torch
+from benchmarks.recurrences.choices import Bottleneck
 
 import patterned as pt
-
-
-class Bottleneck(pt.Semiring):
-    zero, one = math.inf, -math.inf
-
-    def add(self, x, y):
-        return torch.minimum(x, y)
-
-    def mul(self, x, y):
-        return x.maximum(y)
 
 
 class MaxTimes(pt.Semiring):

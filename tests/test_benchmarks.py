@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from benchmarks import graphs, page
 from benchmarks.graph_jobs import grid_walk, random_chain, roads
-from benchmarks.recurrences import PROGRAMS, log_sums
+from benchmarks.recurrences import BY_NAME, log_sums
 from benchmarks.recurrences.program import assert_agree, by_rules
 from benchmarks.rows import Comparison, Figure, verdict
 from numba.extending import is_jitted
@@ -22,7 +22,7 @@ def interpreted(function, monkeypatch):
     return getattr(sys.modules[function.__module__], function.__name__)
 
 
-@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.name)
+@pytest.mark.parametrize("program", BY_NAME.values(), ids=BY_NAME)
 def test_code_written_by_hand_agrees_with_the_rules(program, monkeypatch):
     rng, module = np.random.default_rng(0), program.module()
     by_hand = interpreted(program.by_hand, monkeypatch)

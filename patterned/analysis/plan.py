@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..rules import RuleSet
 from .bands import with_bands, with_widths
+from .definitions import with_definitions_in_place
 from .demand import with_demand
 from .examples import with_examples
 from .expose import Outline, expose
@@ -55,7 +56,8 @@ def plan_program(rules: RuleSet, variant: Variant) -> Program:
     """Raises `Unordered` if no loops can run the rules."""
     rules = expose(rules, dict(variant.outlines))
     known = dict(variant.least_entries)
-    statements = [statement_of(rule, rules, known) for chart in variant.charts for rule in rules.of(chart)]
+    written = [statement_of(rule, rules, known) for chart in variant.charts for rule in rules.of(chart)]
+    statements = with_definitions_in_place(written, variant.charts, variant.outputs) if rules.is_mixed else written
     unbounded = unbounded_charts(statements, rules, variant.charts)
     bounded = [x for x in statements if x.out.array not in unbounded]
     supports = find_supports(bounded, {x: len(rules.shapes[x]) for x in variant.charts if x not in unbounded})

@@ -24,6 +24,7 @@ from benchmarks.timing import timed
 SECTIONS = {
     "recurrence_speed": [],
     "recurrence_packages": [],
+    "mixed_speed": [],
     "recurrence_scaling": [],
     "demand": [],
     "field_programs": [],

@@ -294,3 +294,14 @@ def test_numbers_that_leave_the_range_of_floats_are_refused_only_if_they_count(w
     z = run(text, way, x=(x := tensor([1, 1e300, 1e-200, 1e-200])), y=tensor(0))
     with pytest.raises(pt.PatternedError, match="to this gradient leave the range"):
         z.backward()
+
+
+@pytest.mark.parametrize(
+    ("reader", "is_stored"),
+    [("Z[i] += Apart[j-1,i] * Z[j] if j < i", False), ("Z[i] += Apart[i,i] * Z[j] if j < i", True)],
+)
+def test_a_chart_that_names_braces_is_stored_only_if_that_saves_work(reader, is_stored):
+    text = f"shape x[n], Z[n], Apart[n,n]\nZ[0] += one\n{reader}\nApart[i,j] += {{exp(x[i] - x[j+1])}}"
+    given = {"x": tensor([0.3, -1.1, 0.7, 1.9, -0.2])}
+    assert_plain(text, run(text, "loops", **given), given)
+    assert ("Apart[" in str(pt.explain(pt.parse_fgg(text, **given), way="loops"))) == is_stored

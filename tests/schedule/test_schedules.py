@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from benchmarks.recurrences import PROGRAMS
+from benchmarks.recurrences import BY_NAME
 from benchmarks.recurrences.program import SteadyGenerator, as_tensors, assert_agree, by_rules
 
 import patterned as pt
@@ -11,7 +11,6 @@ from patterned.grammar import bound_rules
 from patterned.query.sum_product import prepare_with
 from patterned.schedule import Schedule
 
-BY_NAME = {program.name: program for program in PROGRAMS}
 PLAINEST = Schedule("axis", 4, "float64", has_windows=False, has_interiors=False)
 
 

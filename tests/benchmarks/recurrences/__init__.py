@@ -1,10 +1,15 @@
-"""Fourteen dynamic programs, each as rules and as code written for it alone."""
+"""Dynamic programs, each as rules and as code written for it alone."""
 
 from .alignments import ALIGN, CTC, TRANSDUCER, WARP
 from .chains import CRF, GENOME, HMM, SEGMENTS
+from .choices import FRECHET, MAZE, PUT
 from .knapsack import KNAPSACK
+from .layers import MEAN_FIELD, NETWORK, NOISY_OR, SINKHORN
 from .parsers import PCFG, TREEBANK
 from .phylogeny import PHYLOGENY
 from .spans import EISNER, FOLD
 
 PROGRAMS = [CTC, TRANSDUCER, ALIGN, WARP, KNAPSACK, FOLD, EISNER, CRF, HMM, GENOME, SEGMENTS, PCFG, TREEBANK, PHYLOGENY]
+#: These need more than sums of products in a built-in semiring.
+MIXED = [FRECHET, PUT, MAZE, SINKHORN, NETWORK, MEAN_FIELD, NOISY_OR]
+BY_NAME = {program.name: program for program in PROGRAMS + MIXED}

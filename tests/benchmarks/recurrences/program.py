@@ -26,6 +26,7 @@ class Program:
     tiny: dict
     by_hand: Callable
     sizes: dict = field(default_factory=dict)
+    peer: str = "written by hand"
 
     def module(self, **options):
         return pt.GrammarModule(self.rules, sizes=self.sizes, **{"semiring": self.semiring} | options)

@@ -1,0 +1,8 @@
+"""Value and gradients of programs with other aggregators than `+=`, braces or a user's semiring."""
+
+from .recurrence_speed import races
+from .recurrences import MIXED
+
+
+def measure():
+    return races(MIXED)
