@@ -66,6 +66,8 @@ DENSE_RULES = 16
 
 #: Sweeps of value iteration before each policy is evaluated. They cost about as much as that does.
 POLICY_SWEEPS = 24
+#: Where rules are mixed, cycles on so many levels are solved as one, if a level has at most so many of their cells.
+TIED_LEVELS, TIED_WIDTH = 16, 500
 #: A job with fewer terms than this is listed, which then takes milliseconds, where a first compilation takes a second.
 LOOP_TERMS = 10_000
 #: It is compiled after all once a module has had this many like calls, or it has been listed for this many shapes.

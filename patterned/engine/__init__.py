@@ -24,6 +24,7 @@ from .schedule import Schedule
 from .stage import ComponentSize, Cost, Run, Stage
 from .sweep import ScalarSweep
 from .tensors import BadWeights, Constant, Duals, Label, Tensors, TensorStage, refuse_bad_weights
+from .tied import Tied
 from .unknowns import Places, Unknowns, Vector
 from .wide import WideRun
 
@@ -69,6 +70,7 @@ __all__ = [
     "Summary",
     "TensorStage",
     "Tensors",
+    "Tied",
     "Unknowns",
     "Vector",
     "WideRun",

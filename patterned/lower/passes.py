@@ -42,7 +42,7 @@ DENSE: tuple[Pass, ...] = (
 MIXED: tuple[Pass, ...] = (
     list_terms,  # Segment → MixedTerms
     drop_underived,
-    order_terms,  # → Mixed
+    order_terms,  # → Mixed or Tied
 )
 GROUNDING: tuple[Pass, ...] = (
     tabulate,  # Segment → Network

@@ -163,3 +163,31 @@ def test_a_cycle_through_a_product_has_its_least_solution():
 def test_a_cycle_that_cannot_be_solved_is_named(text, semiring, words):
     with pytest.raises(pt.PatternedError, match=words):
         solved(text, semiring, w=tensor([1, 2]))
+
+
+@pytest.mark.parametrize("aggregator", ["max", "min", "+"])
+@pytest.mark.parametrize("case", ["plain", "growing", "signed", "endless"])
+def test_a_long_row_of_small_cycles_is_solved_as_one(case, aggregator):
+    """Each state may be tried again, and otherwise leads to the next."""
+    text = (
+        f"shape r[n,A], V[n]\nV[s] {aggregator}= Q[s,a]\nQ[s,a] += r[s,a] + {{stay[s,a] / 4}} * V[s] + go[s,a] * V[s+1]"
+    )
+    rng, n = np.random.default_rng(0), 60
+    r, stay, go = (tensor(x) for x in (rng.normal(size=(n, 2)), rng.random((n, 2)), rng.random((n, 2)) / 3))
+    go = go * {"growing": 20, "signed": tensor(rng.choice([-1, 1], (n, 2)))}.get(case, 1)
+    r[9] = math.inf if case == "endless" else r[9]
+    given = {"r": r.requires_grad_(), "stay": stay.requires_grad_(), "go": go.requires_grad_()}
+    values = [0]
+    for s in reversed(range(n)):
+        gains, kept = r[s] + go[s] * values[0], stay[s] / 4
+        value = gains.sum() / (1 - kept.sum()) if aggregator == "+" else getattr(gains / (1 - kept), aggregator)()
+        values.insert(0, value)
+    found, expected = solved(text, **given), torch.stack(values[:-1])
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=0)
+    if case != "endless":
+        gradients = (torch.autograd.grad(x.sum(), [r, stay, go]) for x in (found, expected))
+        torch.testing.assert_close(*gradients, rtol=1e-10, atol=1e-14)
+    if case == "plain":
+        call = pt.SumProduct.prepare(pt.parse_fgg(text, **given))
+        pt.SumProduct.apply(call, *call.storage)
+        assert len(call.reports()) == 1
