@@ -64,7 +64,7 @@ WRITTEN_PRODUCTS = 64
 #: Up to this many rules of dense tensors are an einsum each. More are listed, where like products share their calls.
 DENSE_RULES = 16
 
-#: Sweeps of value iteration before each policy is evaluated. They cost about as much as that does.
+#: The most sweeps of value iteration before each policy is evaluated. They cost about as much as that does.
 POLICY_SWEEPS = 24
 #: Where rules are mixed, cycles on so many levels are solved as one, if a level has at most so many of their cells.
 TIED_LEVELS, TIED_WIDTH = 16, 500

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ..calculation import Calculation, operand
 from ..rules import SUM, Braces
 from .factor import split_off
+from .program import Array
 from .statements import Access, Factor, Statement
 
 # Anything else is as quick to compute as to fetch.
@@ -22,8 +23,8 @@ class Hoisted(NamedTuple):
     rest: Statement
 
 
-def hoist(statement: Statement, names: Iterator[str], reads_numbers: bool) -> Hoisted:
-    """If it `reads_numbers` in the semiring's format, whole braces are worth taking out for their conversion alone."""
+def hoist(statement: Statement, names: Iterator[str], arrays: Mapping[str, Array]) -> Hoisted:
+    """Converting a plain number to the semiring's format, or back, costs as much as a function does."""
     plain, whole = list[Statement](), list[Statement]()
 
     def taken_out(braces: Braces[Access], found: list[Statement]) -> Access:
@@ -32,15 +33,20 @@ def hoist(statement: Statement, names: Iterator[str], reads_numbers: bool) -> Ho
         found.append(split_off(own, [0], kept, next(names), ())[0])
         return found[-1].out
 
+    def is_converted(read: Access) -> bool:
+        return arrays[read.array].kind == "chart" and not arrays[read.array].is_plain
+
     def lighter(factor: Factor) -> Factor:
         if isinstance(factor, Access):
             return factor
-        if reads_numbers and len(factor.variables) < len(statement.free):
+        if not arrays[statement.out.array].computes_plainly and len(factor.variables) < len(statement.free):
             return taken_out(factor, whole)
         operands = list(factor.operands)
 
+        converted = {operand(n) for n, x in enumerate(operands) if isinstance(x, Access) and is_converted(x)}
+
         def replaced(node: Calculation) -> Calculation:
-            if not any(map(_is_costly, node.walk())):
+            if not any(x in converted or _is_costly(x) for x in node.walk()):
                 return node
             if len((part := Braces(node, factor.operands).trimmed()).variables) == len(statement.free):
                 return node._replace(parts=tuple(map(replaced, node.parts)))

@@ -111,7 +111,7 @@ def _with_partials(program: Program, for_matrices: bool, names: Iterator[str]) -
         own = []
         for statement in piece.statements:
             is_plain = arrays[piece.array].computes_plainly
-            plain, whole, rest = hoist(statement, names, not is_plain)
+            plain, whole, rest = hoist(statement, names, arrays)
             factored = [rest] if is_plain else factor(rest, names, for_matrices)
             *partials, last = plain + whole + [y for x in factored for y in tabulate(x, program, names)]
             arrays |= {x.out.array: partial_array(x) for x in partials}

@@ -33,12 +33,19 @@ def improve(choices: Choices, values: Floats, policy: Ints, sign: int, logs: boo
 
 @Kernel
 def sweep(choices: Choices, values: Floats, policy: Ints, count: int, logs: bool) -> None:
-    """Value iteration after Gauss and Seidel, forwards and backwards in turn. The policy follows."""
-    for turn in range(count):
+    """Value iteration after Gauss and Seidel, forwards and backwards in turn. The policy follows.
+
+    It ends early if neither way has changed the policy.
+    """
+    turn, changed = 0, 0
+    while turn < count and turn <= changed + 2:
         for place in range(len(values)):
             state = len(values) - 1 - place if turn % 2 else place
+            before = policy[state]
             best = _choose(choices, state, values, policy, logs)
             values[state] = best if best == best else values[state]
+            changed = turn if policy[state] != before else changed
+        turn += 1
 
 
 def _choose(choices: Choices, state: int, values: Floats, policy: Ints, logs: bool) -> float:

@@ -48,9 +48,7 @@ def no_waiting():
         torch.cuda.set_sync_debug_mode("default")
 
 
-@pytest.mark.parametrize(
-    "program", [x for x in recurrences.BY_NAME.values() if x is not recurrences.MAZE], ids=lambda x: x.name
-)
+@pytest.mark.parametrize("program", recurrences.PROGRAMS + recurrences.MIXED_LOOPS, ids=lambda x: x.name)
 @pytest.mark.parametrize("team", [None, *TEAMS], ids=str)
 def test_each_program_in_each_kind_of_team(program, team, monkeypatch, request):
     if team is not None:

@@ -2,7 +2,7 @@
 
 from .alignments import ALIGN, CTC, TRANSDUCER, WARP
 from .chains import CRF, GENOME, HMM, SEGMENTS
-from .choices import FRECHET, MAZE, PUT
+from .choices import DENSE_PROCESS, FRECHET, MAZE, PUT
 from .knapsack import KNAPSACK
 from .layers import MEAN_FIELD, NETWORK, NOISY_OR, SINKHORN
 from .parsers import PCFG, TREEBANK
@@ -11,5 +11,5 @@ from .spans import EISNER, FOLD
 
 PROGRAMS = [CTC, TRANSDUCER, ALIGN, WARP, KNAPSACK, FOLD, EISNER, CRF, HMM, GENOME, SEGMENTS, PCFG, TREEBANK, PHYLOGENY]
 #: These need more than sums of products in a built-in semiring.
-MIXED = [FRECHET, PUT, MAZE, SINKHORN, NETWORK, MEAN_FIELD, NOISY_OR]
-BY_NAME = {program.name: program for program in PROGRAMS + MIXED}
+MIXED_LOOPS, PROCESSES = [FRECHET, PUT, SINKHORN, NETWORK, MEAN_FIELD, NOISY_OR], [MAZE, DENSE_PROCESS]
+BY_NAME = {program.name: program for program in PROGRAMS + MIXED_LOOPS + PROCESSES}

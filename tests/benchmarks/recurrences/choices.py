@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 import torch
 from numba import njit
+from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse.linalg import splu
 
 import patterned as pt
@@ -162,5 +163,34 @@ MAZE = Program(
     draw=draw_maze,
     tiny={"side": 4},
     by_hand=maze,
+    peer="policy iteration in SciPy",
+)
+
+
+def draw_dense_process(rng, states=300, actions=6):
+    (states,) = vary(rng, states)
+    return {"reward": rng.normal(size=(states, actions)), "move": 0.95 * rng.dirichlet([1] * states, (states, actions))}
+
+
+def dense_process(reward, move):
+    states, value, actions = np.arange(len(reward)), np.zeros(len(reward)), None
+    while not np.array_equal(actions, actions := (reward + move @ value).argmax(1)):
+        value = lu_solve(factors := lu_factor(np.eye(len(states)) - move[states, actions]), reward[states, actions])
+    visits = np.zeros_like(reward)
+    visits[states, actions] = lu_solve(factors, np.ones(len(states)), trans=1)
+    return value, visits, visits[..., None] * value
+
+
+DENSE_PROCESS = Program(
+    name="dense_process",
+    job="a dense decision process, 300 states, 6 actions",
+    rules="""
+    Value[s] max= Worth[s,a]
+    Worth[s,a] += reward[s,a] + move[s,a,u] * Value[u]
+    """,
+    semiring=pt.RealSemiring(),
+    draw=draw_dense_process,
+    tiny={"states": 5, "actions": 3},
+    by_hand=dense_process,
     peer="policy iteration in SciPy",
 )
