@@ -54,6 +54,12 @@ class Polyhedron:
         least = self._set.to_set().min_val(isl.Aff(f"{{ {self._space} -> [{self._text(known)}] }}"))
         return -math.inf if least.is_neginfty() else least.to_python()
 
+    def margin(self, bound: Affine) -> float:
+        """Its minimum, or −∞ if a look-up in it may fall off. It fails there, even if it is true of any entry."""
+        entries = set(entries_in([bound]))
+        may_fall_off = entries and not self.is_empty and not entries.issubset(entries_in(self._bounds))
+        return -math.inf if may_fall_off else self.minimum(bound)
+
     def maximum(self, objective: Affine) -> float:
         return -self.minimum(Affine().plus(objective, -1))
 

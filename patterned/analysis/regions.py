@@ -34,4 +34,4 @@ def cut(piece: Piece) -> list[Piece]:
 def _hull(shadows: Sequence[Sequence[Affine]]) -> tuple[Affine, ...]:
     """Those of their bounds that hold in all."""
     bounds = dict.fromkeys(bound for own in shadows for bound in own)
-    return tuple(bound for bound in bounds if all(Polyhedron.of(own).minimum(bound) >= 0 for own in shadows))
+    return tuple(bound for bound in bounds if all(Polyhedron.of(own).margin(bound) >= 0 for own in shadows))

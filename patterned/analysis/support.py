@@ -116,7 +116,7 @@ def _image(statements: Sequence[Statement], least: Mapping[str, _Least]) -> dict
             own = image[statement.out.array]
             for direction, value in own.items():
                 if value > -math.inf:
-                    own[direction] = min(value, terms.minimum(at(direction, statement.out.indices)))
+                    own[direction] = min(value, terms.margin(at(direction, statement.out.indices)))
     return image
 
 

@@ -25,7 +25,7 @@ def with_whole_copies(program: Program, supports: Supports, rules: RuleSet) -> P
     def redirected(statement: Statement) -> Statement:
         def whole(read: Access) -> Access:
             if (bounds := supports.get(read.array, ())) is not None and all(
-                Polyhedron.of(part.bounds).minimum(at(bound, read.indices)) >= 0
+                Polyhedron.of(part.bounds).margin(at(bound, read.indices)) >= 0
                 for part, own in statement.readings
                 for bound in bounds
                 if own == read

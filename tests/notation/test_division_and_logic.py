@@ -85,6 +85,20 @@ def test_a_left_side_is_solved_whatever_else_its_quotient_stands_in(way):
     assert solve("shape Y[3]\nY[tag[i]%3] += v[i]", way, v=V, tag=[-1, 7, 2, 30, 4]) == [1000, 10010, 101]
 
 
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("condition", ["(s+jump[i])%3 == s", "(s+jump[i])%3 >= s-1", "i+s+jump[i]-jump[i] >= 0"])
+def test_a_condition_that_any_entry_meets_bounds_no_other_rule(condition, way):
+    """The last row has no entry."""
+    shapes, given = "shape w[N+1,S], jump[N], X[N+1,S], Z[N+1,S]\n", {"w": -torch.ones(3, 2), "jump": [3, 0]}
+    for rules, expected in [
+        (f"X[i,s] += w[i,s]\nX[i,s] += X[i+1,s] if {condition}", [-3, -2, -1]),
+        (f"Z[i,s] += X[i,s] if {condition}\nZ[i,s] += X[i,s] * 2\nX[i,s] += w[i,s]", [-3, -3, -2]),
+        (f"Z[i,s] max= X[i,s]\nZ[i,s] max= -5\nX[i,s] += w[i,s] if {condition}", [-1, -1, 0]),
+    ]:
+        text = (shapes if "Z" in rules else shapes.replace(", Z[N+1,S]", "")) + rules
+        assert solve(text, way, **given) == [[x, x] for x in expected]
+
+
 def test_cases_are_few():
     assert shown("Z += v[i] * v[j] if abs(i-j) <= 2", v=V) == ["Z += v[i] * v[j] if j+2 >= i and i+2 >= j"]
     assert len(shown("Z += v[i] if i == 0 or i == 2 or i == 3 or tag[i] != tag[i-1]", v=V, tag=[0] * 5)) == 4
