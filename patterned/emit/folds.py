@@ -22,10 +22,9 @@ Flows: TypeAlias = Callable[[Callable[[], Number], Value, Value], Value]
 def fold_for(aggregator: Aggregator, numbers: Numbers, own: LongSum) -> Fold:
     if aggregator != "*":
         return _Extreme(numbers, own, 1 if aggregator == "max" else -1)
-    kind = (
-        _RealProduct if isinstance(numbers, Reals) else _TracedProduct if isinstance(numbers, Traced) else _LogProduct
-    )
-    return kind(numbers, own)
+    if isinstance(numbers, Traced):
+        return _TracedProduct(numbers, own)
+    return (_RealProduct if isinstance(numbers, Reals) else _LogProduct)(numbers, own)
 
 
 class Fold(ABC):

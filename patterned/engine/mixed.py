@@ -133,10 +133,8 @@ class Mixed(TensorStage):
     def _watch_range(self, numbers: Tensor, run: Run) -> None:
         """No product of a term's factors and a gradient can leave it, unless one of them is extreme."""
         if run.watch is not None and run.semiring.is_real:
-            sizes, limit = (
-                np.abs(numbers.detach().numpy()),
-                2 ** (tolerances.SATURATION_BITS / (1 + self._most_factors)),
-            )
+            sizes = np.abs(numbers.detach().numpy())
+            limit = 2 ** (tolerances.SATURATION_BITS / (1 + self._most_factors))
             run.trip_if(bool(((sizes > limit) & (sizes < math.inf)).any() or ((sizes > 0) & (sizes < 1 / limit)).any()))
 
     @cached_property

@@ -58,10 +58,8 @@ class Recipe(NamedTuple):
 
         operands = [operand(x).double().expand(shape) for x in self.braces.operands]
         found = calculate(self.braces.calculation, *operands or [torch.zeros((), dtype=torch.float64, device=device)])
-        dtypes = [x.dtype for x in reads or weights.values() if x.dtype.is_floating_point] or [
-            torch.get_default_dtype()
-        ]
-        dtype = max(dtypes, key=lambda x: x.itemsize)
+        dtypes = [x.dtype for x in reads or weights.values() if x.dtype.is_floating_point]
+        dtype = max(dtypes, key=lambda x: x.itemsize, default=torch.get_default_dtype())
         return PatternedTensor(found.where(torch.as_tensor(exists, device=device), 0).to(home, dtype))
 
 

@@ -214,10 +214,8 @@ class Call:
         elif seeds is None:
             tangents = self._tangents(solved, storage, directions[0]).tangents
             found = [tangents.get(self.targets[number]) for number in wanted]
-        elif (
-            order > 1 and self.settings.native.selective and not self.rules.in_braces
-        ):  # the result is piecewise linear
-            found = [None] * len(wanted)
+        elif order > 1 and self.settings.native.selective and not self.rules.in_braces:
+            found = [None] * len(wanted)  # the result is piecewise linear
         else:
             found = self._gradients(solved, storage, seeds, directions, wanted)
         if seeds is not None:

@@ -53,10 +53,8 @@ def listed(terms: Sequence[Term], context: Sequence[Affine], keys: Iterator[int]
         addends = [x for x in term.statement.addends if not Polyhedron.of([*_bounds(holding), *x.bounds]).is_empty]
         own = [Branch(_needed(x.conditions, holding), x.factors, key=next(keys)) for x in addends]
         if own or not term.statement.addends:
-            leaf, guards = (
-                Branch((), term.staying, own or None, key=next(keys), is_term=True),
-                _needed(term.guards, known),
-            )
+            leaf = Branch((), term.staying, own or None, key=next(keys), is_term=True)
+            guards = _needed(term.guards, known)
             inner.append(_single(term._replace(staying=()), guards, [*known, *guards], keys, [leaf]))
     return Branch((), (), inner, key=next(keys))
 

@@ -77,10 +77,8 @@ def _compare(room: Room, forward: Share | None, setting: Setting, weights: Seque
     form, inputs = first.kernel.form, [x.to(device) for x in weights]
     own = forward_room(first.kernel, launches.resident(setting), inputs, Allowance(rank=rank_in(first)))
     solved, theirs = launches.forward(own, inputs, Cue(checks_tables=True)), on_host.forward(form, setting, weights)
-    if theirs.has_left_range or (
-        theirs.is_doubtful and setting.choice.rules.is_mixed
-    ):  # the order of operations then matters
-        return _Comparison((), (), False)
+    if theirs.has_left_range or (theirs.is_doubtful and setting.choice.rules.is_mixed):
+        return _Comparison((), (), False)  # the order of operations then matters
     is_telling = any((x != form.numbers.units[0][-1]).any() for x in theirs.results)
     if forward is None:  # with the verdict on the tables
         is_bad = not all(x.holds(setting.sizes, setting.tables) for x in form.checks.ceilings)
