@@ -203,6 +203,8 @@ class Evaluation:
             else:
                 terms = [self._folded(add, zero, list(map(self._product, x))) for x in equations.terms.get(cell, ())]
                 operation = {"+": add, "*": mul, "max": 1, "min": -1}[aggregator := equations.aggregators[name]]
+                if aggregator == "+" and not callable(add) and math.isfinite(zero):
+                    terms.append(Number(zero))  # a choice has a kink where its best term is zero, as max(0, x) has
                 self.cells[cell] = self._folded(operation, one if aggregator == "*" else zero, terms)
             self._turns.pop()
         return self.cells[cell]

@@ -15,7 +15,7 @@ import torch
 from hosts import interpret_loops, without_avx512
 from programs import DRAWS, Program, random_sizes, seeds
 from schedules import force_on_a_gpu, random_schedule
-from semirings import USERS
+from semirings import USERS, MaxTimes
 
 import patterned as pt
 from patterned import thresholds
@@ -45,7 +45,9 @@ class Case(NamedTuple):
     def of(seed, semirings=SEMIRINGS):
         draw = random.Random(seed)
         semiring, twin, write = draw.choice(semirings)
-        program = Program(draw, draw.choice([1, 2, 2, 3]), divides=seed < 0, mixes=semirings is SEMIRINGS or seed % 2)
+        # Braces give negative numbers, which max-times does not have.
+        mixes = semirings is SEMIRINGS or (seed % 2 and not isinstance(semiring, MaxTimes))
+        program = Program(draw, draw.choice([1, 2, 2, 3]), divides=seed < 0, mixes=mixes)
         schedule = random_schedule(draw, program, semiring, torch.float64) if draw.random() < 0.9 else None
         print(program.text, semiring, schedule, sep="\n")
         return Case(program, semiring, twin, write, draw.random() < 0.3, schedule)
