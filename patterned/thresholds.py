@@ -66,6 +66,8 @@ DENSE_RULES = 16
 
 #: The most sweeps of value iteration before each policy is evaluated. They cost about as much as that does.
 POLICY_SWEEPS = 24
+#: A decision process with so many dense moves is solved on whole matrices.
+DENSE_MOVES = 4096
 #: Where rules are mixed, cycles on so many levels are solved as one, if a level has at most so many of their cells.
 TIED_LEVELS, TIED_WIDTH = 16, 500
 #: A job with fewer terms than this is listed, which then takes milliseconds, where a first compilation takes a second.

@@ -77,6 +77,9 @@ SIGNED_DENSE_UNKNOWNS, MOST_SIGNED_TERMS = 2048, 100_000
 POLICY_GAIN = 2.0**-43
 #: While the best policy is sought, each step loses this share, so that every policy has a finite value.
 VANISHING_DISCOUNT = 2.0**-33
+#: A dense process is solved in plain LAPACK if no action's moves add up to more than this. If its products have at most
+#: so many weights, none beyond this size, then nothing overflows, and what underflows is below 1e-200.
+DENSE_DISCOUNT, DENSE_FACTORS, DENSE_WEIGHT = 0.9999, 4, 1e15
 #: A policy that never ends must gain or lose this share of the greatest reward in each step, or its value is refused.
 LEAST_DRIFT = 1e-5
 

@@ -10,11 +10,13 @@ from .blocks import BlockProducts
 from .calculating import calculate
 from .contraction import Contraction, PlannedRule
 from .cycle import Cycle
+from .dense_process import DenseProcess, Product
+from .hopeful import Hopeful
 from .jacobians import MaybeTensors, jacobian_vector, leaf, vector_jacobian
 from .knots import Knot
 from .listing import BlockInput, Listing, Output
 from .memory import SCALARS, CellStage, Memory, Rows, Shapes
-from .mixed import Mixed
+from .mixed import Mixed, Tied
 from .observing import Derived, Observing
 from .ordered import terms_of
 from .paths import ROW, End, Paths
@@ -24,7 +26,6 @@ from .schedule import Schedule
 from .stage import ComponentSize, Cost, Run, Stage
 from .sweep import ScalarSweep
 from .tensors import BadWeights, Constant, Duals, Label, Tensors, TensorStage, refuse_bad_weights
-from .tied import Tied
 from .unknowns import Places, Unknowns, Vector
 from .wide import WideRun
 
@@ -42,9 +43,11 @@ __all__ = [
     "Contraction",
     "Cost",
     "Cycle",
+    "DenseProcess",
     "Derived",
     "Duals",
     "End",
+    "Hopeful",
     "Kind",
     "Knot",
     "Label",
@@ -57,6 +60,7 @@ __all__ = [
     "Paths",
     "Places",
     "PlannedRule",
+    "Product",
     "Program",
     "Rows",
     "Run",

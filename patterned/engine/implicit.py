@@ -27,7 +27,7 @@ def traced_solution(apply: Callable[[Tensor], Tensor], zeros: Tensor, solution: 
             return torch.from_numpy(solution.propagate(vector.numpy(), transposed))
 
     if not solution.system.semiring.selective:
-        return _with_derivatives(torch.from_numpy(solution.outcome.x), apply, propagate, order)
+        return with_derivatives(torch.from_numpy(solution.outcome.x), apply, propagate, order)
     x = zeros
     for improved, _ in solution.outcome.rounds:
         x = x.index_put((torch.from_numpy(improved),), apply(x)[improved])
@@ -42,11 +42,11 @@ def iterated_solution(
     one = torch.full((), run.semiring.one, dtype=run.dtype, device="cpu")
     # A derivative can settle long after the value, as where a weight is 0. That of a choice never does.
     if apply(x).requires_grad and run.semiring.add(one, one) != one:
-        x = _with_derivatives(x, apply, _by_series(apply, x, run.options), run.order)
+        x = with_derivatives(x, apply, _by_series(apply, x, run.options), run.order)
     return x, iterated
 
 
-def _with_derivatives(x: Tensor, apply: Callable[[Tensor], Tensor], propagate: Propagation, order: int) -> Tensor:
+def with_derivatives(x: Tensor, apply: Callable[[Tensor], Tensor], propagate: Propagation, order: int) -> Tensor:
     """The same solution. Each step of the chord method from there makes one more order of derivative exact."""
     for _ in range(order):
         x = x + _Propagate.apply(propagate, False, _WithoutValue.apply(apply(x)) - _WithoutValue.apply(x))

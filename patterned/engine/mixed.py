@@ -19,6 +19,7 @@ from ..semiring import is_native
 from ..solve import Array, Solved
 from ..util.devices import HOST
 from .aggregation import Aggregation
+from .hopeful import Unusual
 from .jacobians import leaf, vector_jacobian
 from .knots import Knot
 from .stage import ComponentSize, Cost, Run
@@ -153,6 +154,16 @@ class Mixed(TensorStage):
                 place = [int(column[cell]) for column in pattern.locate()]
                 raise BadWeights(f"factor {brief(name)} holds NaN{f' at {place}' * bool(place)}")
             cell -= pattern.count
+
+
+class Tied(Mixed):
+    """Many small cycles in a row are solved as one. A cycle allows less than the terms between cycles do."""
+
+    def _run(self, values: Tensors, run: Run, compute: Callable[[int, Tensor], tuple[Tensor, Any]]) -> _Memo:
+        found = (memo := super()._run(values, run, compute)).cells[: self.computed]
+        if any(x.calls_for_warning for x in self.solved(memo)) or (found.isinf() & (found != run.semiring.zero)).any():
+            raise Unusual
+        return memo
 
 
 def _has_gradient(result: Tensor, run: Run) -> Tensor:

@@ -78,6 +78,9 @@ class TensorStage(Stage[Tensors]):
         """What `explain` says of its memory, and about how many bytes that is."""
         return [], 8 * self.cost.elements
 
+    def check(self) -> None:
+        """Assert its invariants, if it has any."""
+
     def traces_from(self, names: Sequence[str]) -> bool:
         """Whether `trace` is as fast as `forward` and meets all of some inputs, so that autograd can do the rest."""
         return False

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import thresholds
 from ..calculation import Calculation
-from ..engine import Aggregation, Knot, Mixed, Tied, terms_of
+from ..engine import Aggregation, Hopeful, Knot, Mixed, Tied, terms_of
 from ..errors import PatternedError
 from ..kernels.graphs import Groups, activated, graph_of, levels_of, strong_components
 from ..kernels.sums import Sums
@@ -55,7 +55,7 @@ def drop_underived(form: MixedTerms) -> MixedTerms:
     return form._replace(groups=list(kept))
 
 
-def order_terms(form: MixedTerms) -> Mixed | Tied:
+def order_terms(form: MixedTerms) -> Mixed | Hopeful:
     """Just the cells that the outputs read, each after those that it reads but for its own cycle."""
     count, sums = form.computed, by_cell(form.groups, form.computed)
     outputs = [x for x in form.spans if x.owners is None and x.name in form.outputs]
@@ -69,22 +69,22 @@ def order_terms(form: MixedTerms) -> Mixed | Tied:
     is_read_once = np.bincount(graph.members, minlength=count + 1) == 1
     is_read_once[roots] = False
 
-    def stage(parts: Groups, levels: Ints) -> Mixed:
+    def stage(kind: type[Mixed], parts: Groups, levels: Ints) -> Mixed:
         owners = ints(count + 1, 0)
         owners[parts.members] = parts.numbers()
         is_knotted = (np.bincount(owners[cells], is_cyclic[cells]) > 0)[owners[cells]]
         steps = _steps(form, sums, _Order(cells, owners[cells], levels[cells], is_knotted), is_read_once)
         firsts, patterns = {x.name: x.first for x in outputs}, {x.name: Pattern.dense(x.shape) for x in outputs}
-        return Mixed(steps, count, form.numbers, form.inputs, firsts, patterns, partial(name_of, form.spans))
+        return kind(steps, count, form.numbers, form.inputs, firsts, patterns, partial(name_of, form.spans))
 
     levels, cyclic = levels_of(graph, components), cells[is_cyclic[cells]]
-    apart, depth = partial(stage, components, levels), np.count_nonzero(np.bincount(levels[cyclic]))
+    apart, depth = partial(stage, Mixed, components, levels), np.count_nonzero(np.bincount(levels[cyclic]))
     if depth >= thresholds.TIED_LEVELS and len(cyclic) <= depth * thresholds.TIED_WIDTH:
         ring = graph_of(count + 1, np.append(graph.numbers(), cyclic), np.append(graph.members, np.roll(cyclic, 1)))
         with suppress(PatternedError):
-            together = stage(parts := strong_components(ring, roots), levels_of(ring, parts))
+            together = stage(Tied, parts := strong_components(ring, roots), levels_of(ring, parts))
             if all(x.polynomials.linear for x in together.steps if isinstance(x, Knot)):
-                return Tied(together, apart, together.patterns)
+                return Hopeful(together, apart)
     return apart()
 
 

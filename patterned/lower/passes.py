@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..engine import Program, TensorStage
+from ..engine import Hopeful, Program, TensorStage
 from ..util import CACHE
 from ..util.devices import HOST
 from .contractions import plan_contractions
@@ -24,6 +24,7 @@ from .levels import order_by_dependence
 from .looped import NoLoops, obstacles, plan_loops
 from .mixed import drop_underived, order_terms
 from .normalize import bypass_aliases, normalize
+from .processes import dense_process
 from .scalars import gather_sums, schedule
 from .simplify import drop_unneeded, fuse_chains
 from .slots import assign_slots
@@ -42,7 +43,7 @@ DENSE: tuple[Pass, ...] = (
 MIXED: tuple[Pass, ...] = (
     list_terms,  # Segment → MixedTerms
     drop_underived,
-    order_terms,  # → Mixed or Tied
+    order_terms,  # → Mixed
 )
 GROUNDING: tuple[Pass, ...] = (
     tabulate,  # Segment → Network
@@ -69,7 +70,9 @@ def forms(segment: Segment) -> Iterator[tuple[str, Any]]:
         for step in passes:
             yield getattr(step, "func", step).__name__, (form := step(form))
 
-    if segment.is_mixed:
+    if segment.is_mixed and (process := dense_process(segment)) is not None:
+        yield "dense_process", Hopeful(process, _replanning(segment, way="listed"))
+    elif segment.is_mixed:
         yield from run(*MIXED)
     elif segment.way == "dense":
         yield from run(*DENSE)
@@ -82,11 +85,13 @@ def forms(segment: Segment) -> Iterator[tuple[str, Any]]:
 
 
 def _scheduling(segment: Segment) -> Pass:
-    """The stage is cached for as long as the rules live, so it may hold only a copy of them."""
-    job = segment.job._replace(rules=copy.copy(segment.job.rules), by_levels=True)
-    return partial(
-        schedule, is_selective=not job.has_matrices, by_levels=partial(_last_form, segment._replace(job=job))
-    )
+    return partial(schedule, is_selective=not segment.job.has_matrices, by_levels=_replanning(segment, by_levels=True))
+
+
+def _replanning(segment: Segment, **changes: Any) -> Callable[[], TensorStage]:
+    """A stage is cached for as long as the rules live, so it may hold only a copy of them."""
+    job = segment.job._replace(rules=copy.copy(segment.job.rules), **changes)
+    return partial(_last_form, segment._replace(job=job))
 
 
 def lower(job: Job) -> Program:

@@ -54,7 +54,8 @@ class Job(NamedTuple):
         """What a plan other than loops depends on, besides the rules."""
         tables = tuple([(name, Table(table)) for name, table in self.tables.items()])
         sizes, patterns = tuple(self.sizes.items()), self.patterns
-        how = self.way, self.is_native, self.has_matrices, self.by_levels, why_not_loops(self)
+        semiring = self.is_native, self.has_matrices, self.is_real and self.rules.is_mixed
+        how = self.way, *semiring, self.by_levels, why_not_loops(self)
         return tuple(self.targets), how, sizes, tuple(patterns), tuple(patterns.values()), tables
 
 

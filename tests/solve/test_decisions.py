@@ -191,3 +191,35 @@ def test_a_long_row_of_small_cycles_is_solved_as_one(case, aggregator):
         call = pt.SumProduct.prepare(pt.parse_fgg(text, **given))
         pt.SumProduct.apply(call, *call.storage)
         assert len(call.reports()) == 1
+
+
+@pytest.mark.parametrize("word", ["max", "min"])
+@pytest.mark.parametrize("start", ["V", "Q"])
+@pytest.mark.parametrize("discount", [0.9, 0.99999, -0.5, math.nan])
+def test_a_process_with_dense_moves(discount, start, word):
+    """Its states have two axes, and its actions lie between them. Only the first discount suits whole matrices."""
+    rules = [f"V[x,y] {word}= Q[y,a,x]", "Q[y,a,x] += r[a,x,y] + toll[a] + g * across[a,x,u] * down[a,y,v] * V[u,v]"]
+    text, rng = "\n".join(rules if start == "V" else rules[::-1]), np.random.default_rng(0)
+    given = {"r": rng.normal(size=(3, 6, 7)), "toll": rng.normal(size=3), "g": discount}
+    given |= {"across": rng.dirichlet(np.ones(6), (3, 6)), "down": rng.dirichlet(np.ones(7), (3, 7))}
+    given = {name: tensor(x).requires_grad_() for name, x in given.items()}
+    assert pt.explain(pt.parse_fgg(text, **given)).ways == ["dense"]
+    if not discount > 0:
+        with pytest.raises(pt.PatternedError, match="by a negative number" if discount < 0 else "'g' holds NaN"):
+            solved(text, **given)
+        return
+    found, (r, toll, g, across, down) = solved(text, **given), given.values()
+    reward = (r + toll[:, None, None]).reshape(3, 42).T
+    move = g * torch.einsum("axu,ayv->xyauv", across, down).reshape(42, 3, 42)
+    worth = reward
+    for _ in range(10):
+        value = value_of(getattr(worth, f"arg{word}")(1), reward, move)
+        worth = reward + move @ value
+    expected = value.view(6, 7) if start == "V" else worth.view(6, 7, 3).permute(1, 2, 0)
+
+    def derivatives(z):
+        first = torch.autograd.grad(z.square().sum(), [*given.values()], create_graph=True)
+        second = torch.autograd.grad(sum(x.sum() for x in first), [*given.values()], create_graph=True)
+        return z, first, second, torch.autograd.grad(second[2], g)
+
+    torch.testing.assert_close(derivatives(found), derivatives(expected), rtol=1e-8, atol=0)

@@ -1,43 +1,41 @@
-"""Many small cycles in a row are quicker to solve as one."""
+"""A quick stage for the usual weights, with a general one behind it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from ..errors import PatternedError
-from ..pattern import Pattern
 from ..semiring import is_native
 from ..solve import Solved
-from .mixed import Mixed
 from .stage import Cost, Run
 from .tensors import Tensors, TensorStage
 
 #: The stage that ran, and its memo.
-_Memo: TypeAlias = tuple[Mixed, Any]
+_Memo: TypeAlias = tuple[TensorStage, Any]
 
 
-@dataclass(frozen=True)
-class Tied(TensorStage):
-    """A cycle allows less than the terms between cycles do, so any doubt about `together` leaves it to `apart`."""
+class Unusual(PatternedError):
+    """A quick stage cannot vouch for its result."""
 
-    together: Mixed
-    apart: Callable[[], Mixed]
-    patterns: Mapping[str, Pattern]
-    way = Mixed.way
+
+class Hopeful(TensorStage):
+    """Whatever `quick` refuses goes to a stage with the same patterns, which is planned only then."""
+
+    def __init__(self, quick: TensorStage, plan_general: Callable[[], TensorStage]) -> None:
+        self._quick, self._plan_general, self.patterns, self.way = quick, plan_general, quick.patterns, quick.way
 
     def __str__(self) -> str:
-        return str(self.together)
+        return str(self._quick)
 
     def check(self) -> None:
-        self.together.check()
+        self._quick.check()
 
     @property
     def cost(self) -> Cost:
-        return self.together.cost
+        return self._quick.cost
 
     def forward(self, values: Tensors, run: Run) -> _Memo:
         return self._first_sound(lambda stage: stage.forward(values, run), run)
@@ -54,15 +52,11 @@ class Tied(TensorStage):
         return memo[0].solved(memo[1])
 
     @cached_property
-    def _apart(self) -> Mixed:
-        return self.apart()
+    def _general(self) -> TensorStage:
+        return self._plan_general()
 
-    def _first_sound(self, go: Callable[[Mixed], Any], run: Run) -> _Memo:
+    def _first_sound(self, go: Callable[[TensorStage], Any], run: Run) -> _Memo:
         if is_native(run.semiring):
             with suppress(PatternedError):
-                memo = go(self.together)
-                found = memo.cells[: self.together.computed]
-                has_warning = any(x.calls_for_warning for x in self.together.solved(memo))
-                if not has_warning and (found.isfinite() | (found == run.semiring.zero)).all():
-                    return self.together, memo
-        return self._apart, go(self._apart)
+                return self._quick, go(self._quick)
+        return self._general, go(self._general)
