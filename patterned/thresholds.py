@@ -134,8 +134,8 @@ SORTED_CYCLES, GAIN_OF_RUNNING_ALONE = 2**20, 1.5
 KEPT_BYTES = 2**30
 #: A run with more than this could take a good part of a second, so it runs where Ctrl-C can end it.
 INTERRUPTIBLE_CYCLES = 2**27
-#: Blocks for charts are kept for later calls up to this total. Below the second size, malloc does that well enough.
-SPARE_BYTES, LEAST_SPARE_BYTES = 2**27, 2**20
+#: Blocks of memory are kept for later calls up to this total. Below the second size, malloc keeps its own.
+SPARE_BYTES, LEAST_SPARE_BYTES = 2**27, 2**17
 
 # Listed cells and blocks
 

@@ -75,7 +75,7 @@ class Program:
 
     @cached_property
     def cost(self) -> Cost:
-        return Cost.total(stage.cost for stage in self.stages)
+        return self.stages[0].cost if len(self.stages) == 1 else Cost.total(stage.cost for stage in self.stages)
 
     @property
     def nbytes(self) -> int:

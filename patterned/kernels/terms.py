@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..util.spares import spare_array
 from .tiers import Floats, Ints
 
 # Instructions. Those that fail go on with the next value of the enclosing loop.
@@ -93,15 +94,14 @@ class Pool(NamedTuple):
 
     @staticmethod
     def of(room: int, script: Script, cells: int, registers: int) -> "Pool":
-        by_room = np.empty((7, room + 1), np.int64)
-        words = np.empty(4 * room, np.int64)
-        by_instruction = len(script.kinds)
-        node_cells, first_terms, first_runs, picks, marks, run_terms, run_words = by_room
+        by_room, by_instruction = spare_array((13, room + 1), "i8"), len(script.kinds)
+        node_cells, first_terms, first_runs, picks, marks, run_terms, run_words = by_room[:7]
+        (peaks, weights), words = by_room[7:9, :room].view(np.float64), by_room[9:].ravel()
         first_terms[0] = first_runs[0] = 0
-        by_node = node_cells, first_terms, first_runs, np.empty(room), picks, marks
+        by_node = node_cells, first_terms, first_runs, peaks, picks, marks
         machine = np.ones(registers, np.int64), *np.empty((2, by_instruction), np.int64)
         counts, nodes = np.zeros(5, np.int64), np.zeros(cells, np.int32)
-        return Pool(counts, nodes, *by_node, np.empty(room), run_terms, run_words, words, *machine)
+        return Pool(counts, nodes, *by_node, weights, run_terms, run_words, words, *machine)
 
 
 def make_room(pool: Pool, share: int) -> None:

@@ -53,8 +53,16 @@ class Point(NamedTuple):
         return self._ask(_Question(self.call, False, [list(inputs)], [0], is_legendre=True), list(inputs.values()))[0]
 
     def compute(self, seeds: Vector | None, directions: Sequence[Vector], wanted: Sequence[int]) -> list[Tensor]:
-        solved = redeem(self.ticket) or self.call.solve(self.storage)
-        return self.call.derivative(solved, self.storage, seeds, directions, wanted)
+        return self.call.derivative(self.solved(), self.storage, seeds, directions, wanted)
+
+    def solved(self) -> ForwardPass:
+        return redeem(self.ticket) or self.call.solve(self.storage)
+
+    def constants(self) -> list[Tensor]:
+        """The targets' storage, only to be read. It may be the pass's own."""
+        if in_any_transform():
+            return list(self.derivative(None, [], range(len(self.call.targets))).values())
+        return list(map(self.solved().results.__getitem__, self.call.targets))
 
     def _ask(self, question: _Question, vectors: Sequence[Tensor]) -> Sequence[Tensor]:
         storage = [x.view_as(x) if x.requires_grad and x.is_leaf else x for x in self.storage]  # for `is_awaited`

@@ -18,7 +18,6 @@ from ..util.devices import HOST
 from ..walk import OWN, Assembly, Forest, Listed, Piece, Split, assemble, lay_out, split_wide
 from .evaluation import Evaluation
 from .model import Inside, Model
-from .tickets import redeem
 
 #: The tensor whose cells are the examples.
 _ROOT = f"{OWN}root"
@@ -40,14 +39,11 @@ def trail_pass(model: Model) -> Evaluation | None:
 def forest_of(model: Model, best: bool, trail: Evaluation | None = None, refuses_zero: bool = False) -> Forest:
     """With the charts of the greatest weights, or of the total ones. From a `trail_pass` it has just one derivation."""
     rules, names = model.rules, model.nonterminals
-    inside = model.inside(best, everything=True) if trail is None else model.solve(trail)
+    inside = model.inside(best, everything=True) if trail is None else Inside.of(trail)
     if refuses_zero:
         model.refuse_impossible(inside)
     model.refuse(totals := model.totals(inside), math.inf, best)
-    if trail is None:
-        tensors = dict(zip(names, inside.tensors(len(names)), strict=True)) | model.logs
-    else:
-        tensors = _best_cells(model, inside)
+    tensors = inside.charts() | model.logs if trail is None else _best_cells(model, inside)
     split = split_wide(rules, names, model.sizes, {name: x.pattern for name, x in tensors.items()})
     charts, weights = lay_out({_ROOT: PatternedTensor(totals), **_partials(model, split, tensors, best), **tensors})
     listed = {name: chart.listed for name, chart in charts.items() if chart.listed is not None}
@@ -61,8 +57,8 @@ def _best_cells(model: Model, inside: Inside) -> dict[str, PatternedTensor]:
     """Those of the charts, and of the dense factors that are large or on a GPU."""
     from ..runtime import Loops
 
-    call, ticket, storage = inside.point
-    (stage,), solved = call.program.stages, redeem(ticket) or call.solve(storage)
+    call, _, storage = inside.point
+    (stage,), solved = call.program.stages, inside.point.solved()
     assert isinstance(stage, Loops)
     most = thresholds.WALKED_CELLS if model.device == HOST else -1
     names = [*model.nonterminals, *(name for name, x in model.logs.items() if x.pattern.is_dense and x.numel() > most)]

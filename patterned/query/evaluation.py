@@ -31,6 +31,7 @@ from .counting import Wrapping, as_counts
 from .masks import find_masks, largest
 from .planning import in_cells, program_for
 from .results import is_counting, result_device, result_dtype
+from .tickets import ticket_for
 from .unread import Reading
 
 _NO_TABLES: Tables = MappingProxyType({})
@@ -169,6 +170,14 @@ class Evaluation:
     def solve(self, storage: Sequence[Tensor]) -> tuple[Point, list[Tensor]]:
         """The targets' storage, and the point at which to take derivatives. It is one node of torch's graph."""
         return solve(self.request(), self.exact(storage))
+
+    def point(self) -> Point:
+        """Only the point. Whatever is asked of it is linked to the storage by a node of its own."""
+        constants = self.exact([x.detach() for x in self.storage])
+        if in_any_transform():
+            return solve(self.request(), constants)[0]._replace(storage=self.storage)
+        self._report(solved := self.call.solve(constants))
+        return Point(self.call, ticket_for(solved), self.storage)
 
     def exact(self, storage: Sequence[Tensor]) -> Sequence[Tensor]:
         """With all the digits of typed numbers, if the work is done in float64."""

@@ -142,7 +142,7 @@ def _shares(model: Model, inside: Inside) -> Tensor:
         for column, index in zip(pattern.locate(), model.start_asst, strict=True):
             chosen &= column == index
         return shares * torch.from_numpy(chosen).to(model.device).view(shares.shape)
-    return shares if model.batch else (inside.tensors(1)[0].physical - _finite(model.totals(inside))).exp()
+    return shares if model.batch else (inside.start().physical - _finite(model.totals(inside))).exp()
 
 
 def _finite_totals(model: Model, inside: Inside) -> Tensor:
@@ -189,5 +189,5 @@ def _probe_counts(model: Model, probed: Probed, patterns: Mapping[Any, Pattern])
         check_memory(8 * patterns[key].count, f"a marginal of {patterns[key].count:,} cells")
         ones = torch.zeros(patterns[key].physical_shape, dtype=model.storage_dtype, device=model.device)
         probes[name] = PatternedTensor.of(ones, patterns[key], -math.inf)
-    counts = _counts(model, model.solve(model.prepare(probed.rules, probes, [model.start])), probes)
+    counts = _counts(model, Inside.of(model.prepare(probed.rules, probes, [model.start])), probes)
     return {key: counts[name] for key, name in probed.probes.items()}

@@ -45,10 +45,15 @@ def largest(x: Tensor) -> float:
 
 def magnitude(x: Tensor) -> float:
     """The greatest size of any element, or NaN if one is. It copies nothing."""
+    return max(map(abs, extremes(x)))
+
+
+def extremes(x: Tensor) -> tuple[float, float]:
+    """The least and the greatest element. Both are NaN if any is, and 0 if there is none."""
     if not x.numel():
-        return 0.0
+        return 0.0, 0.0
     least, greatest = torch.aminmax(all_examples(x).detach())
-    return torch.maximum(-least, greatest).item()
+    return least.item(), greatest.item()
 
 
 def find_masks(weights: Sequence[Tensor], totals: Tensor, solve: Callable[[list[Tensor]], Tensor]) -> Masks | None:

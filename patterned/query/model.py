@@ -32,7 +32,7 @@ from ..util.devices import HOST, home_of_float64, moved, refuse_meta
 from ..util.transforms import all_examples
 from .autograd import Point
 from .evaluation import Evaluation, prepare
-from .masks import Masks, find_masks, largest
+from .masks import Masks, extremes, find_masks, largest, magnitude
 from .results import result_device
 from .unread import Reading
 
@@ -45,10 +45,19 @@ class Inside(NamedTuple):
     point: Point
     patterns: Mapping[str, Pattern]
 
-    def tensors(self, count: int) -> list[PatternedTensor]:
-        """The first targets, linked to the weights by a node of their own."""
-        found, names = self.point.derivative(None, [], range(count)), self.point.call.targets
-        return [PatternedTensor.of(x, self.patterns[names[number]], -math.inf) for number, x in found.items()]
+    @staticmethod
+    def of(evaluation: Evaluation) -> Inside:
+        return Inside(evaluation.point(), evaluation.program.patterns)
+
+    def start(self) -> PatternedTensor:
+        """The start symbol's tensor, linked to the weights by a node of its own."""
+        (found,) = self.point.derivative(None, [], [0]).values()
+        return PatternedTensor.of(found, self.patterns[self.point.call.targets[0]], -math.inf)
+
+    def charts(self) -> dict[str, PatternedTensor]:
+        """All the targets, only to be read."""
+        pairs = zip(self.point.call.targets, self.point.constants(), strict=True)
+        return {name: PatternedTensor.of(x, self.patterns[name], -math.inf) for name, x in pairs}
 
     def numbered(self, tensors: Mapping[str, Tensor]) -> dict[int, Tensor]:
         return {number: tensors[name] for number, name in enumerate(self.point.call.names) if name in tensors}
@@ -101,8 +110,12 @@ class Model:
         self.dtype = given.total_dtype(dtype if self.device == self.home or dtype.itemsize < 8 else torch.float32)
         # The logarithm of a real weight needs more digits than that weight has.
         self._is_narrow = given.logarithmic and dtype.itemsize < 8
+        own = {name: _own_copy(name, x, given, self.device, self._is_narrow) for name, x in needed.items()}
+        ends = [end for x, _ in own.values() for end in extremes(x)]
+        is_clean = all(end >= (-math.inf if given.logarithmic else 0) for end in ends)
+        storage = {name: x for name, (x, _) in own.items()} if is_clean else self._cleaned(own, needed, way)
         #: The log-weights of the factors that the start symbol needs, each in storage of its own, with small masks.
-        self.logs = self._as_logs(needed, given, way)
+        self.logs = {x: PatternedTensor.of(given.to_logs(storage[x]), own[x][1], -math.inf) for x in own}
         is_cyclic = any(map(self.rules.is_recursive, components))
         self._given_as = precision_of([x.physical for x in needed.values()], dtype) if is_cyclic else dtype
         self._unused = {
@@ -114,7 +127,7 @@ class Model:
             self._hold(moved([x.physical for x in self.logs.values()], HOST))
         #: The masks that some example cannot avoid.
         self.masks: Masks | None = None
-        if given.logarithmic and max((largest(x.physical) for x in self.logs.values()), default=0) > LEAST_MASK:
+        if given.logarithmic and not all(abs(end) <= LEAST_MASK for end in ends):
             self._shrink_masks(best=given.selective)
 
     @cached_property
@@ -146,7 +159,7 @@ class Model:
             targets = self.nonterminals if everything else [self.start]
             with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():  # it is kept
                 evaluation = self.prepare(self.rules, {}, targets, best, is_precise)
-                known = self._passes[best, is_narrow, everything] = self.solve(evaluation)
+                known = self._passes[best, is_narrow, everything] = Inside.of(evaluation)
         return known
 
     def prepare(
@@ -168,14 +181,9 @@ class Model:
         # A cycle magnifies the rounding of the loops that feed it.
         return plan() if is_narrow and has_loops and found.program.cost.components else found
 
-    @staticmethod
-    def solve(evaluation: Evaluation) -> Inside:
-        point, _ = evaluation.solve([x.detach() for x in evaluation.storage])
-        return Inside(point._replace(storage=evaluation.storage), evaluation.program.patterns)
-
     def totals(self, inside: Inside) -> Tensor:
         """The log of each example's total weight, or of its greatest."""
-        (z,) = inside.tensors(1)
+        z = inside.start()
         if self.batch or self.start_asst is not None:
             return self.by_example(z.physical, z.pattern, -math.inf)
         return inside.point.call.settings.semiring.sum(z.physical.reshape(-1), 0)
@@ -212,7 +220,7 @@ class Model:
 
     def refuse(self, totals: Tensor, value: float, best: bool = False) -> None:
         """Refuse examples whose total is one of the two infinities."""
-        if len(bad := (all_examples(totals) == value).nonzero()):
+        if not math.isfinite(magnitude(totals)) and len(bad := (all_examples(totals) == value).nonzero()):
             cell = self.start_asst or tuple(bad[0].tolist()[bad.shape[1] - totals.dim() :])
             raise self.unusable(value, f" at {cell}" if cell else "", best)
 
@@ -250,23 +258,20 @@ class Model:
         """Counts that are all zero."""
         return _nothing(shape, 0.0, self.dtype, self.home)
 
-    def _as_logs(
-        self, weights: Mapping[str, PatternedTensor], given: BuiltinSemiring, way: str | None
-    ) -> dict[str, PatternedTensor]:
-        own = {name: _own_copy(name, x, given, self.device, self._is_narrow) for name, x in weights.items()}
+    def _cleaned(
+        self, own: Mapping[str, tuple[Tensor, Pattern]], weights: Mapping[str, PatternedTensor], way: str | None
+    ) -> dict[str, Tensor]:
+        """The storage of its `own` weights, without those that are NaN or negative. None of those may be read."""
         storage, patterns = {name: x for name, (x, _) in own.items()}, {name: x for name, (_, x) in own.items()}
-        least = (all_examples(x).detach().amin().item() for x in storage.values() if x.numel())
-        if any(x != x or (x < 0 and not given.logarithmic) for x in least):
-            why = ", so derivations have no probabilities; if the weights are logarithms, pass semiring=LogSemiring()"
-            switches = [name for name, x in weights.items() if x.dtype == torch.bool]
-            unused = {x: _nothing(self.shape_of(x), -math.inf, torch.float32, HOST) for x in self.rules.terminals}
+        why = ", so derivations have no probabilities; if the weights are logarithms, pass semiring=LogSemiring()"
+        switches = [name for name, x in weights.items() if x.dtype == torch.bool]
+        unused = {x: _nothing(self.shape_of(x), -math.inf, torch.float32, HOST) for x in self.rules.terminals}
 
-            def again(marks: dict[str, PatternedTensor], **how: Any) -> Evaluation:
-                return prepare(self.rules, unused | marks, self.sizes, self.tables, way=way, **how)
+        def again(marks: dict[str, PatternedTensor], **how: Any) -> Evaluation:
+            return prepare(self.rules, unused | marks, self.sizes, self.tables, way=way, **how)
 
-            reading = Reading(again, patterns, switches, given.zero)
-            storage |= reading.cleaned(storage, dict.fromkeys(() if given.logarithmic else storage, why))
-        return {name: PatternedTensor.of(given.to_logs(x), patterns[name], -math.inf) for name, x in storage.items()}
+        reading = Reading(again, patterns, switches, self._given.zero)
+        return storage | reading.cleaned(storage, dict.fromkeys(() if self._given.logarithmic else storage, why))
 
     def _hold(self, storage: Sequence[Tensor]) -> None:
         pairs = zip(self.logs.items(), storage, strict=True)
@@ -287,7 +292,8 @@ class Model:
             self._is_narrow = False
 
     def _shrink_masks(self, best: bool) -> None:
-        if largest(self.totals(self.inside(best))) <= LEAST_MASK:
+        has_masks = any(largest(x.physical) > LEAST_MASK for x in self.logs.values())
+        if not has_masks or largest(self.totals(self.inside(best))) <= LEAST_MASK:
             return
         self._widen()  # a score that is added to a small mask must keep its digits
         storage, totals = [x.physical for x in self.logs.values()], self.totals(self.inside(best))

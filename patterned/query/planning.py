@@ -15,7 +15,13 @@ from ..util import CACHE
 
 def program_for(job: Job, is_frequent: bool) -> Program:
     observed = {name: pattern for name, pattern in job.patterns.items() if pattern.has_runtime_table}
-    if (loops := _loops(job) if observed and wants_loops(job) else _loops_if_repaid(job, is_frequent)) is not None:
+    if not wants_loops(job):
+        loops = _loops_if_repaid(job, is_frequent)
+    elif observed:
+        loops = _loops(job)
+    else:
+        return _compile(job)
+    if loops is not None:
         return loops
     return _absorbing(job, observed) if observed and job.way != "dense" and not job.rules.is_mixed else _planned(job)
 
@@ -28,7 +34,7 @@ def _loops(job: Job) -> Program | None:
 
 def _loops_if_repaid(job: Job, is_frequent: bool) -> Program | None:
     """A job that is too small for loops repays compiling once it is frequent, or has been listed for many shapes."""
-    if wants_loops(job) or not wants_loops(job := job._replace(is_frequent=True)):
+    if not wants_loops(job := job._replace(is_frequent=True)):
         return None
     listings = _listings(job)
     if listings[0] < (0 if is_frequent else thresholds.LOOP_LISTINGS):
@@ -54,16 +60,20 @@ def _absorbing(job: Job, observed: Mapping[str, Pattern]) -> Program:
 
 
 def _planned(job: Job) -> Program:
-    return _compile(job) if wants_loops(job) else CACHE.get(job.key, _compile, job, owner=job.rules)
+    return _compile(job) if wants_loops(job) else CACHE.get(job.key, _counted, job, owner=job.rules)
 
 
 def in_cells(job: Job) -> Program:
     return _planned(job._replace(way="cells", by_levels=False))
 
 
+def _counted(job: Job) -> Program:
+    _listings(job)[0] += job.rules.has_expressions
+    return _compile(job)
+
+
 def _compile(job: Job) -> Program:
     _check_shapes(job)
-    _listings(job)[0] += job.rules.has_expressions and not wants_loops(job)
     return lower(job)
 
 

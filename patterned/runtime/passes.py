@@ -23,11 +23,11 @@ from ..limits import check_memory, fits_in_memory
 from ..targets.exceptions import watched
 from ..targets.threads import side_by_side
 from ..util.devices import HOST
+from ..util.spares import borrow, spare_array
 from .arguments import NOTHING, enter, point
 from .choice import Setting
 from .kernels import INTERRUPT, IS_DOUBTFUL, LARGEST, Form, Kernel
 from .shares import Share, deal
-from .spares import borrow, spare_array
 from .thrift import thriftiest
 
 

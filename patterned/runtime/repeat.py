@@ -16,11 +16,11 @@ from ..errors import LimitError
 from ..limits import fits_in_memory
 from ..rules import TableChecks, Tables
 from ..semiring import BuiltinSemiring
+from ..util.spares import own_copy
 from .choice import Choice, choice_for, compiled_for, rough_sizes, with_bands
 from .formats import as_inputs, described, has_nan, is_enough, numbers_for
 from .kernels import Form, Kernel
 from .passes import Pass, backward, forward
-from .spares import own_copy
 from .stage import Loops
 
 _DTYPE = attrgetter("dtype")

@@ -1,4 +1,4 @@
-"""The one bounded cache, disjoint sets, files, late-bound functions, and torch's modes and transforms."""
+"""The one bounded cache, spare memory, disjoint sets, files, late-bound functions, and torch's modes and transforms."""
 
 from .cache import CACHE, clear_caches, remembered
 from .disjoint import DisjointSets

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..limits import check_memory
 from ..pattern import Indices, Pattern
 from ..tensor import PatternedTensor
+from ..util.spares import spare_array
 from ..util.transforms import to_numpy
 
 
@@ -51,6 +52,8 @@ class Chart(NamedTuple):
 
     def arranged(self, storage: Tensor) -> Tensor:
         """The tensor's storage, with its elements in the vector's order."""
+        if self.pattern.is_dense:
+            return storage
         if self.listed is None:
             return PatternedTensor.of(storage, self.pattern, 0).to_dense()
         if not self.pattern.count:
@@ -88,8 +91,8 @@ def lay_out(tensors: Mapping[str, PatternedTensor]) -> tuple[dict[str, Chart], A
     *origins, cells = accumulate((x.pattern.count for x in tensors.values()), initial=0)
     check_memory(12 * cells, f"a walk through {cells:,} cells")
     charts = {name: Chart.of(x.pattern, origin) for (name, x), origin in zip(tensors.items(), origins, strict=True)}
-    vector = np.empty(cells)
+    vector = spare_array([cells], "f8")
     for chart, x in zip(charts.values(), tensors.values(), strict=True):
-        values = to_numpy(chart.arranged(x.physical.detach()), "the weights of a best or a sampled derivation")
+        values = to_numpy(chart.arranged(x.physical), "the weights of a best or a sampled derivation")
         vector[chart.origin : chart.stop].reshape(values.shape)[...] = values
     return charts, vector

@@ -155,7 +155,7 @@ class Forest:
             steps *= thresholds.WALK_GROWTH if status == walks.NEEDS_STEPS else 1
         rows = trail.steps[: width * trail.counts[walks.STEPS]].reshape(-1, width)
         uses = trail.uses[: trail.counts[walks.USES]]
-        return Walks(self, rows, np.diff(trail.step_ends, prepend=0), uses, np.diff(trail.use_ends, prepend=0), seed)
+        return Walks(self, rows, _counts(trail.step_ends), uses, _counts(trail.use_ends), seed)
 
     def _bound(self, loose_values: int, offsets: Any) -> Charts:
         """The numbers that the script needs. A loose variable takes only its first `loose_values`."""
@@ -189,3 +189,7 @@ def _sorted_index(tables: Sequence[Indices]) -> Indices:
     rows = min(map(len, tables))
     order = np.lexsort([table[:rows] for table in reversed(tables)])
     return np.concatenate([order, *(table[order] for table in tables)])
+
+
+def _counts(ends: Indices) -> Indices:
+    return ends - np.append(0, ends[:-1])

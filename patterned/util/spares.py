@@ -1,4 +1,4 @@
-"""Memory for charts. A fresh page costs about as much as the loops that fill it, so blocks are used again."""
+"""Memory for charts and walks. A fresh page costs about as much as the loops that fill it, so blocks are used again."""
 
 from __future__ import annotations
 
@@ -6,25 +6,24 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import thresholds
 from ..limits import cache_limit
-from ..pattern import Indices
-from ..solve import Array
-from ..util import remembered
-from ..util.devices import HOST
+from .cache import remembered
+from .devices import HOST
 
 # The bytes in a line of the cache.
 _LINE = 64
 
 
 class _Block(NamedTuple):
-    memory: Array
+    memory: NDArray[np.uint8]
     #: Where its first whole line of the cache starts, and the bytes from there on.
     address: int
     nbytes: int
@@ -79,11 +78,14 @@ def borrow(nbytes: int) -> Tensor:
     return torch.from_numpy(np.asarray(_Lease(_spares(), nbytes)))
 
 
-def spare_array(shape: Sequence[int], dtype: str) -> Array:
-    return np.asarray(_Lease(_spares(), prod(shape) * np.dtype(dtype).itemsize)).view(dtype).reshape(shape)
+def spare_array(shape: Sequence[int], dtype: str) -> NDArray[Any]:
+    """Like `np.empty`."""
+    if (nbytes := prod(shape) * np.dtype(dtype).itemsize) < thresholds.LEAST_SPARE_BYTES:
+        return np.empty(shape, dtype)
+    return np.asarray(_Lease(_spares(), nbytes)).view(dtype).reshape(shape)
 
 
-def own_copy(table: Array) -> Indices:
+def own_copy(table: NDArray[Any]) -> NDArray[np.int64]:
     """In C order and int64."""
     if 8 * table.size < thresholds.LEAST_SPARE_BYTES:
         return table.astype(np.int64, "C")
