@@ -15,9 +15,8 @@ from ..util import shielded
 from .arguments import check_scores, reduced, widened
 from .labels import integers, lengths_of, targets_of, within
 from .overflow import nan_if_spoilt
-from .reading import check_factor
 from .rules import CTC
-from .solving import best_labels, log_total
+from .solving import best_labels, check_chain, log_total
 
 
 @shielded
@@ -73,11 +72,13 @@ def forced_align(
     log-probability 0. An impossible example has −1 and −∞ at each of its frames.
     """
     check_scores(log_probs, "log_probs", "examples, frames, classes")
-    check_factor(rules, "log_probs")
     count, longest, classes = log_probs.shape
     tables = targets_of(targets, target_lengths, count, classes, blank)
     frames = lengths_of(input_lengths, "input_lengths", count, longest)
-    _, paths = best_labels(rules, "log_probs", log_probs=widened(log_probs).transpose(0, 1), frames=frames, **tables)
+    tensors = {"log_probs": widened(log_probs).transpose(0, 1), "frames": frames, **tables}
+    if rules != CTC:
+        check_chain(rules, "log_probs", tensors, frames, time_axis=0)
+    _, paths = best_labels(rules, "log_probs", **tensors)
     paths, is_padding = paths.T.contiguous(), torch.from_numpy(~within(frames, longest)).to(log_probs.device)
     scores = log_probs.gather(2, paths.clamp(min=0)[:, :, None])[:, :, 0].masked_fill(paths < 0, -math.inf)
     is_narrow = isinstance(targets, Tensor) and targets.dtype == torch.int32

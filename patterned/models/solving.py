@@ -36,10 +36,10 @@ def best_score(rules: str, /, **tensors: Any) -> Tensor:
 
 
 def best_labels(rules: str, name: str, /, **tensors: Any) -> tuple[Tensor, Tensor]:
-    """The best scores, and the positions that their derivations use on the last axis of one tensor, or −1."""
+    """The best scores, and the position that they use in each row of one tensor, or −1. No row may be used twice."""
     scores, uses = _with_uses(best_score, rules, name, tensors)
-    counts, labels = uses.max(-1)
-    return scores, labels.masked_fill_(counts == 0, -1)
+    numbers = torch.arange(1, uses.shape[-1] + 1, dtype=uses.dtype, device=uses.device)
+    return scores, uses.mul_(numbers).sum(-1).long().sub_(1)  # twice as quick as `argmax`
 
 
 def marginals(rules: str, name: str, /, **tensors: Any) -> Tensor:
@@ -65,19 +65,19 @@ def weights_of(layer: nn.Module, rules: str, given: dict[str, Any], more: dict[s
     return {name: widened(x) if isinstance(x, Tensor) else x for name, x in found.items()}
 
 
-def check_chain(rules: str, name: str, tensors: dict[str, Any], lengths: Indices) -> None:
+def check_chain(rules: str, name: str, tensors: dict[str, Any], lengths: Indices, time_axis: int = 1) -> None:
     """That changed rules use a score once at each position. A text is tried until it has met a long enough example."""
     check_factor(rules, name)
     if not in_any_transform():
         key = _try_chain, rules, min(int(lengths.max(initial=0)), _TELLING_LENGTH)
-        CACHE.get(key, _try_chain, rules, name, tensors, lengths)
+        CACHE.get(key, _try_chain, rules, name, tensors, lengths, time_axis)
 
 
-def _try_chain(rules: str, name: str, tensors: dict[str, Any], lengths: Indices) -> None:
+def _try_chain(rules: str, name: str, tensors: dict[str, Any], lengths: Indices, time_axis: int) -> None:
     if name not in tensors:
         raise PatternedError(f"the rules must have {name} as a factor, since it marks the labels")
     totals, uses = _with_uses(log_total, rules, name, tensors | {name: torch.zeros_like(tensors[name])})
-    counts = uses.sum(-1).numpy(force=True)
+    counts = uses.sum(-1).movedim(time_axis, 1).numpy(force=True)
     is_read = within(lengths, counts.shape[1]) & totals.isfinite().numpy(force=True)[:, None]
     if (is_wrong := is_read & (abs(counts - 1) > tolerances.USED_ONCE)).any():
         raise PatternedError(

@@ -24,7 +24,7 @@ def version(package):
 def installed(package):
     """Whether a peer is there. Says so once if it is not."""
     if version(package) is None:
-        print(f"{package} is not installed, so what needs it is skipped. The extra `bench` has it.", flush=True)
+        print(f"{package} is not installed, so what needs it is skipped. See docs/benchmarks.md.", flush=True)
     return version(package) is not None
 
 

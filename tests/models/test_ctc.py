@@ -96,3 +96,11 @@ def test_changed_rules_are_used():
     found = models.ctc_loss(log_probs, PADDED, FRAMES, LENGTHS, zero_infinity=True, rules=rules)
     expected = models.ctc_loss(log_probs - torch.tensor([0.5, 0, 0]), PADDED, FRAMES, LENGTHS, zero_infinity=True)
     assert_agree(found, expected, log_probs)
+
+
+def test_changed_rules_align_if_they_use_each_frame_once():
+    log_probs, rules = scores(6, 5, 3), models.rules.CTC.replace("blank[]]", "blank[]] * -0.5")
+    found, _ = models.forced_align(log_probs, PADDED, FRAMES, LENGTHS, rules=rules)
+    assert_close(found, models.forced_align(log_probs - torch.tensor([0.5, 0, 0]), PADDED, FRAMES, LENGTHS)[0])
+    with pytest.raises(PatternedError, match="log_probs once at each position"):
+        models.forced_align(log_probs, PADDED, FRAMES, LENGTHS, rules=rules.replace("-0.5", "log_probs[t,b,1]"))
