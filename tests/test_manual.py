@@ -42,6 +42,15 @@ def test_the_readme_shows_the_real_output_of_its_command(command):
     assert status == 0 and f"```text\n{out}```" in PAGES[0].read_text()
 
 
+def test_the_readme_repeats_only_measured_figures():
+    measured = (ROOT / "docs" / "benchmarks.md").read_text().splitlines()
+    rows = [line.split(" | ") for line in PAGES[0].read_text().splitlines() if line.startswith("|") and "×" in line]
+    assert rows
+    for *_, peer, figures in rows:
+        own = " ".join(line for line in measured if line.startswith("|") and peer in line)
+        assert set(re.findall(r"[\d,.]+× \w+", figures)) <= set(re.findall(r"[\d,.]+× \w+", own)), peer
+
+
 def test_ci_runs_the_readme_test_command():
     (line,) = [line for line in PAGES[0].read_text().splitlines() if line.endswith("pytest -q")]
     assert line in (ROOT / ".ci" / "run").read_text()

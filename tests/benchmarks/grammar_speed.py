@@ -119,7 +119,7 @@ def summary(phase, rows, shown):
     worst = min(answered, key=lambda row: row.speed, default=None)
     if worst in rows[shown:]:
         yield worst._replace(job=f"{worst.job} (our worst)")
-    yield from mean_speed(phase, rows)
+    yield from mean_speed(f"against fggs {phase}", rows)
     if answered:
         yield Figure("… grammars on which fggs is faster", str(sum(row.speed < 1 for row in answered)))
 
