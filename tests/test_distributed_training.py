@@ -1,6 +1,7 @@
 """`DistributedDataParallel` averages the gradients of patterned results and of modules, over two ranks on loopback."""
 
 import datetime
+import gc
 import os
 import subprocess
 import sys
@@ -36,6 +37,9 @@ def train(rank, meeting):
                 module.zero_grad()
                 model(x=torch.full((1, 2), 1.0 + 2 * rank)).sum().backward()
                 assert [x.grad.tolist() for x in leaves] == expected, (module, option)
+    # A model that outlived the group would join its threads while holding the GIL, which they may be waiting for.
+    del model
+    gc.collect()
     torch.distributed.destroy_process_group()
     print("trained", flush=True)
 
