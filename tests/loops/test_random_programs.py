@@ -39,7 +39,7 @@ SEMIRINGS = [
 ]
 #: Each dtype, with the relative error that it may bring.
 DTYPES = [*[(torch.float64, 1e-10)] * 4, *[(torch.float32, 2e-5)] * 4, (torch.float16, 2e-3), (torch.bfloat16, 2e-2)]
-USUAL = [-25, -7, -5, -2, 0, 3, 5, 7, 9, 10, 11, 16, 26, 28, 30, 31, 32, 33, 37, 45, 49, 51, 55, 2609, 5871]
+USUAL = [-25, -7, -5, -2, 0, 3, 5, 7, 9, 10, 11, 16, 26, 28, 30, 31, 32, 33, 37, 45, 49, 51, 55, 1269, 2609, 5871]
 
 
 class Case(NamedTuple):
@@ -134,7 +134,7 @@ def assert_right(case, sizes, rng, **options):
         torch.testing.assert_close(found, own, rtol=4 * case.error, atol=case.error / 4)
 
 
-@pytest.mark.parametrize("seed", seeds(*USUAL, more=[*range(-12, 80), 1269]))
+@pytest.mark.parametrize("seed", seeds(*USUAL, more=range(-12, 80)))
 def test_loops_agree_with_brute_force(seed, monkeypatch):
     case, rng = Case.of(seed), np.random.default_rng(abs(seed))
     print(case.program.text, case[1:], sep="\n")
