@@ -242,8 +242,8 @@ DIVERGENCE_CHECK_STEPS = 16
 
 # Queries and transformations
 
-#: A factor graph's elimination is listed if it has at most this many non-zero terms. Its kernel is compiled once the
-#: graph has had more than the second number of distributions.
+#: A factor graph's elimination is listed if it has at most this many non-zero terms. Once the graph has had more than
+#: the second number of distributions, even one case takes that circuit, and its kernel is compiled.
 CIRCUIT_TERMS, CIRCUIT_CALLS = 2**25, 1
 #: Nor may it have more than this many for each edge, which take as long as an edge does when one case is planned alone.
 CIRCUIT_TERMS_PER_EDGE = 2**16

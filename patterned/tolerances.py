@@ -171,6 +171,8 @@ NORMALIZED = 1e-4
 GREATEST_SCORE = 1e200
 #: A term this many nats below the best of its cell is never drawn. A draw has 53 bits, which resolve 37 nats.
 LEAST_DRAWN_LOG = 45.0
+#: A model's changed rules use a score once if its expected uses are this near to 1, which float32 can tell.
+USED_ONCE = 1e-2
 
 # Belief propagation
 
@@ -180,5 +182,3 @@ BELIEF_CHANGE = 1e-9
 BELIEF_FLOOR = 1000
 #: A case is impossible if its beliefs put more than this on zeros. Otherwise they put next to nothing there.
 BELIEF_AT_FLOOR = 0.25
-#: A model's changed rules use a score once if its expected uses are this near to 1, which float32 can tell.
-USED_ONCE = 1e-2

@@ -7,7 +7,7 @@ product. `runtime` takes data tables out before planning, and `budget` slices pl
 """
 
 from .budget import multiple, run_within_budget, without_keeping
-from .dense import DenseProduct
+from .dense import DenseProduct, lined_up
 from .equation import Equation, Letters, parse_equation
 from .order import Estimate, Problem
 from .plan import Plan, plan_einsum
@@ -23,6 +23,7 @@ __all__ = [
     "Plan",
     "Problem",
     "contract",
+    "lined_up",
     "multiple",
     "pair_in_turn",
     "pair_up",

@@ -1,6 +1,6 @@
 """A contraction of two plain tensors as one batched matrix product."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -95,3 +95,8 @@ class DenseProduct:
             None if left is None else self._left.restore(left),
             None if right is None else self._right.restore(right),
         )
+
+
+def lined_up(x: Tensor, letters: Collection[int], whole: Iterable[int]) -> Tensor:
+    """With an axis of length 1 for each letter of the `whole` that it lacks. Its own must be in that order."""
+    return x[tuple(slice(None) if letter in letters else None for letter in whole)]

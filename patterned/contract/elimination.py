@@ -79,6 +79,18 @@ def sweep_order(scopes: Iterable[Collection[int]], kept: Collection[int]) -> lis
     return [letter for letter in order if letter not in kept]
 
 
+def induced_width(scopes: Iterable[Collection[int]], order: Sequence[int]) -> int:
+    """The most neighbours that a letter has when its turn comes. Letters that the order lacks are kept."""
+    turns, later, widest = {x: turn for turn, x in enumerate(order)}, defaultdict[int, set[int]](set), 0
+    for own in ([turns.get(x, len(order) + x) for x in scope] for scope in scopes if scope):
+        later[min(own)].update(own)
+    for turn in range(len(order)):
+        if rest := later.pop(turn, set()) - {turn}:
+            later[min(rest)] |= rest
+            widest = max(widest, len(rest))
+    return widest
+
+
 def neighbour_sets(scopes: Iterable[Collection[int]]) -> dict[int, set[int]]:
     """The graph in which each scope is a clique. A letter that is in no scope has no neighbours."""
     neighbours: dict[int, set[int]] = defaultdict(set)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..contract import Equation, Letters, contract
+from ..contract import Equation, Letters, contract, lined_up
 from ..pattern import Indices, Pattern
 from ..solve import Array
 from .memory import Memory, Rows
@@ -95,7 +95,7 @@ class Paths:
 
     def _broadcast(self, x: Tensor, letters: Letters, output: Letters) -> Tensor:
         x = x.permute([letters.index(letter) for letter in output if letter in letters])
-        return x[tuple(slice(None) if letter in letters else None for letter in output)].expand(self._shape(output))
+        return lined_up(x, letters, output).expand(self._shape(output))
 
     def _shape(self, letters: Letters) -> tuple[int, ...]:
         return tuple(self.sizes[letter] for letter in letters)

@@ -53,7 +53,5 @@ def checked_text(rules: Any) -> str:
     return rules
 
 
-@remembered
-def _names_in_braces(rules: str) -> set[str]:
-    parts = (part for rule in resolve_for(rules, (), {}).rules.rules for part in rule.parts)
-    return {read.name for part in parts for braces in part.braces for read in braces.reads}
+def _names_in_braces(rules: str) -> frozenset[str]:
+    return resolve_for(rules, (), {}).rules.in_braces

@@ -19,14 +19,20 @@ Columns = tuple[tuple[int, int], ...]
 Moves = dict[int, int]
 
 
-def match_rows(left: Sequence[Indices], right: Sequence[Indices]) -> tuple[Indices, Indices]:
-    """Every pair of row numbers at which the left and the right rows are equal."""
+def _check_pairs(count: int) -> None:
+    check_memory(48 * count, f"listing {count:,} matching pairs of cells")
+
+
+def match_rows(
+    left: Sequence[Indices], right: Sequence[Indices], *, admit: Callable[[int], None] = _check_pairs
+) -> tuple[Indices, Indices]:
+    """Every pair of row numbers at which the left and the right rows are equal. `admit` may refuse their count."""
     keys = row_keys([np.concatenate(pair) for pair in zip(left, right, strict=True)])
     wanted, offered = np.split(keys, [len(left[0])])
     offered = offered[order := offered.argsort(kind="stable")]
     starts = offered.searchsorted(wanted, "left")
     counts = offered.searchsorted(wanted, "right") - starts
-    check_memory(48 * int(counts.sum()), f"listing {int(counts.sum()):,} matching pairs of cells")
+    admit(int(counts.sum()))
     return np.arange(len(wanted)).repeat(counts), order[ranges(starts, counts)]
 
 

@@ -104,7 +104,7 @@ class Model:
         self.device = home_of_float64(self.home)
         needed = {name: x for name, x in weights.items() if name in used}
         if stated is None and given.logarithmic:
-            _refuse_plain_weights(needed, is_graph=source is not model)
+            _refuse_plain_weights(needed, self._is_graph)
         dtype = given.working_dtype(list({x.dtype for x in needed.values()}))
         dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
         self.dtype = given.total_dtype(dtype if self.device == self.home or dtype.itemsize < 8 else torch.float32)

@@ -12,7 +12,7 @@ from torch.compiler import is_compiling
 from ..errors import brief
 from ..grammar import FGG, as_weights, is_index_factor
 from ..notation import BoundText
-from ..pattern import Pattern, check_copy
+from ..pattern import check_copy
 from ..semiring import RealSemiring, Semiring, checked
 from ..tensor import Nonphysical, PatternedTensor, as_patterned
 from ..tensor.typed import copy_digits, has_digits, lend_digits
@@ -121,7 +121,7 @@ class GrammarModule(nn.Module):
         found = module_total(self._rules, held, weights, semiring, self.sizes, self.options)
         if isinstance(found, PatternedTensor):
             return found.to_dense() if self.dense else found
-        return found if self.dense else _as_result(found, semiring.zero)
+        return found if self.dense else PatternedTensor.of_plain(found, semiring.zero)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -137,10 +137,6 @@ class GrammarModule(nn.Module):
             for name in self._rules.factors.keys() - self._patterns.keys():
                 state_dict.pop(prefix + _key(name), None)
         super()._load_from_state_dict(state_dict, prefix, *arguments)
-
-
-def _as_result(x: torch.Tensor, zero: float) -> PatternedTensor:
-    return PatternedTensor.of(x.squeeze() if 1 in x.shape else x, Pattern.dense(x.shape), zero)
 
 
 def _key(name: str) -> str:

@@ -259,7 +259,7 @@ class Constructors(Core):
         stored = []
         for x, fill in zip(pieces, filled, strict=True):
             if fill:
-                x = cls._from_dense(x.to_dense())
+                x = cls.of_plain(x.to_dense())
             stored.append((widened(x.physical, dtype).to(dtype), x.pattern))
         return cls.of(*standardized(*concatenate(stored, dims)), default)
 

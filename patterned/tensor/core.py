@@ -259,7 +259,8 @@ class Core:
         return x
 
     @classmethod
-    def _from_dense(cls, values: Tensor, default: float = 0) -> Self:
+    def of_plain(cls, values: Tensor, default: float = 0) -> Self:
+        """Wrap a tensor that nobody else will reshape in place."""
         return cls.of(values.squeeze() if 1 in values.shape else values, Pattern.dense(tuple(values.shape)), default)
 
     def _rearranged(self, physical: Tensor, pattern: Pattern) -> Self:

@@ -92,7 +92,7 @@ class Extremes(Reductions):
             default = (self._default_tensor() - self._default_tensor()).item() - math.log(self.size(dim) or 1)
             return self.of(self.physical.log_softmax(self.pattern.whole_axis(dim)), self.pattern, default)
         if self.default != -math.inf or self.pattern.is_full:
-            return self._from_dense(self.to_dense().log_softmax(dim))
+            return self.of_plain(self.to_dense().log_softmax(dim))
         shifted = self - self.detach().amax(dim, keepdim=True)
         # Slices that hold only −∞ become NaN, which must not reach their gradients.
         return shifted - shifted.masked_fill(shifted.isnan(), 0).logsumexp(dim, keepdim=True)
@@ -152,8 +152,8 @@ class Extremes(Reductions):
         if self.pattern.count > FEW_CELLS:
             shape = [1 if d in dims else n for d, n in enumerate(self.pattern.shape) if keepdim or d not in dims]
             if list(found.shape) != shape:
-                return self._from_dense(found.expand(shape)).contiguous()
-        return self._from_dense(found)
+                return self.of_plain(found.expand(shape)).contiguous()
+        return self.of_plain(found)
 
     def _first_gap(self, dims: Sequence[int], positions: Tensor) -> Self:
         """The first unstored position along an axis: the number of stored ones that equal their own rank."""

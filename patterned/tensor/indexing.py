@@ -57,10 +57,10 @@ class Indexing(Shaping, Conversion):
 
     def __getitem__(self, index: Any) -> Self:
         if in_func_transform() and (parts := _mapped_index(index)):  # the examples cannot have a pattern each
-            return self._from_dense(self.to_dense()[parts], self.default)
+            return self.of_plain(self.to_dense()[parts], self.default)
         entries = self._entries(index)
         if self.pattern.is_dense:
-            return self._from_dense(_picked(self.to_dense(), entries), self.default)
+            return self.of_plain(_picked(self.to_dense(), entries), self.default)
         axes = [entry for entry in entries if entry is not None]
         picks = {
             d: range(e, e + 1) if isinstance(e, int) else e for d, e in enumerate(axes) if isinstance(e, int | range)
@@ -177,7 +177,7 @@ class Indexing(Shaping, Conversion):
         picks = {dim: range(self.pattern.shape[dim])[::-1] for dim in self._dims(dims)}
         check_room(self.pattern, self.physical)
         if self.pattern.is_dense:
-            return self._from_dense(self.to_dense().flip(list(picks)), self.default)
+            return self.of_plain(self.to_dense().flip(list(picks)), self.default)
         physical, pattern = narrow(self.physical, self.pattern, picks)
         return self.of(physical.clone(), pattern, self.default)
 
@@ -205,7 +205,7 @@ class Indexing(Shaping, Conversion):
             raise PatternedError(f"{of_dense.__name__} needs matrices, not shape {self.pattern.shape}")
         check_room(self.pattern, self.physical)
         if self.pattern.is_full or self.default != 0:
-            return self._from_dense(of_dense(self.to_dense(), diagonal))
+            return self.of_plain(of_dense(self.to_dense(), diagonal))
         axes = self.pattern.uses([-2, -1])
         rows, columns = self.pattern.locate([-2, -1], axes)
         physical, pattern = keep(self.physical, self.pattern, axes, keeps(columns - rows, operator.index(diagonal)))

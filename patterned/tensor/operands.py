@@ -66,7 +66,7 @@ class Operands(Generic[Patterned]):
         if pattern.count > FEW_CELLS:
             check_room(pattern, self._promoted())
         if pattern.is_full and (self.are_dense or any(x.pattern != pattern for x in self._tensors)):
-            return self._cls._from_dense(function(*(x.to_dense() if isinstance(x, Core) else x for x in self.given)))
+            return self._cls.of_plain(function(*(x.to_dense() if isinstance(x, Core) else x for x in self.given)))
         values = function(*(_on(x, pattern) if isinstance(x, Core) else x for x in self.given))
         if values.dim() > len(pattern.physical_shape):
             values = values.squeeze(0)

@@ -144,7 +144,7 @@ class Reductions(InPlace):
 
     def _finish(self, dims: Sequence[int], keepdim: bool) -> Self:
         x = self if keepdim else self.squeeze(dims)
-        return x._from_dense(x.to_dense()) if x.numel() == 1 and not x.pattern.count else x
+        return x.of_plain(x.to_dense()) if x.numel() == 1 and not x.pattern.count else x
 
 
 def idempotent(default: Tensor, times: Tensor) -> Tensor:

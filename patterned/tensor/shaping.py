@@ -76,7 +76,7 @@ class Shaping(Core):
         if asked.count(-1) > 1 or min(wanted, default=0) < 0 or prod(wanted) != self.numel():
             raise PatternedError(f"cannot reshape {self.pattern.shape} to {asked}")
         if self.pattern.is_dense and self.physical.is_contiguous():
-            return self._from_dense(self.physical.view(wanted), self.default)
+            return self.of_plain(self.physical.view(wanted), self.default)
         pattern = reshape(self.pattern, wanted)
         return self._rearranged(self.physical.reshape(pattern.physical_shape), pattern)
 

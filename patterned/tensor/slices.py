@@ -47,7 +47,7 @@ class Slices(Extremes):
             )
         check_room(self.pattern, self.physical)
         if self.pattern.is_full:
-            return Extreme(*map(self._from_dense, self.to_dense().topk(k, dim, largest)))
+            return Extreme(*map(self.of_plain, self.to_dense().topk(k, dim, largest)))
         x, ranks = self.movedim(dim, -1), torch.arange(k, device=self.device)
         slices, best, positions = x._ranked(k, largest)
         pattern = slices.beside(Pattern.dense((k,))) if best.numel() else Pattern.empty((*slices.shape, k))

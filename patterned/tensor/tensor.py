@@ -170,10 +170,11 @@ torch.serialization.add_safe_globals([PatternedTensor, Nonphysical])
 register_as_pytree(PatternedTensor)
 uncompile_methods(Nonphysical)
 # These only read or set attributes, and are called too often to pay for a wrapper.
-_ACCESSORS = "of", "physical", "shape", "ndim", "dim", "dtype", "device", "requires_grad", "__hash__", "__getattr__"
+_ACCESSORS = "of", "of_plain", "physical", "shape", "ndim", "dim", "dtype", "device", "requires_grad"
+_HOOKS = "__hash__", "__getattr__"
 for _family in PatternedTensor.__mro__:
     if issubclass(_family, Core):
-        uncompile_methods(_family, leaving=(*_ACCESSORS, "to_dense"))  # that one ends a graph only if it must
+        uncompile_methods(_family, leaving=(*_ACCESSORS, *_HOOKS, "to_dense"))  # that one ends a graph only if it must
 
 
 def as_patterned(values: Any) -> PatternedTensor:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import random
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 
 from .. import thresholds
-from ..contract.elimination import min_fill_order, neighbour_sets
+from ..contract.elimination import induced_width, min_fill_order, neighbour_sets
 
 #: Each node that is left, with its neighbours.
 Neighbours = dict[int, frozenset[int]]
@@ -32,12 +33,7 @@ def elimination_order(count: int, scopes: Sequence[Collection[int]], kept: Colle
     best = min_fill_order(scopes, kept, sizes)
     if not search:
         return best
-    graph = neighbours_of(count, [*scopes, kept])
-
-    def width(order: list[int]) -> int:
-        rest = dict(graph)
-        return max([len(eliminate(rest, node)) for node in order], default=0)
-
+    graph, width = neighbours_of(count, [*scopes, kept]), partial(induced_width, scopes)
     least, noise = max(1, len(kept), *map(len, scopes)) - 1, random.Random(0)
     for _ in range(thresholds.TREEWIDTH_RESTARTS if width(best) > max(least, 2) else 0):
         best = min(best, min_fill_order(scopes, kept, sizes, noise), key=width)

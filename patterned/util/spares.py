@@ -87,8 +87,6 @@ def spare_array(shape: Sequence[int], dtype: str) -> NDArray[Any]:
 
 def own_copy(table: NDArray[Any]) -> NDArray[np.int64]:
     """In C order and int64."""
-    if 8 * table.size < thresholds.LEAST_SPARE_BYTES:
-        return table.astype(np.int64, "C")
     copy = spare_array(table.shape, "i8")
     copy[...] = table
     return copy

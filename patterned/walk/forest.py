@@ -192,4 +192,4 @@ def _sorted_index(tables: Sequence[Indices]) -> Indices:
 
 
 def _counts(ends: Indices) -> Indices:
-    return ends - np.append(0, ends[:-1])
+    return ends - np.append(0, ends[:-1])  # `np.diff` broadcasts what it prepends, which a small walk would notice

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 import torch
 from torch import Tensor
 
-from ...contract.elimination import min_fill_order, sweep_order
+from ...contract import lined_up
+from ...contract.elimination import induced_width, min_fill_order, sweep_order
 from ...limits import check_memory
 from ...semiring import LogSemiring
 
@@ -25,7 +26,7 @@ def upper_bound(tables: Mapping[Scope, Tensor], width: int) -> Tensor:
     """
     sizes = {x: n for scope, table in tables.items() for x, n in zip(scope, table.shape, strict=True)}
     orders = min_fill_order(tables, (), sizes), sweep_order(tables, ())
-    order = min(orders, key=lambda order: _induced_width(tables, order))
+    order = min(orders, key=lambda order: induced_width(tables, order))
     # From here on variables are numbered by their turns, so each table waits for the first of its own.
     turns, buckets = (
         {x: turn for turn, x in enumerate(order)},
@@ -45,17 +46,6 @@ def upper_bound(tables: Mapping[Scope, Tensor], width: int) -> Tensor:
     return sum((table for _, table in buckets[None]), torch.zeros((), dtype=torch.float64))
 
 
-def _induced_width(scopes: Collection[Scope], order: Sequence[int]) -> int:
-    turns, later, widest = {x: turn for turn, x in enumerate(order)}, defaultdict[int, set[int]](set), 0
-    for own in ([turns[x] for x in scope] for scope in scopes if scope):
-        later[min(own)].update(own)
-    for turn in range(len(order)):
-        if rest := later.pop(turn, set()) - {turn}:
-            later[min(rest)] |= rest
-            widest = max(widest, len(rest))
-    return widest
-
-
 def _groups(bucket: list[tuple[Scope, Tensor]], width: int) -> list[list[tuple[Scope, Tensor]]]:
     """The widest tables go first, each into the first group that has room, or that it would not widen."""
     groups: list[tuple[set[int], list[tuple[Scope, Tensor]]]] = []
@@ -72,7 +62,7 @@ def _product(group: list[tuple[Scope, Tensor]]) -> tuple[Scope, Tensor]:
     sizes = {x: n for scope, table in group for x, n in zip(scope, table.shape, strict=True)}
     check_memory(32 * math.prod(sizes.values()), f"a mini-bucket of width {len(sizes) - 1}")
     whole = tuple(sorted(sizes))
-    parts = (table[tuple(slice(None) if x in scope else None for x in whole)] for scope, table in reversed(group))
+    parts = (lined_up(table, scope, whole) for scope, table in reversed(group))
     return whole, reduce(torch.add, parts)
 
 

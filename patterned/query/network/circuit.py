@@ -13,8 +13,7 @@ from ...contract import Estimate, Problem, pair_up
 from ...errors import LimitError
 from ...kernels.cases import Terms
 from ...limits import fits_in_memory
-from ...pattern import Indices
-from ...pattern.rows import ranges, row_keys, unique_rows
+from ...pattern import Indices, match_rows, unique_rows
 from .tables import Structure
 
 # What a term takes while it is being listed.
@@ -41,10 +40,6 @@ class Circuit(NamedTuple):
         return sum(x.nbytes for x in (*self.terms, self.weights))
 
 
-class _TooLarge(Exception):
-    pass
-
-
 class _Lister:
     def __init__(self, slots: int, most_terms: int) -> None:
         self.slots, self.most_terms = slots, most_terms
@@ -52,20 +47,19 @@ class _Lister:
 
     def multiply(self, a: Table, b: Table, kept: Collection[int]) -> Table:
         """A join on the shared variables, whose other ones are summed over unless they are `kept`."""
-        zeros = np.zeros(len(a.slots) + len(b.slots), np.int64)
-        keys = row_keys([zeros, *(np.append(a.states[x], b.states[x]) for x in a.states if x in b.states)])
-        ours, theirs = keys[: len(a.slots)], keys[len(a.slots) :]
-        theirs = theirs[order := theirs.argsort(kind="stable")]
-        counts = theirs.searchsorted(ours, "right") - (starts := theirs.searchsorted(ours))
-        self.count += int(counts.sum())
-        if self.count > self.most_terms or not fits_in_memory(_TERM_BYTES * self.count):
-            raise _TooLarge
-        left, right = np.arange(len(ours)).repeat(counts), order[ranges(starts, counts)]
+        shared = [x for x in a.states if x in b.states]
+        ours, theirs = ([np.zeros_like(own.slots), *(own.states[x] for x in shared)] for own in (a, b))
+        left, right = match_rows(ours, theirs, admit=self._admit)
         columns = [a.states[x][left] if x in a.states else b.states[x][right] for x in kept]
         (cells, *columns), sums = unique_rows([np.zeros(len(left), np.int64), *columns])
         self.steps.append((self.slots + sums, a.slots[left], b.slots[right]))
         self.slots += len(cells)
         return Table(dict(zip(kept, columns, strict=True)), np.arange(self.slots - len(cells), self.slots))
+
+    def _admit(self, terms: int) -> None:
+        self.count += terms
+        if self.count > self.most_terms or not fits_in_memory(_TERM_BYTES * self.count):
+            raise LimitError("the circuit has too many terms")
 
 
 def list_circuit(structure: Structure, support: np.ndarray) -> Circuit | None:
@@ -89,15 +83,15 @@ def list_circuit(structure: Structure, support: np.ndarray) -> Circuit | None:
             tables[left] = tables[right] = one
         if not len(lister.multiply(tables[-1] if tables else one, one, ()).slots):
             return None
-    except (_TooLarge, LimitError):
+    except LimitError:
         return None
     return _pruned(lister, first_states, weights)
 
 
 def _table(structure: Structure, name: str, scope: tuple[int, ...], support: np.ndarray, slots: Indices) -> Table:
     origin, shape = structure.origins[name], structure.shapes[name]
-    cells = np.argwhere(support[origin : origin + math.prod(shape)].reshape(shape))
-    places = origin + np.flatnonzero(support[origin : origin + math.prod(shape)])
+    own = support[origin : origin + math.prod(shape)]
+    cells, places = np.argwhere(own.reshape(shape)), origin + np.flatnonzero(own)
     agrees = (cells == cells[:, [scope.index(x) for x in scope]]).all(1)  # a variable may be on several axes
     return Table({x: cells[agrees, axis] for axis, x in enumerate(scope)}, slots[places[agrees]])
 

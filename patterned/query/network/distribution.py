@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...errors import LimitError, PatternedError, brief
 from ...grammar import FactorGraph, Node, NodeLabel, RangeDomain
-from ...pattern import Indices, Pattern
+from ...pattern import Indices
 from ...semiring import BuiltinSemiring, Semiring
 from ...tensor import PatternedTensor
 from ...util import FreshNames, shielded
@@ -89,11 +89,13 @@ class NetworkDistribution(Distribution):
                 structure.number(name)  # which refuses it
             if self._is_plain or solver is None:
                 return super().marginals(name)
-            return _patterned(self._tables().result(self._tables().table(self._answer("counts", self._counts), name)))
+            network, counts = self._tables(), self._answer("counts", self._counts)
+            return PatternedTensor.of_plain(network.result(network.table(counts, name)), 0.0)
         if solver is None:
             return self._marginals_by_rule(number)
         found = self._answer("marginals", self._all_marginals)
-        return _patterned(found.narrow_copy(-1, structure.first_states[number], structure.sizes[number]))
+        own = found.narrow_copy(-1, structure.first_states[number], structure.sizes[number])
+        return PatternedTensor.of_plain(own, 0.0)
 
     @shielded
     def argmax(self, over: Iterable[Any] | None = None) -> Any:
@@ -134,7 +136,7 @@ class NetworkDistribution(Distribution):
         """A circuit takes long to list, so a graph's first single case has none."""
         if self._approximation == "bp":
             return Beliefs(network, evidence, self._options["damping"], self._options["max_rounds"])
-        is_repaid = self._approximation is None and (evidence.cases > 1 or self._structure.calls > 1)
+        is_repaid = self._approximation is None and (evidence.cases > 1 or self._structure.is_frequent)
         return (is_repaid and Propagation.of(network, evidence)) or CaseByCase(network, evidence, **self._options)
 
     def _tables(self, need: str = "") -> Network:
@@ -238,10 +240,6 @@ class Assignments:
         evidence = source._evidence.with_states(np.array(self._variables, np.int64), self._states)
         is_impossible = torch.from_numpy((self._states == UNOBSERVED).any(0))
         return source._solver_of(source._tables(), evidence).totals().masked_fill(is_impossible, -math.inf)
-
-
-def _patterned(x: Tensor) -> PatternedTensor:
-    return PatternedTensor.of(x.squeeze() if 1 in x.shape else x, Pattern.dense(x.shape), 0.0)
 
 
 def _checked(approximation: str | None, options: dict[str, Any]) -> dict[str, Any]:

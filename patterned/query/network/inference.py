@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...contract import Equation, plan_einsum, run_within_budget
+from ...contract import Equation, lined_up, plan_einsum, run_within_budget
 from ...engine import leaf
 from ...errors import LimitError
 from ...limits import MAX_SLICED_OPERATIONS, check_memory, format_bytes, memory_limit
@@ -196,7 +196,7 @@ def _merged(tables: Sequence[tuple[Scope, Tensor]]) -> dict[Scope, Tensor]:
         candidates = min((holders[variable] for variable in scope), key=len, default=[])
         home = next((other for other in candidates if set(scope).issubset(other)), scope)
         if home in merged:
-            merged[home] = merged[home] + table[tuple(slice(None) if x in scope else None for x in home)]
+            merged[home] = merged[home] + lined_up(table, scope, home)
         else:
             merged[home] = table
             for variable in scope:

@@ -20,12 +20,13 @@ from ...limits import check_memory, fits_in_memory
 from ...semiring import LogSemiring
 from ...targets.exceptions import watched
 from ...util import CACHE, shielded
+from ...util.spares import borrow
 from ...util.transforms import is_vectorized
 from .circuit import Circuit, list_circuit
 from .evidence import Evidence
 from .tables import Network
 
-_NONE, _LINE_BYTES = np.empty(0), 64
+_NONE = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Propagation:
         room = circuit.slots * thresholds.CASE_LANES
         is_batch = count >= thresholds.CASES_IN_LANES and fits_in_memory(16 * passes * room)
         room, steps = room if is_batch else circuit.slots, passes * count * len(circuit.terms.sums)
-        steps += thresholds.STEPS_TO_LOAD * (self.network.structure.calls > thresholds.CIRCUIT_CALLS)  # more will come
+        steps += thresholds.STEPS_TO_LOAD * self.network.structure.is_frequent  # more will come
         check_memory(16 * passes * room, f"a circuit of {circuit.slots:,} sums")
 
         def run(dtype: Any) -> Floats:
@@ -110,8 +111,7 @@ class Propagation:
 
 def _aligned(count: int, dtype: Any) -> Floats:
     """At a line of the cache, so that no vector of lanes crosses one."""
-    memory = np.empty(count * np.dtype(dtype).itemsize + _LINE_BYTES, np.uint8)
-    return memory[-memory.ctypes.data % _LINE_BYTES :][: len(memory) - _LINE_BYTES].view(dtype)
+    return borrow(nbytes := count * np.dtype(dtype).itemsize).numpy()[:nbytes].view(dtype)
 
 
 class _Known(torch.autograd.Function):

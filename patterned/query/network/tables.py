@@ -61,6 +61,10 @@ class Structure:
     def of(graph: FactorGraph) -> Structure:
         return CACHE.get(("structure", id(graph.skeleton())), Structure, graph, owner=graph)
 
+    @property
+    def is_frequent(self) -> bool:
+        return self.calls > thresholds.CIRCUIT_CALLS
+
     def find(self, variable: Any) -> int | None:
         """The number of a node, which is given as itself or by its id. The ids of a UAI file can be integers."""
         if isinstance(variable, Node):
